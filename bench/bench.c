@@ -1,0 +1,96 @@
+#include "bench.h"
+
+#include <stdio.h>
+#include <stdlib.h>
+#include <time.h>
+
+#define ROUNDS 31
+#define ROUND_S 0.01
+
+double bench_now_s(void)
+{
+    struct timespec now;
+    clock_gettime(CLOCK_MONOTONIC, &now);
+    return (double)now.tv_sec + 1e-9 * (double)now.tv_nsec;
+}
+
+static rw_status time_call(const bench_side *side, int calls, double *call_s)
+{
+    rw_status status = RW_OK;
+    double start_s = bench_now_s();
+    for (int i = 0; i < calls && status == RW_OK; i++)
+        status = side->run(side->context);
+    *call_s = (bench_now_s() - start_s) / calls;
+    return status;
+}
+
+/* Warms the side up, and finds how many calls fill a round. */
+static rw_status calibrate(const bench_side *side, int fixed_calls, int *calls)
+{
+    for (*calls = fixed_calls ? fixed_calls : 1;; *calls *= 2) {
+        double call_s;
+        rw_status status = time_call(side, *calls, &call_s);
+        if (status != RW_OK || fixed_calls || call_s * *calls >= ROUND_S / 2)
+            return status;
+    }
+}
+
+static int ascending(const void *a, const void *b)
+{
+    double left = *(const double *)a, right = *(const double *)b;
+    return (left > right) - (left < right);
+}
+
+static double median(double values[ROUNDS])
+{
+    qsort(values, ROUNDS, sizeof *values, ascending);
+    return values[ROUNDS / 2];
+}
+
+static void print_side(const bench_case *comparison, const bench_side *side, double call_s)
+{
+    if (comparison->work > 0)
+        printf("    %-34s %10.3f %s\n", side->name, comparison->work / call_s, comparison->unit);
+    else if (call_s < 1e-6)
+        printf("    %-34s %10.1f ns\n", side->name, call_s * 1e9);
+    else
+        printf("    %-34s %10.1f us\n", side->name, call_s * 1e6);
+}
+
+static void print_ratio(const bench_case *comparison, double speed)
+{
+    if (comparison->max_time > 0)
+        printf("    %.2fx the time; target at most %.2fx: %s\n", 1 / speed, comparison->max_time,
+               1 / speed <= comparison->max_time ? "met" : "MISSED");
+    else if (comparison->min_speed > 0)
+        printf("    %.2fx the speed; target at least %.2fx: %s\n", speed, comparison->min_speed,
+               speed >= comparison->min_speed ? "met" : "MISSED");
+    else
+        printf("    %.2fx the speed\n", speed);
+}
+
+rw_status bench_compare(const bench_case *comparison)
+{
+    int our_calls = 0, peer_calls = 0;
+    rw_status status = calibrate(&comparison->ours, comparison->calls, &our_calls);
+    if (status == RW_OK)
+        status = calibrate(&comparison->peer, comparison->calls, &peer_calls);
+
+    double ours_s[ROUNDS], peer_s[ROUNDS], speeds[ROUNDS];
+    for (int round = 0; round < ROUNDS && status == RW_OK; round++) {
+        status = time_call(&comparison->ours, our_calls, &ours_s[round]);
+        if (status == RW_OK)
+            status = time_call(&comparison->peer, peer_calls, &peer_s[round]);
+        if (status == RW_OK)
+            speeds[round] = peer_s[round] / ours_s[round];
+    }
+    if (status != RW_OK || comparison->silent)
+        return status;
+
+    printf("  %s\n", comparison->title);
+    print_side(comparison, &comparison->ours, median(ours_s));
+    print_side(comparison, &comparison->peer, median(peer_s));
+    print_ratio(comparison, median(speeds));
+    fflush(stdout);
+    return RW_OK;
+}

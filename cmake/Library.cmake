@@ -1,0 +1,31 @@
+# librankwise, shared and static, from the rooms in src/.
+rw_add_subdirectories(src)
+get_property(rw_objects GLOBAL PROPERTY RW_ROOM_OBJECTS)
+get_property(rw_modules GLOBAL PROPERTY RW_MODULES)
+list(REMOVE_DUPLICATES rw_modules)
+list(TRANSFORM rw_modules PREPEND PkgConfig:: OUTPUT_VARIABLE rw_module_targets)
+
+add_library(rankwise SHARED ${rw_objects})
+add_library(rankwise_static STATIC ${rw_objects})
+foreach(library rankwise rankwise_static)
+  set_target_properties(${library} PROPERTIES OUTPUT_NAME rankwise LINKER_LANGUAGE C)
+  target_include_directories(${library} PUBLIC ${PROJECT_SOURCE_DIR}/include)
+  target_link_libraries(${library} PRIVATE ${rw_module_targets} Threads::Threads ${CMAKE_DL_LIBS} m)
+endforeach()
+
+set(rw_version_script ${CMAKE_CURRENT_LIST_DIR}/rankwise.map)
+set_target_properties(rankwise PROPERTIES
+  VERSION ${PROJECT_VERSION} SOVERSION ${PROJECT_VERSION_MAJOR} LINK_DEPENDS ${rw_version_script})
+target_link_options(rankwise PRIVATE LINKER:--version-script=${rw_version_script})
+if(NOT RW_SANITIZE)
+  target_link_options(rankwise PRIVATE LINKER:--no-undefined)
+endif()
+
+if(NOT SKBUILD)
+  list(JOIN rw_modules " " rw_requires)
+  file(RELATIVE_PATH rw_pc_to_prefix ${CMAKE_INSTALL_FULL_LIBDIR}/pkgconfig ${CMAKE_INSTALL_PREFIX})
+  configure_file(${CMAKE_CURRENT_LIST_DIR}/rankwise.pc.in rankwise.pc @ONLY)
+  install(TARGETS rankwise rankwise_static)
+  install(DIRECTORY include/rankwise TYPE INCLUDE)
+  install(FILES ${PROJECT_BINARY_DIR}/rankwise.pc DESTINATION ${CMAKE_INSTALL_LIBDIR}/pkgconfig)
+endif()

@@ -1,0 +1,1 @@
+rw_room(base SOURCES cpu_count.c dtype.c error.c file.c isa.c log.c memory.c parallel.c)

@@ -1,0 +1,160 @@
+#include "base/file.h"
+
+#include "base/memory.h"
+
+#include <errno.h>
+#include <fcntl.h>
+#include <libgen.h>
+#include <stdio.h>
+#include <stdlib.h>
+#include <string.h>
+#include <sys/stat.h>
+#include <unistd.h>
+
+#define READ_CHUNK_BYTES 4096
+
+rw_status rwi_write_all(int fd, const char *path, const void *data, size_t bytes)
+{
+    for (size_t done = 0; done < bytes;) {
+        ssize_t count = write(fd, (const char *)data + done, bytes - done);
+        if (count >= 0)
+            done += (size_t)count;
+        else if (errno != EINTR)
+            return rwi_fail_errno(RW_ERR_IO, "cannot write %s", path);
+    }
+    return RW_OK;
+}
+
+rw_status rwi_read_at(int fd, const char *path, void *data, size_t bytes, uint64_t offset)
+{
+    for (size_t done = 0; done < bytes;) {
+        ssize_t count = pread(fd, (char *)data + done, bytes - done, (off_t)(offset + done));
+        if (count > 0)
+            done += (size_t)count;
+        else if (count == 0)
+            return rwi_fail(RW_ERR_FORMAT, "%s is truncated: it ends before byte %zu", path, offset + bytes);
+        else if (errno != EINTR)
+            return rwi_fail_errno(RW_ERR_IO, "cannot read %s", path);
+    }
+    return RW_OK;
+}
+
+static rw_status read_to_end(int fd, const char *path, size_t limit_bytes, char **data, size_t *bytes)
+{
+    size_t capacity = 0;
+    for (*bytes = 0; *bytes <= limit_bytes;) {
+        RWI_TRY(rwi_reserve(data, &capacity, *bytes + READ_CHUNK_BYTES, 1));
+        ssize_t count = read(fd, *data + *bytes, capacity - *bytes);
+        if (count == 0) {
+            (*data)[*bytes] = '\0';
+            return RW_OK;
+        }
+        if (count > 0)
+            *bytes += (size_t)count;
+        else if (errno != EINTR)
+            return rwi_fail_errno(RW_ERR_IO, "cannot read %s", path);
+    }
+    return rwi_fail(RW_ERR_OVERFLOW, "%s is larger than the limit of %zu bytes", path, limit_bytes);
+}
+
+rw_status rwi_read_file(const char *path, size_t limit_bytes, char **data, size_t *bytes)
+{
+    *data = NULL;
+    int fd = open(path, O_RDONLY | O_CLOEXEC);
+    if (fd < 0)
+        return rwi_fail_errno(errno == ENOENT ? RW_ERR_NOT_FOUND : RW_ERR_IO, "cannot open %s", path);
+    size_t length;
+    rw_status status = read_to_end(fd, path, limit_bytes, data, &length);
+    close(fd);
+    if (status != RW_OK) {
+        free(*data);
+        *data = NULL;
+    } else if (bytes) {
+        *bytes = length;
+    }
+    return status;
+}
+
+rw_status rwi_sync_and_close(int fd, const char *path)
+{
+    rw_status status = fsync(fd) == 0 ? RW_OK : rwi_fail_errno(RW_ERR_IO, "cannot sync %s", path);
+    if (close(fd) != 0 && status == RW_OK)
+        status = rwi_fail_errno(RW_ERR_IO, "cannot close %s", path);
+    return status;
+}
+
+rw_status rwi_sync_directory(const char *path)
+{
+    int fd = open(path, O_RDONLY | O_DIRECTORY | O_CLOEXEC);
+    if (fd < 0)
+        return rwi_fail_errno(RW_ERR_IO, "cannot open the directory %s", path);
+    /* Some network file systems have no directory sync, and commit names by themselves. */
+    bool synced = fsync(fd) == 0 || errno == EINVAL || errno == ENOTSUP;
+    rw_status status = synced ? RW_OK : rwi_fail_errno(RW_ERR_IO, "cannot sync the directory %s", path);
+    close(fd);
+    return status;
+}
+
+rw_status rwi_sync_parent(const char *path)
+{
+    char *copy = rwi_strdup(path);
+    if (!copy)
+        return RW_ERR_NOMEM;
+    rw_status status = rwi_sync_directory(dirname(copy));
+    free(copy);
+    return status;
+}
+
+static rw_status make_directory(const char *path)
+{
+    if (mkdir(path, 0777) == 0)
+        return rwi_sync_parent(path);
+    int reason = errno;
+    struct stat info;
+    if (stat(path, &info) == 0 && S_ISDIR(info.st_mode))
+        return RW_OK;
+    errno = reason == EEXIST ? ENOTDIR : reason;
+    return rwi_fail_errno(RW_ERR_IO, "cannot create the directory %s", path);
+}
+
+rw_status rwi_make_directories(const char *path)
+{
+    char *prefix = rwi_strdup(path);
+    if (!prefix)
+        return RW_ERR_NOMEM;
+    rw_status status = RW_OK;
+    for (char *slash = strchr(prefix + strspn(prefix, "/"), '/'); slash && status == RW_OK;
+         slash = strchr(slash + 1, '/')) {
+        *slash = '\0';
+        status = make_directory(prefix);
+        *slash = '/';
+    }
+    free(prefix);
+    return status == RW_OK ? make_directory(path) : status;
+}
+
+static rw_status write_synced(const char *path, const void *data, size_t bytes)
+{
+    int fd = open(path, O_WRONLY | O_CREAT | O_TRUNC | O_CLOEXEC, 0666);
+    if (fd < 0)
+        return rwi_fail_errno(RW_ERR_IO, "cannot create %s", path);
+    rw_status status = rwi_write_all(fd, path, data, bytes);
+    if (status == RW_OK)
+        return rwi_sync_and_close(fd, path);
+    close(fd);
+    return status;
+}
+
+rw_status rwi_publish_file(const char *path, const void *data, size_t bytes)
+{
+    char *temporary = rwi_format("%s.tmp-%ld", path, (long)getpid());
+    if (!temporary)
+        return RW_ERR_NOMEM;
+    rw_status status = write_synced(temporary, data, bytes);
+    if (status == RW_OK && rename(temporary, path) != 0)
+        status = rwi_fail_errno(RW_ERR_IO, "cannot rename %s to %s", temporary, path);
+    if (status != RW_OK)
+        unlink(temporary);
+    free(temporary);
+    return status == RW_OK ? rwi_sync_parent(path) : status;
+}

@@ -1,0 +1,30 @@
+/* Whole reads, whole writes and durable files. `path` beside a descriptor is only for messages. */
+#ifndef RWI_BASE_FILE_H
+#define RWI_BASE_FILE_H
+
+#include <rankwise/base.h>
+
+RW_NODISCARD rw_status rwi_write_all(int fd, const char *path, const void *data, size_t bytes);
+
+/* RW_ERR_FORMAT if the file ends first. */
+RW_NODISCARD rw_status rwi_read_at(int fd, const char *path, void *data, size_t bytes, uint64_t offset);
+
+/* Reads a file or a pipe of at most `limit_bytes`, and adds a NUL. free() `*data`; `bytes` may be NULL.
+ * RW_ERR_NOT_FOUND if it does not exist, RW_ERR_OVERFLOW past the limit. */
+RW_NODISCARD rw_status rwi_read_file(const char *path, size_t limit_bytes, char **data, size_t *bytes);
+
+/* Syncs and closes. The descriptor is closed on failure too. */
+RW_NODISCARD rw_status rwi_sync_and_close(int fd, const char *path);
+
+RW_NODISCARD rw_status rwi_sync_directory(const char *path);
+
+/* Syncs the directory that holds `path`, which makes a new name in it durable. */
+RW_NODISCARD rw_status rwi_sync_parent(const char *path);
+
+/* Like mkdir -p, and durable. Several processes may race on one path. */
+RW_NODISCARD rw_status rwi_make_directories(const char *path);
+
+/* Replaces `path` whole or not at all, durably: write under a temporary name, sync, rename, sync. */
+RW_NODISCARD rw_status rwi_publish_file(const char *path, const void *data, size_t bytes);
+
+#endif
