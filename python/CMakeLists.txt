@@ -1,0 +1,25 @@
+find_package(Python 3.11 REQUIRED COMPONENTS Interpreter Development.Module)
+
+file(GLOB extension_sources CONFIGURE_DEPENDS ext/*.c)
+add_library(rankwise_python MODULE ${extension_sources})
+rw_registry(rankwise_python ext/rooms rooms.inc)
+target_include_directories(rankwise_python PRIVATE ext)
+target_compile_definitions(rankwise_python PRIVATE Py_LIMITED_API=0x030B0000 PY_SSIZE_T_CLEAN)
+target_link_libraries(rankwise_python PRIVATE rankwise_static Python::Module)
+target_link_options(rankwise_python PRIVATE LINKER:--exclude-libs,ALL)
+
+set(staged ${PROJECT_BINARY_DIR}/python/rankwise)
+set_target_properties(rankwise_python PROPERTIES
+  OUTPUT_NAME _core PREFIX "" SUFFIX .abi3.so LIBRARY_OUTPUT_DIRECTORY ${staged})
+
+if(SKBUILD)
+  install(TARGETS rankwise_python DESTINATION rankwise)
+else()
+  # Links beside the extension make build/python an importable copy of the package that follows edits.
+  file(MAKE_DIRECTORY ${staged})
+  file(GLOB package_entries CONFIGURE_DEPENDS rankwise/*)
+  foreach(entry IN LISTS package_entries)
+    cmake_path(GET entry FILENAME name)
+    file(CREATE_LINK ${entry} ${staged}/${name} SYMBOLIC)
+  endforeach()
+endif()
