@@ -1,0 +1,121 @@
+/** @file
+ *  Collectives between ranks.
+ *
+ *  A transport only moves bytes between pairs of ranks. Every collective is built over that in the library,
+ *  so no engine's choice of algorithm can change a result.
+ *
+ *  Every rank of a communicator makes the same collective calls in the same order. Each call first checks
+ *  that, and that sizes agree, so a mistake is an error on every rank and not a hang. `what` names the
+ *  purpose of a call, such as "saving step 120", for that check and for messages. Every wait has a deadline.
+ *  A communicator and its groups are for one thread at a time. */
+#ifndef RANKWISE_COMM_H
+#define RANKWISE_COMM_H
+
+#include <rankwise/base.h>
+
+#ifdef __cplusplus
+extern "C" {
+#endif
+
+/** Bytes on their way to or from one other rank. */
+typedef struct rw_message {
+    int peer;
+    void *data;
+    size_t bytes; /**< Never 0, and never more than RW_MESSAGE_MAX_BYTES. */
+} rw_message;
+#define RW_MESSAGE_MAX_BYTES ((size_t)1 << 30)
+
+/** The table of functions that an engine fills in: MPI, torch.distributed, or one of the caller's. */
+typedef struct rw_transport {
+    size_t struct_size;
+    const char *name; /**< Such as "openmpi". Must outlive the communicator. */
+    int rank, size;
+    void *context;
+    /** Starts every send and receive, and waits for all. Messages between two ranks arrive in order.
+     *  On failure, points `*error` at a message that lasts until the next call; RW_ERR_TIMEOUT's should name
+     *  the peers that did not answer. After a failure only `abandon` and `close` are called. */
+    rw_status (*exchange)(void *context, const rw_message *sends, size_t send_count,
+                          const rw_message *receives, size_t receive_count, int64_t timeout_ms,
+                          const char **error);
+    /** Makes the other ranks' exchanges fail with `reason`, without waiting for them. May be NULL. */
+    void (*abandon)(void *context, const char *reason);
+    /** The last call. `together` says that every rank is known to be closing too. May be NULL. */
+    void (*close)(void *context, bool together);
+} rw_transport;
+
+typedef struct rw_comm rw_comm;
+
+typedef struct rw_comm_options {
+    size_t struct_size;
+    /** The deadline of each wait. 0 selects RANKWISE_TIMEOUT (in seconds), or else 30 minutes. */
+    int64_t timeout_ms;
+    /** Copied. NULL asks the launcher: one process needs nothing, and several load the MPI plug-in. */
+    const rw_transport *transport;
+    /** Copied. The source of the tree sum's buffers; NULL is the C heap. */
+    const rw_allocator *allocator;
+} rw_comm_options;
+#define RW_COMM_OPTIONS_INIT                                                                                 \
+    {                                                                                                        \
+        .struct_size = sizeof(rw_comm_options)                                                               \
+    }
+
+/** Joins the job's ranks. `options` may be NULL. Collective. */
+RW_API RW_NODISCARD rw_status rw_comm_create(const rw_comm_options *options, rw_comm **out);
+
+/** A communicator of this process alone, whatever launched it. */
+RW_API RW_NODISCARD rw_status rw_comm_create_single(rw_comm **out);
+
+/** A communicator over some of `parent`'s ranks, the caller's among them, numbered in the order given.
+ *  Not collective. Destroy it before its parent. */
+RW_API RW_NODISCARD rw_status rw_comm_create_group(rw_comm *parent, const int *ranks, int count,
+                                                   rw_comm **out);
+
+/** Collective, except for a group or after a failed wait. It returns only when every rank has called it, so
+ *  no rank exits, and has the launcher kill the rest, while another is still saving. */
+RW_API void rw_comm_destroy(rw_comm *comm);
+
+/** Leaves the job after a failure that the other ranks do not know of: their waits end with `reason`,
+ *  and every later collective here fails. Not collective. */
+RW_API void rw_comm_abandon(rw_comm *comm, const char *reason);
+
+RW_API int rw_comm_rank(const rw_comm *comm);
+RW_API int rw_comm_size(const rw_comm *comm);
+
+/** "single", or the transport's name. */
+RW_API const char *rw_comm_name(const rw_comm *comm);
+
+/** Collective. */
+RW_API RW_NODISCARD rw_status rw_comm_barrier(rw_comm *comm, const char *what);
+
+/** Shares the outcome of local work. If `local` is a failure on any rank, every rank returns the lowest such
+ *  rank's status, with its rw_last_error() and the numbers of the ranks that failed. Collective. */
+RW_API RW_NODISCARD rw_status rw_comm_agree(rw_comm *comm, const char *what, rw_status local);
+
+/** Replaces `*flags` with the bitwise or of every rank's, in one 8-byte all-reduce. Collective. */
+RW_API RW_NODISCARD rw_status rw_comm_any(rw_comm *comm, const char *what, uint8_t *flags);
+
+/** Copies `root`'s bytes to every rank. Collective. */
+RW_API RW_NODISCARD rw_status rw_comm_broadcast(rw_comm *comm, const char *what, int root, void *data,
+                                                size_t bytes);
+
+/** Fills `all`, which has room for `bytes` from each rank, in rank order. Collective. */
+RW_API RW_NODISCARD rw_status rw_comm_allgather(rw_comm *comm, const char *what, const void *mine,
+                                                size_t bytes, void *all);
+
+/** One rank's bytes. A NUL follows them, so that text can be used as it is. */
+typedef struct rw_blob {
+    const void *data;
+    size_t bytes;
+} rw_blob;
+#define RW_EVERY_RANK (-1)
+
+/** Gathers bytes whose length differs by rank, to `root` or to RW_EVERY_RANK. There `*blobs` has one entry
+ *  a rank, in one allocation for rw_free(); elsewhere it is NULL. Collective. */
+RW_API RW_NODISCARD rw_status rw_comm_gather(rw_comm *comm, const char *what, int root, const void *mine,
+                                             size_t bytes, rw_blob **blobs);
+
+#ifdef __cplusplus
+}
+#endif
+
+#endif
