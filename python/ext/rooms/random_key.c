@@ -1,0 +1,79 @@
+#include "key.h"
+
+/* A uint64_t, with the library's own exception for one out of range. */
+static int to_number(PyObject *object, const char *role, uint64_t *out)
+{
+    if (py_to_uint64(object, out))
+        return 1;
+    if (!PyErr_ExceptionMatches(PyExc_ValueError))
+        return 0;
+    PyErr_Clear();
+    PyObject *message =
+        PyUnicode_FromFormat("%s is %S; give a whole number from 0 to 2**64 - 1", role, object);
+    const char *text = message ? PyUnicode_AsUTF8AndSize(message, NULL) : NULL;
+    if (text)
+        py_raise(rw_set_error(RW_ERR_INVALID, text));
+    Py_XDECREF(message);
+    return 0;
+}
+
+static PyObject *from_seed(PyObject *Py_UNUSED(module), PyObject *object)
+{
+    uint64_t seed;
+    return to_number(object, "the seed", &seed) ? py_from_key(rw_key_from_seed(seed)) : NULL;
+}
+
+static PyObject *fold(PyObject *Py_UNUSED(module), PyObject *args)
+{
+    rw_key key;
+    PyObject *path;
+    if (!PyArg_ParseTuple(args, "O&O!", py_to_key, &key, &PyTuple_Type, &path))
+        return NULL;
+    for (Py_ssize_t i = 0, count = PyTuple_Size(path); i < count; i++) {
+        PyObject *part = PyTuple_GetItem(path, i);
+        if (PyUnicode_Check(part)) {
+            Py_ssize_t bytes;
+            const char *name = PyUnicode_AsUTF8AndSize(part, &bytes);
+            if (!name)
+                return NULL;
+            key = rw_key_fold_bytes(key, name, (size_t)bytes);
+            continue;
+        }
+        if (!PyIndex_Check(part))
+            return PyErr_Format(PyExc_TypeError, "cannot fold %R into a key; give an int or a str", part);
+        uint64_t number;
+        if (!to_number(part, "the number to fold", &number))
+            return NULL;
+        key = rw_key_fold(key, number);
+    }
+    return py_from_key(key);
+}
+
+static PyObject *read_words(PyObject *Py_UNUSED(module), PyObject *args)
+{
+    rw_key key;
+    PyObject *start;
+    uint64_t first;
+    Py_buffer out;
+    if (!PyArg_ParseTuple(args, "O&Ow*", py_to_key, &key, &start, &out))
+        return NULL;
+    int valid = to_number(start, "the first word", &first);
+    if (valid)
+        rw_key_words(key, first, out.buf, (size_t)out.len / sizeof(uint32_t));
+    PyBuffer_Release(&out);
+    return valid ? Py_NewRef(Py_None) : NULL;
+}
+
+static PyObject *to_seed(PyObject *Py_UNUSED(module), PyObject *object)
+{
+    rw_key key;
+    return py_to_key(object, &key) ? PyLong_FromUnsignedLongLong(rw_key_to_seed(key)) : NULL;
+}
+
+PyMethodDef py_random_key_methods[] = {
+    {"from_seed", from_seed, METH_O, NULL},
+    {"fold", fold, METH_VARARGS, NULL},
+    {"read_words", read_words, METH_VARARGS, NULL},
+    {"to_seed", to_seed, METH_O, NULL},
+    {NULL, NULL, 0, NULL},
+};

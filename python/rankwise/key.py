@@ -1,0 +1,80 @@
+"""Keys: the names of streams of random bits."""
+
+from __future__ import annotations
+
+import operator
+from collections.abc import Callable, Iterable
+from typing import TYPE_CHECKING, SupportsIndex
+
+import numpy as np
+
+from rankwise._core import random_key as _c
+from rankwise.errors import InvalidError
+
+if TYPE_CHECKING:
+    from numpy.typing import NDArray
+
+__all__ = ["Key"]
+
+
+class Key:
+    """An immutable name for an endless stream of random bits.
+
+    One key, one draw: two draws from a key read the same bits, so `fold` first.
+    """
+
+    __slots__ = ("_raw",)
+    _raw: bytes
+
+    def __init__(self, seed: SupportsIndex) -> None:
+        """The key of a seed from 0 to 2**64 - 1."""
+        self._raw = _c.from_seed(seed)
+
+    @classmethod
+    def _from_raw(cls, raw: bytes) -> Key:
+        key = cls.__new__(cls)
+        key._raw = raw
+        return key
+
+    @classmethod
+    def from_words(cls, words: Iterable[SupportsIndex]) -> Key:
+        """The inverse of `words`."""
+        numbers = [operator.index(word) for word in words]
+        if len(numbers) != 4 or not all(0 <= number < 2**32 for number in numbers):
+            raise InvalidError(f"{numbers} is not a key; give four numbers from 0 to 2**32 - 1")
+        return cls._from_raw(b"".join(number.to_bytes(4, "little") for number in numbers))
+
+    @property
+    def words(self) -> tuple[int, ...]:
+        """The four 32-bit words that are the whole key."""
+        return tuple(memoryview(self._raw).cast("I"))
+
+    def fold(self, *path: SupportsIndex | str) -> Key:
+        """An independent key for a number or a name; `fold(a, b)` is `fold(a).fold(b)`."""
+        key = Key.__new__(Key)
+        key._raw = _c.fold(self._raw, path)
+        return key
+
+    def stream(self, count: int, first: int = 0) -> NDArray[np.uint32]:
+        """Read `count` 32-bit words of the key's stream, from word `first` on."""
+        if count < 0:
+            raise InvalidError(f"cannot read {count} words; give a count of 0 or more")
+        out = np.empty(count, np.uint32)
+        _c.read_words(self._raw, first, out)
+        return out
+
+    def to_seed(self) -> int:
+        """The stream's first 64 bits, as a seed for another library's generator."""
+        return _c.to_seed(self._raw)
+
+    def __eq__(self, other: object) -> bool:
+        return self._raw == other._raw if isinstance(other, Key) else NotImplemented
+
+    def __hash__(self) -> int:
+        return hash(self.words)
+
+    def __repr__(self) -> str:
+        return f"Key.from_words([{', '.join(f'{word:#010x}' for word in self.words)}])"
+
+    def __reduce__(self) -> tuple[Callable[[Iterable[int]], Key], tuple[tuple[int, ...]]]:
+        return Key.from_words, (self.words,)
