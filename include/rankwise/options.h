@@ -1,0 +1,191 @@
+/** @file
+ *  Options, declared once in tables that give parsing, validation, --help and a reference page.
+ *
+ *  A value comes from the strongest source that gives one, whatever the order of the calls: see
+ *  rw_option_source. Within one source the later value wins. Everywhere, a name may be an alias, may have
+ *  underscores for dashes, and may begin with "--". A call that fails changes no value.
+ *
+ *  Only rw_options_agree() is collective. */
+#ifndef RANKWISE_OPTIONS_H
+#define RANKWISE_OPTIONS_H
+
+#include <rankwise/comm.h>
+
+#ifdef __cplusplus
+extern "C" {
+#endif
+
+typedef enum rw_option_type {
+    RW_OPTION_FLAG = 1,     /**< --NAME, --no-NAME or --NAME=false. Off unless it has a default. */
+    RW_OPTION_INTEGER = 2,  /**< int64_t: 10000, 10_000, 1e4 or 0x2710. */
+    RW_OPTION_SEED = 3,     /**< uint64_t, written likewise. */
+    RW_OPTION_REAL = 4,     /**< A finite double. */
+    RW_OPTION_TEXT = 5,     /**< UTF-8. */
+    RW_OPTION_CHOICE = 6,   /**< One of `choices`, in any case; it is read back as declared. */
+    RW_OPTION_INTEGERS = 7, /**< --NAME 1 2 3, or "1 2 3" or "1,2,3" in one string. */
+    RW_OPTION_TEXTS = 8,    /**< --NAME a b, or "a,b" in one string. Repeating the flag adds to the list. */
+} rw_option_type;
+
+/** Bits of rw_option.marks. */
+enum {
+    RW_OPTION_REQUIRED = 1,        /**< rw_options_check() fails while it is unset. */
+    RW_OPTION_CHANGES_RESULTS = 2, /**< rw_options_compare() refuses a change. */
+    RW_OPTION_PER_RANK = 4,        /**< rw_options_agree() lets it differ between ranks. */
+};
+
+/** One row of a table. Only `name` and `type` are needed. Values are written as on a command line, and
+ *  several names are separated by spaces. */
+typedef struct rw_option {
+    const char *name; /**< Lower-case letters, digits and dashes, such as "micro-batch-size". */
+    rw_option_type type;
+    const char *default_value; /**< NULL leaves it unset. */
+    const char *help;
+    const char *group; /**< Its heading in the help. NULL continues the row above. */
+    unsigned marks;
+    const char *aliases;       /**< Other names for it. */
+    const char *negations;     /**< Names that turn a flag off, beside "no-NAME" and "no-ALIAS". */
+    const char *choices;       /**< For a choice. */
+    const char *min, *max;     /**< Inclusive bounds on a number, or on each integer of a list. */
+    const char *above, *below; /**< Exclusive bounds. */
+    int count;                 /**< A list's exact length; 0 allows any. */
+    const char *metavar;       /**< What stands for the value in the help, such as "DIR". */
+} rw_option;
+
+/** Where a value came from, weakest first. */
+typedef enum rw_option_source {
+    RW_SOURCE_UNSET = 0,
+    RW_SOURCE_DEFAULT = 1,     /**< The table, or rw_options_set_default(). */
+    RW_SOURCE_STORED = 2,      /**< rw_options_inherit(). */
+    RW_SOURCE_FILE = 3,        /**< --options-file FILE, RANKWISE_OPTIONS_FILE or rw_options_read_file(). */
+    RW_SOURCE_ENVIRONMENT = 4, /**< RANKWISE_MICRO_BATCH_SIZE and the like. */
+    RW_SOURCE_FLAG = 5,
+    RW_SOURCE_CODE = 6, /**< rw_options_set(). */
+} rw_option_source;
+
+/** Limits on an option file. The first holds again once its YAML aliases are expanded. */
+#define RW_OPTIONS_MAX_FILE_BYTES ((size_t)1 << 20)
+#define RW_OPTIONS_MAX_DEPTH 8
+
+typedef struct rw_options rw_options;
+
+/** An empty set. */
+RW_API RW_NODISCARD rw_status rw_options_create(rw_options **out);
+
+/** The same declarations, values, sources and kept arguments, in a set of its own. */
+RW_API RW_NODISCARD rw_status rw_options_copy(const rw_options *options, rw_options **out);
+RW_API void rw_options_destroy(rw_options *options);
+
+/** Adds a copy of `count` rows, or none if one is bad or a name is taken. `row_bytes` is sizeof(rw_option).
+ *  "help" and "options-file" are reserved. */
+RW_API RW_NODISCARD rw_status rw_options_declare(rw_options *options, const rw_option *table, size_t count,
+                                                 size_t row_bytes);
+#define RW_OPTIONS_DECLARE(options, table)                                                                   \
+    rw_options_declare(options, table, sizeof(table) / sizeof(rw_option), sizeof(rw_option))
+
+/* Giving values. */
+
+/** Sets a value from code, written as on a command line. NULL returns the option to its declared default. */
+RW_API RW_NODISCARD rw_status rw_options_set(rw_options *options, const char *name, const char *value);
+RW_API RW_NODISCARD rw_status rw_options_set_integer(rw_options *options, const char *name, int64_t value);
+RW_API RW_NODISCARD rw_status rw_options_set_seed(rw_options *options, const char *name, uint64_t value);
+RW_API RW_NODISCARD rw_status rw_options_set_real(rw_options *options, const char *name, double value);
+
+/** Sets a list from code, item by item; no item is split. */
+RW_API RW_NODISCARD rw_status rw_options_set_list(rw_options *options, const char *name,
+                                                  const char *const *items, size_t count);
+
+/** Replaces the declared default, for a program's own or for one worked out from other options. */
+RW_API RW_NODISCARD rw_status rw_options_set_default(rw_options *options, const char *name,
+                                                     const char *value);
+
+/** Bits of rw_options_parse()'s `mode`. */
+enum {
+    RW_PARSE_KEEP_UNKNOWN = 1,   /**< Keep unknown flags and other words for rw_options_unknown(). */
+    RW_PARSE_NO_ENVIRONMENT = 2, /**< Read no variable. */
+};
+
+/** Reads the variables, then the `count` arguments (argv + 1, without the program's name), and the files
+ *  that either names. With -h or --help it reads nothing, and rw_options_wants_help() is true. */
+RW_API RW_NODISCARD rw_status rw_options_parse(rw_options *options, const char *const *arguments,
+                                               size_t count, unsigned mode);
+RW_API bool rw_options_wants_help(const rw_options *options);
+
+/** The arguments that the latest parse kept, in order, with a NULL after them. `count` may be NULL. */
+RW_API const char *const *rw_options_unknown(const rw_options *options, size_t *count);
+
+/** Reads RANKWISE_NAME for each option, and the file that RANKWISE_OPTIONS_FILE names. An empty variable is
+ *  unset. Other RANKWISE_* variables are left alone, with a warning if one looks misspelt. */
+RW_API RW_NODISCARD rw_status rw_options_read_environment(rw_options *options);
+
+/** Reads a YAML or JSON mapping of names to values. A null gives no value. */
+RW_API RW_NODISCARD rw_status rw_options_read_file(rw_options *options, const char *path);
+
+/** Fails, naming them all, if required options are unset. */
+RW_API RW_NODISCARD rw_status rw_options_check(const rw_options *options);
+
+/* Reading values. An unknown name or the wrong type is RW_ERR_INVALID. An unset option is no error, and
+ * leaves the outputs as they were. Pointers last until the set is next changed. */
+
+RW_API RW_NODISCARD rw_status rw_options_flag(const rw_options *options, const char *name, bool *out);
+RW_API RW_NODISCARD rw_status rw_options_integer(const rw_options *options, const char *name, int64_t *out);
+RW_API RW_NODISCARD rw_status rw_options_seed(const rw_options *options, const char *name, uint64_t *out);
+RW_API RW_NODISCARD rw_status rw_options_real(const rw_options *options, const char *name, double *out);
+
+/** For a text or a choice. */
+RW_API RW_NODISCARD rw_status rw_options_text(const rw_options *options, const char *name, const char **out);
+RW_API RW_NODISCARD rw_status rw_options_integers(const rw_options *options, const char *name,
+                                                  const int64_t **items, size_t *count);
+RW_API RW_NODISCARD rw_status rw_options_texts(const rw_options *options, const char *name,
+                                               const char *const **items, size_t *count);
+
+/** RW_SOURCE_UNSET for an option without a value, and for an unknown name. */
+RW_API rw_option_source rw_options_source(const rw_options *options, const char *name);
+
+/** The source for messages: "run.yaml:3", "RANKWISE_SEED", "--seed", "code", "default" or "unset".
+ *  NULL for an unknown name. */
+RW_API const char *rw_options_origin(const rw_options *options, const char *name);
+
+/** The declarations in order, then NULL. */
+RW_API const rw_option *rw_options_at(const rw_options *options, size_t index);
+
+/** The declaration that `name` spells. The error for an unknown one has a suggestion. */
+RW_API RW_NODISCARD rw_status rw_options_find(const rw_options *options, const char *name,
+                                              const rw_option **out);
+
+/* Text for people and files. Release each `*out` with rw_free(). */
+
+/** The text of --help. `heading`, such as a usage line and a summary, comes first and may be NULL. */
+RW_API RW_NODISCARD rw_status rw_options_help(const rw_options *options, const char *heading, char **out);
+
+/** The reference in Markdown: a "##" heading and a table for each group. */
+RW_API RW_NODISCARD rw_status rw_options_markdown(const rw_options *options, char **out);
+
+/** A line for each option that has a value: its name, value and origin. */
+RW_API RW_NODISCARD rw_status rw_options_describe(const rw_options *options, char **out);
+
+/** Every option in a JSON object, which is also an option file. Unset ones are null, and a seed past
+ *  INT64_MAX is a string, because many JSON readers cannot hold it. */
+RW_API RW_NODISCARD rw_status rw_options_to_json(const rw_options *options, char **out);
+
+/* Resumes and ranks. `stored` is an earlier rw_options_to_json(), and `where` names it in messages. Names in
+ * it that are not declared here are passed over. */
+
+/** RW_ERR_MISMATCH, with both values of each, if options that change results differ from `stored` and are
+ *  not among the `allowed` names. An option that `stored` lacks is taken to have had its default. */
+RW_API RW_NODISCARD rw_status rw_options_compare(const rw_options *options, const char *stored,
+                                                 const char *where, const char *const *allowed,
+                                                 size_t allowed_count);
+
+/** Gives `name` its stored value, unless a file, a variable, a flag or code has given it one. */
+RW_API RW_NODISCARD rw_status rw_options_inherit(rw_options *options, const char *stored, const char *where,
+                                                 const char *name);
+
+/** RW_ERR_MISMATCH on every rank, naming each option, its values, their ranks and their origins, if ranks
+ *  disagree on options without RW_OPTION_PER_RANK. Collective. */
+RW_API RW_NODISCARD rw_status rw_options_agree(const rw_options *options, rw_comm *comm);
+
+#ifdef __cplusplus
+}
+#endif
+
+#endif
