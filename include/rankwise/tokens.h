@@ -1,0 +1,116 @@
+/** @file
+ *  Token files in Megatron's and llm.c's formats: making them from text, and reading them as a data set of
+ *  fixed-length samples. See docs/token-files.md. Nothing here is collective. */
+#ifndef RANKWISE_TOKENS_H
+#define RANKWISE_TOKENS_H
+
+#include <rankwise/base.h>
+#include <rankwise/text.h>
+
+#ifdef __cplusplus
+extern "C" {
+#endif
+
+typedef enum rw_tokens_format {
+    RW_TOKENS_MEGATRON = 0, /**< PREFIX.bin, with its index PREFIX.idx. */
+    RW_TOKENS_LLMC = 1,     /**< PREFIX.bin alone, with a header. */
+} rw_tokens_format;
+
+/** A token file, mapped into memory. It never changes: threads may share it, and it survives fork(). */
+typedef struct rw_tokens rw_tokens;
+
+/** Whether `path` names a token file, sound or damaged, rather than text: a .bin or an .idx, a file with
+ *  llm.c's header, or a prefix that is not itself a file. Reads nothing from a pipe. */
+RW_API bool rw_tokens_probe(const char *path);
+
+/** Opens a token file of either format by its prefix, its .bin or its .idx. RW_ERR_FORMAT if it is truncated
+ *  or inconsistent. Release `*out` with rw_tokens_close(); it is NULL on failure. */
+RW_API RW_NODISCARD rw_status rw_tokens_open(const char *path, rw_tokens **out);
+RW_API void rw_tokens_close(rw_tokens *tokens);
+
+RW_API rw_tokens_format rw_tokens_file_format(const rw_tokens *tokens);
+RW_API uint64_t rw_tokens_count(const rw_tokens *tokens);
+
+/** The ids as stored: rw_tokens_count() elements of rw_tokens_dtype(), read-only, valid until closed. */
+RW_API const void *rw_tokens_data(const rw_tokens *tokens);
+RW_API rw_dtype rw_tokens_dtype(const rw_tokens *tokens);
+
+/** A hash of the count and the ids, the same in either format. It covers every id of a file of up to 2^23,
+ *  and 256 evenly spaced stretches of a larger one, so it is always cheap. */
+RW_API uint64_t rw_tokens_fingerprint(const rw_tokens *tokens);
+
+/** Reads the whole file for its largest id, which is -1 if it is empty. RW_ERR_FORMAT for a negative id. */
+RW_API RW_NODISCARD rw_status rw_tokens_max_id(const rw_tokens *tokens, int64_t *out);
+
+/** An llm.c file is one document. */
+RW_API uint64_t rw_tokens_document_count(const rw_tokens *tokens);
+
+/** Document `index` is the `*count` tokens from `*first`. */
+RW_API RW_NODISCARD rw_status rw_tokens_document(const rw_tokens *tokens, uint64_t index, uint64_t *first,
+                                                 uint64_t *count);
+
+/** Copies `count` ids from token `first` into `ids`, as `dtype`: RW_INT32 or RW_INT64. */
+RW_API RW_NODISCARD rw_status rw_tokens_read(const rw_tokens *tokens, uint64_t first, size_t count,
+                                             rw_dtype dtype, void *ids);
+
+/** How many samples of `seq_length` the file holds: (tokens - 1) / seq_length, or 0 for a length of 0. */
+RW_API uint64_t rw_tokens_sample_count(const rw_tokens *tokens, size_t seq_length);
+
+/** Copies sample `index`: the `seq_length` + 1 ids from token index * seq_length, as RW_INT32 or RW_INT64.
+ *  The inputs are all but the last, and the targets all but the first. Samples run across documents. */
+RW_API RW_NODISCARD rw_status rw_tokens_sample(const rw_tokens *tokens, size_t seq_length, uint64_t index,
+                                               rw_dtype dtype, void *ids);
+
+typedef enum rw_corpus_format {
+    RW_CORPUS_AUTO = 0,  /**< JSON Lines or RW_CORPUS_LINES, by each input's name, else by its first line. */
+    RW_CORPUS_JSONL = 1, /**< Each line is a JSON object, whose `json_key` is a document. */
+    RW_CORPUS_LINES = 2, /**< Each line that is not blank is a document. */
+    RW_CORPUS_WHOLE = 3, /**< Each input is one document, blank lines and all. */
+} rw_corpus_format;
+
+/** How far rw_tokenize() has come. It only grows at the end. */
+typedef struct rw_tokenize_report {
+    size_t struct_size;
+    uint64_t input_bytes;       /**< As stored, so before decompression. */
+    uint64_t total_input_bytes; /**< 0 if an input is a pipe. */
+    uint64_t documents;
+    uint64_t tokens;
+    uint64_t skipped_lines; /**< Bad lines, under `skip_bad_lines`. */
+} rw_tokenize_report;
+#define RW_TOKENIZE_REPORT_INIT                                                                              \
+    {                                                                                                        \
+        .struct_size = sizeof(rw_tokenize_report)                                                            \
+    }
+
+#define RW_TOKENIZE_DEFAULT_MAX_LINE_BYTES 67108864
+
+typedef struct rw_tokenize_options {
+    size_t struct_size;
+    rw_corpus_format input_format;
+    rw_tokens_format output_format;
+    const char *json_key;  /**< NULL stands for "text". Giving one makes RW_CORPUS_AUTO mean JSON Lines. */
+    unsigned encode_flags; /**< RW_ENCODE_ flags, for each document. */
+    int threads;           /**< 0 stands for rw_cpu_count(). The output does not depend on it. */
+    size_t max_line_bytes; /**< 0 stands for RW_TOKENIZE_DEFAULT_MAX_LINE_BYTES. */
+    bool skip_bad_lines;   /**< Counts bad lines, and logs the first few, where it would fail. */
+    /** Optional. Runs on the calling thread about ten times a second; a failure abandons the work. */
+    rw_status (*progress)(void *context, const rw_tokenize_report *report);
+    void *progress_context;
+} rw_tokenize_options;
+#define RW_TOKENIZE_OPTIONS_INIT                                                                             \
+    {                                                                                                        \
+        .struct_size = sizeof(rw_tokenize_options)                                                           \
+    }
+
+/** Streams UTF-8 text, plain or gzipped, from the `inputs` ("-" is standard input) into the token file
+ *  `output_prefix`. That appears whole or not at all, and a failure leaves an older one as it was.
+ *  `options` and `report` may be NULL. A bad line is named by its file and number. */
+RW_API RW_NODISCARD rw_status rw_tokenize(const rw_tokenizer *tokenizer, const char *const *inputs,
+                                          size_t input_count, const char *output_prefix,
+                                          const rw_tokenize_options *options, rw_tokenize_report *report);
+
+#ifdef __cplusplus
+}
+#endif
+
+#endif
