@@ -1,0 +1,1 @@
+rw_add_subdirectories(.)
