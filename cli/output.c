@@ -1,0 +1,24 @@
+#include "output.h"
+
+#include <stdlib.h>
+#include <string.h>
+
+json_t *cli_json_number(int value)
+{
+    return value == RW_UNKNOWN ? json_null() : json_integer(value);
+}
+
+json_t *cli_json_text(const char *text)
+{
+    json_t *value = text ? json_string(text) : json_null();
+    char *ascii = value ? NULL : strdup(text);
+    if (!ascii)
+        return value;
+    for (char *at = ascii; *at; at++) {
+        if ((unsigned char)*at >= 0x80)
+            *at = '?';
+    }
+    value = json_string(ascii);
+    free(ascii);
+    return value;
+}

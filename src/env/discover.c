@@ -1,0 +1,282 @@
+/* Choosing which launcher to believe. */
+#include "base/log.h"
+#include "base/memory.h"
+#include "env/launchers.h"
+
+#include <stdio.h>
+#include <string.h>
+#include <unistd.h>
+
+#define OVERRIDE_REMEDY "RANKWISE_RANK and RANKWISE_WORLD_SIZE"
+
+static const char *const meanings[RWI_FIELD_COUNT] = {"rank",       "world size", "local rank",
+                                                      "local size", "node rank",  "node count"};
+
+static bool is_present(rwi_reader *reader, const rwi_launcher *launcher)
+{
+    return rwi_reader_first(reader, launcher->markers) &&
+           (!launcher->has_started_ranks || launcher->has_started_ranks(reader));
+}
+
+static const rwi_launcher *find_process_manager(rwi_reader *reader)
+{
+    for (const rwi_launcher *launcher = rwi_process_managers; launcher->name; launcher++) {
+        if (is_present(reader, launcher))
+            return launcher;
+    }
+    return NULL;
+}
+
+static rw_status read_claim(rwi_reader *reader, const rwi_launcher *launcher, rwi_claim *claim)
+{
+    *claim = (rwi_claim){0};
+    for (int field = 0; field < RWI_FIELD_COUNT; field++) {
+        bool is_size = field == RWI_WORLD_SIZE || field == RWI_LOCAL_SIZE || field == RWI_NODE_COUNT;
+        RWI_TRY(rwi_reader_number(reader, rwi_reader_first(reader, launcher->fields[field]), is_size,
+                                  meanings[field], &claim->facts[field]));
+    }
+    return launcher->complete ? launcher->complete(reader, claim) : RW_OK;
+}
+
+static rw_status check_complete(const rwi_reader *reader, const rwi_launcher *launcher,
+                                const rwi_claim *claim)
+{
+    rwi_fact rank = claim->facts[RWI_RANK];
+    if (!rank.variable)
+        return rwi_fail(RW_ERR_INVALID,
+                        "%s is set, but %s does not give this process's rank; set both or neither",
+                        rwi_reader_first(reader, launcher->markers), launcher->fields[RWI_RANK][0]);
+    if (!claim->facts[RWI_WORLD_SIZE].variable)
+        return rwi_fail(RW_ERR_INVALID,
+                        "%s=%d gives a rank, but no variable gives the world size; set %s to the "
+                        "number of ranks",
+                        rank.variable, rank.value,
+                        launcher == &rwi_override ? "RANKWISE_WORLD_SIZE" : "WORLD_SIZE");
+    return RW_OK;
+}
+
+static rw_status check_consistent(const rwi_claim *claim)
+{
+    static const struct {
+        rwi_field part, whole;
+        bool may_equal;
+    } bounds[] = {
+        {RWI_RANK, RWI_WORLD_SIZE, false},       {RWI_LOCAL_RANK, RWI_LOCAL_SIZE, false},
+        {RWI_LOCAL_RANK, RWI_WORLD_SIZE, false}, {RWI_LOCAL_SIZE, RWI_WORLD_SIZE, true},
+        {RWI_NODE_RANK, RWI_NODE_COUNT, false},
+    };
+    for (size_t i = 0; i < RWI_COUNT(bounds); i++) {
+        rwi_fact part = claim->facts[bounds[i].part], whole = claim->facts[bounds[i].whole];
+        if (part.variable && whole.variable && part.value - bounds[i].may_equal >= whole.value)
+            return rwi_fail(RW_ERR_INVALID,
+                            "the %s, %d (from %s), must be %s the %s, %d (from %s); correct one",
+                            meanings[bounds[i].part], part.value, part.variable,
+                            bounds[i].may_equal ? "at most" : "less than", meanings[bounds[i].whole],
+                            whole.value, whole.variable);
+    }
+    return RW_OK;
+}
+
+static void set_aside(rwi_reader *reader, const rwi_claim *claim, const rwi_claim *believed,
+                      const char *reason)
+{
+    for (int field = 0; field < RWI_FIELD_COUNT; field++) {
+        const char *variable = claim->facts[field].variable, *kept = believed->facts[field].variable;
+        if (variable && !(kept && strcmp(variable, kept) == 0))
+            rwi_reader_note(reader, variable, false, reason);
+    }
+}
+
+/* Lists the ranks that enclosing launchers gave, so that the evidence shows what was passed over. */
+static void note_enclosing(rwi_reader *reader, const rwi_launcher *first)
+{
+    for (const rwi_launcher *launcher = first; launcher->name; launcher++) {
+        const char *variable = rwi_reader_first(reader, launcher->fields[RWI_RANK]);
+        bool noted = false;
+        for (size_t i = 0; variable && i < reader->launch.evidence_count; i++)
+            noted |= strcmp(reader->evidence[i].variable, variable) == 0;
+        if (!noted)
+            rwi_reader_note(reader, variable, false, "comes from an enclosing launcher, or repeats the rank");
+    }
+}
+
+/* Compares a plain variable with a process manager's answer, which wins, or takes it if there is none. */
+static void merge_plain_fact(rwi_reader *reader, rwi_fact plain, rwi_fact *managed)
+{
+    if (!managed->variable) {
+        *managed = plain;
+    } else if (plain.variable && plain.value != managed->value) {
+        rwi_reader_note(reader, plain.variable, false, "contradicts the launcher");
+        rwi_log(RW_LOG_WARNING, "ignoring %s=%d, since the launcher's %s gives %d; unset it", plain.variable,
+                plain.value, managed->variable, managed->value);
+    }
+}
+
+/* RANK beside a process manager either repeats it, or comes from a spawner inside it, or is stale. */
+static rw_status reconcile(rwi_reader *reader, const rwi_launcher *manager, rwi_claim *claim)
+{
+    rwi_claim plain;
+    RWI_TRY(read_claim(reader, &rwi_plain_variables, &plain));
+    rwi_fact rank = plain.facts[RWI_RANK], size = plain.facts[RWI_WORLD_SIZE];
+    rwi_fact outer_rank = claim->facts[RWI_RANK], outer_size = claim->facts[RWI_WORLD_SIZE];
+    bool same_size = !size.variable || !outer_size.variable || size.value == outer_size.value;
+    reader->launch.launcher = rwi_plain_variables.name;
+
+    if (rank.value == outer_rank.value && same_size) {
+        for (int field = 0; field < RWI_FIELD_COUNT; field++)
+            merge_plain_fact(reader, plain.facts[field], &claim->facts[field]);
+        return RW_OK;
+    }
+    if (size.value > outer_size.value && plain.facts[RWI_LOCAL_RANK].variable) {
+        set_aside(reader, claim, &plain, "describes the process that spawned this one");
+        reader->launch.started_by = rwi_plain_variables.name;
+        *claim = plain;
+        return RW_OK;
+    }
+    if (!outer_rank.variable)
+        return check_complete(reader, manager, claim);
+    bool ranks_differ = rank.value != outer_rank.value;
+    rwi_fact stale = ranks_differ ? rank : size, fresh = ranks_differ ? outer_rank : outer_size;
+    return rwi_fail(RW_ERR_INVALID,
+                    "%s=%d contradicts %s's %s, %d (from %s), and is probably left over from the job script; "
+                    "unset RANK and WORLD_SIZE, or settle it with " OVERRIDE_REMEDY,
+                    stale.variable, stale.value, manager->name,
+                    meanings[ranks_differ ? RWI_RANK : RWI_WORLD_SIZE], fresh.value, fresh.variable);
+}
+
+static rw_status read_managed(rwi_reader *reader, const rwi_launcher *manager, rwi_claim *claim)
+{
+    RWI_TRY(read_claim(reader, manager, claim));
+    if (is_present(reader, &rwi_plain_variables))
+        return reconcile(reader, manager, claim);
+
+    /* A job script often exports the size that torchrun's workers will have, so a mismatch is no error. */
+    rwi_fact size;
+    RWI_TRY(rwi_reader_number(reader, "WORLD_SIZE", 1, meanings[RWI_WORLD_SIZE], &size));
+    merge_plain_fact(reader, size, &claim->facts[RWI_WORLD_SIZE]);
+    return RW_OK;
+}
+
+static rw_status read_alone(rwi_reader *reader, rwi_claim *claim)
+{
+    rwi_claim plain;
+    RWI_TRY(read_claim(reader, &rwi_plain_variables, &plain));
+    static const rwi_field telling[] = {RWI_WORLD_SIZE, RWI_LOCAL_RANK, RWI_LOCAL_SIZE};
+    *claim = (rwi_claim){.facts = {{0, NULL}, {1, NULL}, {0, NULL}, {1, NULL}, {0, NULL}, {1, NULL}}};
+    for (size_t i = 0; i < RWI_COUNT(telling); i++) {
+        rwi_fact fact = plain.facts[telling[i]];
+        if (fact.value > claim->facts[telling[i]].value)
+            return rwi_fail(
+                RW_ERR_INVALID,
+                "%s=%d speaks of several ranks, but no variable gives this one's; start it with a "
+                "launcher, set RANK and WORLD_SIZE, or unset %s to run alone",
+                fact.variable, fact.value, fact.variable);
+    }
+    set_aside(reader, &plain, claim, "no launcher gave a rank");
+    return RW_OK;
+}
+
+static void read_job_id(rwi_reader *reader, const rwi_launcher *launcher)
+{
+    char id[256] = "";
+    for (const char *const *name = launcher->job_id; *name; name++) {
+        const char *part = rwi_reader_get(reader, *name);
+        size_t used = strlen(id);
+        if (part)
+            snprintf(id + used, sizeof id - used, "%s%s", used ? "." : "", part);
+    }
+    if (*id)
+        reader->launch.job_id = rwi_reader_keep(reader, id);
+}
+
+static rw_status identify(rwi_reader *reader, rwi_claim *claim)
+{
+    const rwi_launcher *manager = NULL, *launcher = NULL;
+    if (is_present(reader, &rwi_override))
+        launcher = &rwi_override;
+    else if (is_present(reader, &rwi_torchrun))
+        launcher = &rwi_torchrun;
+    else if ((manager = find_process_manager(reader)))
+        launcher = manager;
+    else if (is_present(reader, &rwi_plain_variables))
+        launcher = &rwi_plain_variables;
+
+    reader->launch.launcher = reader->launch.started_by = launcher ? launcher->name : "none";
+    if (!launcher)
+        return read_alone(reader, claim);
+    rwi_reader_note(reader, rwi_reader_first(reader, launcher->markers), true, "identifies the launcher");
+    RWI_TRY(manager ? read_managed(reader, manager, claim) : read_claim(reader, launcher, claim));
+    RWI_TRY(check_complete(reader, launcher, claim));
+    RWI_TRY(check_consistent(claim));
+    read_job_id(reader, launcher);
+    note_enclosing(reader, manager ? manager + 1 : rwi_process_managers);
+    return RW_OK;
+}
+
+/* A world that is all on one node needs no variable to say where its ranks are. */
+static void infer_single_node(rw_launch *launch)
+{
+    if (launch->world_size != 1 && launch->local_world_size != launch->world_size &&
+        (launch->node_count != 1 || launch->local_world_size != RW_UNKNOWN))
+        return;
+    launch->local_world_size = launch->world_size;
+    launch->node_rank = 0;
+    launch->node_count = 1;
+    if (launch->local_rank == RW_UNKNOWN)
+        launch->local_rank = launch->rank;
+}
+
+static rw_status read_rendezvous(rwi_reader *reader, const rwi_claim *claim)
+{
+    rw_launch *launch = &reader->launch;
+    const char *address = rwi_reader_get(reader, "MASTER_ADDR");
+    rwi_reader_note(reader, "MASTER_ADDR", true, "rendezvous address");
+    launch->master_addr = address ? rwi_reader_keep(reader, address) : claim->first_host;
+
+    rwi_fact port;
+    RWI_TRY(rwi_reader_number(reader, "MASTER_PORT", 0, "rendezvous port", &port));
+    if (port.value > UINT16_MAX)
+        return rwi_fail(RW_ERR_INVALID, "MASTER_PORT is %d; choose a port up to 65535", port.value);
+    launch->master_port = port.value;
+    return RW_OK;
+}
+
+static rw_status discover(rwi_reader *reader)
+{
+    rw_launch *launch = &reader->launch;
+    rwi_claim claim;
+    RWI_TRY(identify(reader, &claim));
+    launch->rank = claim.facts[RWI_RANK].value;
+    launch->world_size = claim.facts[RWI_WORLD_SIZE].value;
+    launch->local_rank = claim.facts[RWI_LOCAL_RANK].value;
+    launch->local_world_size = claim.facts[RWI_LOCAL_SIZE].value;
+    launch->node_rank = claim.facts[RWI_NODE_RANK].value;
+    launch->node_count = claim.facts[RWI_NODE_COUNT].value;
+    infer_single_node(launch);
+    RWI_TRY(read_rendezvous(reader, &claim));
+
+    static const char *const restart_counts[] = {"TORCHELASTIC_RESTART_COUNT", "SLURM_RESTART_COUNT", NULL};
+    rwi_fact restarts;
+    RWI_TRY(
+        rwi_reader_number(reader, rwi_reader_first(reader, restart_counts), 0, "restart count", &restarts));
+    launch->restart_count = RWI_MAX(restarts.value, 0);
+    return reader->out_of_memory ? rwi_fail(RW_ERR_NOMEM, "out of memory while reading the environment")
+                                 : RW_OK;
+}
+
+rw_status rw_launch_discover(const char *const *environment, rw_launch **out)
+{
+    RWI_REQUIRE(out);
+    *out = NULL;
+    rwi_reader *reader = rwi_calloc(1, sizeof *reader);
+    if (!reader)
+        return RW_ERR_NOMEM;
+    reader->environment = environment ? environment : (const char *const *)environ;
+    rw_status status = discover(reader);
+    reader->environment = NULL;
+    if (status == RW_OK)
+        *out = &reader->launch;
+    else
+        rw_launch_destroy(&reader->launch);
+    return status;
+}
