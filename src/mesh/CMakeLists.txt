@@ -1,1 +1,1 @@
-rw_room(mesh SOURCES cursor.c elements.c grid.c groups.c megatron.c placement.c shard.c)
+rw_room(mesh SOURCES cursor.c elements.c grid.c groups.c megatron.c parse.c placement.c shard.c)

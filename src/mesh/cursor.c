@@ -23,7 +23,8 @@ static void seek_level(rwi_cursor *cursor, int depth, int64_t local)
             high = middle;
     }
     cursor->range[depth] = low;
-    cursor->index[depth] = level_range(cursor->shard, level, low).start + (local - starts[low] * level->scale);
+    cursor->index[depth] =
+        level_range(cursor->shard, level, low).start + (local - starts[low] * level->scale);
 }
 
 void rwi_cursor_start(rwi_cursor *cursor, const rw_shard *shard, int64_t begin, int64_t end)

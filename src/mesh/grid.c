@@ -201,8 +201,8 @@ rw_status rwi_mesh_locate(const rw_mesh *mesh, int rank, int *index)
     *index = rw_mesh_index_of(mesh, rank);
     if (*index >= 0)
         return RW_OK;
-    return rwi_fail(RW_ERR_INVALID, "rank %d is outside the mesh (%s), whose %d ranks lie from %d to %d", rank,
-                    mesh->description, mesh->size, mesh->by_rank ? mesh->by_rank[0].rank : 0,
+    return rwi_fail(RW_ERR_INVALID, "rank %d is outside the mesh (%s), whose %d ranks lie from %d to %d",
+                    rank, mesh->description, mesh->size, mesh->by_rank ? mesh->by_rank[0].rank : 0,
                     highest_rank(mesh));
 }
 

@@ -21,6 +21,8 @@ struct rw_mesh {
 /* rw_mesh_index_of(), failing for a rank outside the mesh. */
 RW_NODISCARD rw_status rwi_mesh_locate(const rw_mesh *mesh, int rank, int *index);
 
+RW_NODISCARD rw_status rwi_check_placement_count(const rw_mesh *mesh, int count);
+
 static inline int rwi_mesh_coordinate(const rw_mesh *mesh, int index, int axis)
 {
     return index / mesh->strides[axis] % mesh->axes[axis].size;

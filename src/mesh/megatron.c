@@ -8,7 +8,9 @@
 #include <string.h>
 #include <strings.h>
 
-enum { AXES = 5 };
+enum {
+    AXES = 5
+};
 
 /* Megatron lists the fastest axis first and a mesh lists it last, so `axes` fills from its end. */
 static rw_status order_axes(const rw_mesh_axis known[AXES], const char *order, rw_mesh_axis axes[AXES])

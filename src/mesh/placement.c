@@ -109,12 +109,18 @@ static rw_status check_placement(rw_placement placement, const char *axis, int n
     return RW_OK;
 }
 
-static rw_status check_placements(const rw_mesh *mesh, const rw_placement *placements, int count, int ndim,
-                                  bool *flat)
+rw_status rwi_check_placement_count(const rw_mesh *mesh, int count)
 {
     if (count != mesh->axis_count)
         return rwi_fail(RW_ERR_INVALID, "the mesh (%s) needs %d placement%s, one for each axis, not %d",
                         mesh->description, mesh->axis_count, mesh->axis_count == 1 ? "" : "s", count);
+    return RW_OK;
+}
+
+static rw_status check_placements(const rw_mesh *mesh, const rw_placement *placements, int count, int ndim,
+                                  bool *flat)
+{
+    RWI_TRY(rwi_check_placement_count(mesh, count));
     const char *flattening = NULL, *cutting = NULL;
     for (int axis = 0; axis < count; axis++) {
         RWI_TRY(check_placement(placements[axis], mesh->axes[axis].name, ndim));

@@ -149,7 +149,8 @@ static rw_status create(const int64_t *shape, int ndim, const rw_dim_ranges *dim
     for (int dim = 0; dim < local_ndim; dim++) {
         size_t count = dims ? RWI_MAX(dims[dim].count, 1) : 1;
         if (count > INT32_MAX)
-            return rwi_fail(RW_ERR_OVERFLOW, "dimension %d has %zu ranges; the limit is 2^31 - 1", dim, count);
+            return rwi_fail(RW_ERR_OVERFLOW, "dimension %d has %zu ranges; the limit is 2^31 - 1", dim,
+                            count);
         capacity += count;
     }
     rw_shard *shard = rwi_calloc(1, shard_bytes(capacity));
