@@ -18,6 +18,7 @@ include(GNUInstallDirs)
 include(cmake/Compiler.cmake)
 include(cmake/Rooms.cmake)
 include(cmake/Library.cmake)
+include(cmake/Mpi.cmake)
 
 rw_add_subdirectories(plugins)
 add_subdirectory(cli)

@@ -1,6 +1,6 @@
 rw_require(cmocka libcmocka-dev)
 
-add_library(rw_testing STATIC support/testing.c)
+add_library(rw_testing STATIC support/ranks.c support/testing.c)
 target_include_directories(rw_testing PUBLIC support ${PROJECT_SOURCE_DIR}/src)
 target_compile_definitions(rw_testing PUBLIC TEST_VECTORS="${CMAKE_CURRENT_SOURCE_DIR}/vectors")
 target_link_libraries(rw_testing PUBLIC rankwise_static PkgConfig::cmocka Threads::Threads m)

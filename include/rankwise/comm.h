@@ -30,6 +30,7 @@ typedef struct rw_transport {
     size_t struct_size;
     const char *name; /**< Such as "openmpi". Must outlive the communicator. */
     int rank, size;
+    size_t slice_bytes; /**< The message size that suits long transfers, the same on every rank; or 0. */
     void *context;
     /** Starts every send and receive, and waits for all. Messages between two ranks arrive in order.
      *  On failure, points `*error` at a message that lasts until the next call; RW_ERR_TIMEOUT's should name
@@ -49,7 +50,8 @@ typedef struct rw_comm_options {
     size_t struct_size;
     /** The deadline of each wait. 0 selects RANKWISE_TIMEOUT (in seconds), or else 30 minutes. */
     int64_t timeout_ms;
-    /** Copied. NULL asks the launcher: one process needs nothing, and several load the MPI plug-in. */
+    /** Copied, and closed by us, on failure too.
+     *  NULL asks the launcher: one process needs nothing, and several load the MPI plug-in. */
     const rw_transport *transport;
     /** Copied. The source of the tree sum's buffers; NULL is the C heap. */
     const rw_allocator *allocator;
@@ -61,6 +63,10 @@ typedef struct rw_comm_options {
 
 /** Joins the job's ranks. `options` may be NULL. Collective. */
 RW_API RW_NODISCARD rw_status rw_comm_create(const rw_comm_options *options, rw_comm **out);
+
+/** The file of the MPI plug-in "openmpi" or "mpich", for rw_free(); RW_ERR_NOT_FOUND if it was not built.
+ *  Plug-ins are looked for in RANKWISE_PLUGIN_DIR, and then beside the library. Nothing is loaded. */
+RW_API RW_NODISCARD rw_status rw_comm_find_plugin(const char *name, char **path);
 
 /** A communicator of this process alone, whatever launched it. */
 RW_API RW_NODISCARD rw_status rw_comm_create_single(rw_comm **out);
@@ -80,6 +86,9 @@ RW_API void rw_comm_abandon(rw_comm *comm, const char *reason);
 
 RW_API int rw_comm_rank(const rw_comm *comm);
 RW_API int rw_comm_size(const rw_comm *comm);
+
+/** The deadline of each wait. */
+RW_API int64_t rw_comm_timeout_ms(const rw_comm *comm);
 
 /** "single", or the transport's name. */
 RW_API const char *rw_comm_name(const rw_comm *comm);

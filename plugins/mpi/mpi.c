@@ -1,0 +1,265 @@
+/* The MPI transport: one source, built once for each family of MPI, since their binary interfaces differ.
+ * Only non-blocking calls are used. MPI's own waits spin, which is a thousand times slower where ranks
+ * outnumber cores, and they have no deadline. */
+#include <rankwise/plugin.h>
+
+#include <mpi.h>
+#include <sched.h>
+#include <stdio.h>
+#include <stdlib.h>
+#include <time.h>
+#include <unistd.h>
+
+#ifdef OPEN_MPI
+#define FAMILY "openmpi"
+#else
+#define FAMILY "mpich"
+#endif
+
+enum {
+    TAG_DATA = 1,
+    TAG_ABANDON = 2,
+    SPIN_NS = 2000,
+    YIELD_NS = 1000000,
+    LONGEST_SLEEP_NS = 250000,
+    ABANDON_WAIT_MS = 200,
+    LISTED_PEERS = 8,
+    /* With the slice that it is added to, this stays in a core's own cache. */
+    SLICE_BYTES = 256 * 1024,
+};
+
+typedef struct channel {
+    MPI_Comm comm;
+    int rank, size;
+    MPI_Request *requests;
+    size_t capacity;
+    bool leaving; /* Some rank has told all the others that the job is over. */
+    char reason[1024];
+    char error[1200];
+} channel;
+
+/* MPI can start only once, so it stays up until the process exits. MPI_Finalize waits for every rank with
+ * no deadline, so it is skipped unless every channel was closed by all ranks together. */
+static pid_t starter;
+static int unsettled_channels;
+
+static void finalize_at_exit(void)
+{
+    int finalized = 0;
+    if (getpid() == starter && unsettled_channels == 0 && MPI_Finalized(&finalized) == MPI_SUCCESS &&
+        !finalized)
+        MPI_Finalize();
+}
+
+static int64_t now_ns(void)
+{
+    struct timespec now;
+    clock_gettime(CLOCK_MONOTONIC, &now);
+    return (int64_t)now.tv_sec * 1000000000 + now.tv_nsec;
+}
+
+static rw_status fail_mpi(channel *self, int code)
+{
+    char text[MPI_MAX_ERROR_STRING] = "";
+    int length;
+    MPI_Error_string(code, text, &length);
+    snprintf(self->error, sizeof self->error, "MPI failed: %.1000s", text);
+    return RW_ERR_COMM;
+}
+
+static bool hears_abandon(channel *self)
+{
+    int arrived = 0;
+    MPI_Status from;
+    if (self->leaving ||
+        MPI_Iprobe(MPI_ANY_SOURCE, TAG_ABANDON, self->comm, &arrived, &from) != MPI_SUCCESS || !arrived)
+        return false;
+    self->leaving = true;
+    MPI_Recv(self->reason, sizeof self->reason, MPI_BYTE, from.MPI_SOURCE, TAG_ABANDON, self->comm,
+             MPI_STATUS_IGNORE);
+    snprintf(self->error, sizeof self->error, "rank %d failed: %.1023s", from.MPI_SOURCE, self->reason);
+    return true;
+}
+
+/* Polls, then yields, then sleeps. A request that has finished is left as MPI_REQUEST_NULL. */
+static rw_status wait_for_all(channel *self, MPI_Request *requests, size_t count, int64_t timeout_ms)
+{
+    int64_t start_ns = now_ns();
+    for (size_t next = 0; next < count;) {
+        int done = 0;
+        int code = MPI_Test(&requests[next], &done, MPI_STATUS_IGNORE);
+        if (code != MPI_SUCCESS)
+            return fail_mpi(self, code);
+        if (done) {
+            next++;
+            continue;
+        }
+        int64_t waited_ns = now_ns() - start_ns;
+        if (waited_ns < SPIN_NS)
+            continue;
+        if (waited_ns < YIELD_NS) {
+            sched_yield();
+            continue;
+        }
+        if (hears_abandon(self))
+            return RW_ERR_COMM;
+        if (waited_ns / 1000000 >= timeout_ms)
+            return RW_ERR_TIMEOUT;
+        int64_t sleep_ns = waited_ns / 32 < LONGEST_SLEEP_NS ? waited_ns / 32 : LONGEST_SLEEP_NS;
+        nanosleep(&(struct timespec){.tv_nsec = sleep_ns}, NULL);
+    }
+    return RW_OK;
+}
+
+static bool reserve_requests(channel *self, size_t count)
+{
+    if (count <= self->capacity)
+        return true;
+    MPI_Request *requests = realloc(self->requests, count * sizeof(MPI_Request));
+    if (!requests)
+        return false;
+    self->requests = requests;
+    self->capacity = count;
+    return true;
+}
+
+/* The requests are the receives', then the sends'. */
+static void name_silent_peers(channel *self, const rw_message *sends, size_t send_count,
+                              const rw_message *receives, size_t receive_count)
+{
+    int peers[LISTED_PEERS], peer_count = 0;
+    for (size_t i = 0; i < receive_count + send_count && peer_count < LISTED_PEERS; i++) {
+        int peer = i < receive_count ? receives[i].peer : sends[i - receive_count].peer;
+        int done = 0;
+        MPI_Test(&self->requests[i], &done, MPI_STATUS_IGNORE);
+        for (int k = 0; k < peer_count; k++)
+            done |= peers[k] == peer;
+        if (!done)
+            peers[peer_count++] = peer;
+    }
+    int length = snprintf(self->error, sizeof self->error, "no answer%s", peer_count ? " from" : " in time");
+    for (int k = 0; k < peer_count; k++)
+        length +=
+            snprintf(self->error + length, sizeof self->error - length, "%s rank %d", k ? "," : "", peers[k]);
+}
+
+static rw_status exchange(void *context, const rw_message *sends, size_t send_count,
+                          const rw_message *receives, size_t receive_count, int64_t timeout_ms,
+                          const char **error)
+{
+    channel *self = context;
+    if (!reserve_requests(self, send_count + receive_count)) {
+        *error = "out of memory for MPI requests";
+        return RW_ERR_NOMEM;
+    }
+    size_t posted = 0;
+    int code = MPI_SUCCESS;
+    for (size_t i = 0; i < receive_count && code == MPI_SUCCESS; i++)
+        code = MPI_Irecv(receives[i].data, (int)receives[i].bytes, MPI_BYTE, receives[i].peer, TAG_DATA,
+                         self->comm, &self->requests[posted++]);
+    for (size_t i = 0; i < send_count && code == MPI_SUCCESS; i++)
+        code = MPI_Isend(sends[i].data, (int)sends[i].bytes, MPI_BYTE, sends[i].peer, TAG_DATA, self->comm,
+                         &self->requests[posted++]);
+    *error = self->error;
+    if (code != MPI_SUCCESS)
+        return fail_mpi(self, code);
+
+    rw_status status = wait_for_all(self, self->requests, posted, timeout_ms);
+    if (status == RW_ERR_TIMEOUT)
+        name_silent_peers(self, sends, send_count, receives, receive_count);
+    /* The buffers are about to be someone else's. */
+    for (size_t i = 0; status != RW_OK && i < receive_count; i++) {
+        if (self->requests[i] != MPI_REQUEST_NULL)
+            MPI_Cancel(&self->requests[i]);
+    }
+    return status;
+}
+
+static void abandon(void *context, const char *reason)
+{
+    channel *self = context;
+    if (self->leaving || !reserve_requests(self, (size_t)self->size))
+        return;
+    self->leaving = true;
+    snprintf(self->reason, sizeof self->reason, "%s", reason);
+    size_t posted = 0;
+    for (int peer = 0; peer < self->size; peer++) {
+        if (peer != self->rank && MPI_Isend(self->reason, sizeof self->reason, MPI_BYTE, peer, TAG_ABANDON,
+                                            self->comm, &self->requests[posted]) == MPI_SUCCESS)
+            posted++;
+    }
+    /* A rank that misses this still has its deadline. */
+    wait_for_all(self, self->requests, posted, ABANDON_WAIT_MS);
+}
+
+static void close_channel(void *context, bool together)
+{
+    channel *self = context;
+    /* Unfinished requests may still point into the channel, so it has to stay. */
+    if (!together)
+        return;
+    MPI_Comm_free(&self->comm);
+    unsettled_channels--;
+    free(self->requests);
+    free(self);
+}
+
+static rw_status start_mpi(const char **error)
+{
+    int initialized = 0, finalized = 0, provided;
+    MPI_Initialized(&initialized);
+    MPI_Finalized(&finalized);
+    if (finalized) {
+        *error = "this process has finalised MPI, which cannot start again";
+        return RW_ERR_STATE;
+    }
+    if (initialized)
+        return RW_OK;
+    if (MPI_Init_thread(NULL, NULL, MPI_THREAD_SERIALIZED, &provided) != MPI_SUCCESS) {
+        *error = "MPI_Init_thread failed";
+        return RW_ERR_COMM;
+    }
+    starter = getpid();
+    atexit(finalize_at_exit);
+    return RW_OK;
+}
+
+static rw_status open_channel(int64_t timeout_ms, rw_transport *out, const char **error)
+{
+    rw_status status = start_mpi(error);
+    if (status != RW_OK)
+        return status;
+    unsettled_channels++;
+    channel *self = calloc(1, sizeof *self);
+    if (!self || !reserve_requests(self, 1)) {
+        free(self);
+        *error = "out of memory";
+        return RW_ERR_NOMEM;
+    }
+    *out = (rw_transport){.struct_size = sizeof *out,
+                          .name = FAMILY,
+                          .slice_bytes = SLICE_BYTES,
+                          .context = self,
+                          .exchange = exchange,
+                          .abandon = abandon,
+                          .close = close_channel};
+
+    /* A copy of the world keeps our messages apart from the program's own. It cannot be probed until whole.
+     */
+    self->leaving = true;
+    int code = MPI_Comm_idup(MPI_COMM_WORLD, &self->comm, self->requests);
+    status = code == MPI_SUCCESS ? wait_for_all(self, self->requests, 1, timeout_ms) : fail_mpi(self, code);
+    if (status != RW_OK) {
+        *error = status == RW_ERR_TIMEOUT ? "not every rank joined before the deadline" : self->error;
+        return status;
+    }
+    self->leaving = false;
+    MPI_Comm_set_errhandler(self->comm, MPI_ERRORS_RETURN);
+    MPI_Comm_rank(self->comm, &self->rank);
+    MPI_Comm_size(self->comm, &self->size);
+    out->rank = self->rank;
+    out->size = self->size;
+    return RW_OK;
+}
+
+RW_API const rw_plugin rw_transport_plugin = {RW_PLUGIN_ABI, FAMILY, open_channel};

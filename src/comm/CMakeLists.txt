@@ -1,0 +1,7 @@
+rw_require(libxxhash libxxhash-dev)
+rw_room(comm SOURCES
+  call.c collectives.c comm.c digest.c digest_ranks.c plugin.c rank_list.c tree.c tree_exchange.c tree_sum.c
+  kernels/avx2.c kernels/portable.c)
+target_include_directories(rw_comm SYSTEM PRIVATE ${libxxhash_INCLUDE_DIRS})
+target_compile_definitions(rw_comm PRIVATE XXH_INLINE_ALL RW_LIBDIR="${CMAKE_INSTALL_LIBDIR}")
+target_compile_options(rw_comm PRIVATE -fopenmp-simd)

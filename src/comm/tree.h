@@ -1,0 +1,22 @@
+/* The shape of the tree: which runs of leaves are nodes, and which nodes are siblings. */
+#ifndef RWI_COMM_TREE_H
+#define RWI_COMM_TREE_H
+
+#include <rankwise/tree_sum.h>
+
+/* A range of leaves is at most two subtrees of each height. */
+#define RWI_TREE_MAX_STACK 66
+
+/* Finished subtrees that wait for their siblings, like the set bits of a binary counter. */
+typedef struct rwi_tree_stack {
+    int64_t total;
+    int depth;
+    struct {
+        int64_t first, count;
+    } nodes[RWI_TREE_MAX_STACK];
+} rwi_tree_stack;
+
+/* Pushes the next subtree, joins siblings, and returns how many additions that calls for. */
+int rwi_tree_push(rwi_tree_stack *stack, int64_t first, int64_t count);
+
+#endif
