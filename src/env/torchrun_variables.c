@@ -32,14 +32,16 @@ rw_status rw_launch_variables(const rw_launch *launch, rw_variable **variables, 
     *count = 0;
     RWI_REQUIRE(launch);
 
+    /* An indexed job starts one process in each pod, though no variable says so. */
+    bool alone_in_pod = strcmp(launch->started_by, "kubernetes") == 0 && launch->local_rank == RW_UNKNOWN;
     const struct {
         const char *name;
         int value;
     } numbers[] = {
         {"RANK", launch->rank},
         {"WORLD_SIZE", launch->world_size},
-        {"LOCAL_RANK", launch->local_rank},
-        {"LOCAL_WORLD_SIZE", launch->local_world_size},
+        {"LOCAL_RANK", alone_in_pod ? 0 : launch->local_rank},
+        {"LOCAL_WORLD_SIZE", alone_in_pod ? 1 : launch->local_world_size},
         {"GROUP_RANK", launch->node_rank},
         {"GROUP_WORLD_SIZE", launch->node_count},
         {"MASTER_PORT", choose_port(launch)},

@@ -1,0 +1,190 @@
+/* rw_bind(): from the launcher's variables to a bound process. */
+#include "base/log.h"
+#include "base/memory.h"
+#include "hw/affinity.h"
+#include "hw/binding.h"
+
+#include <pthread.h>
+#include <stdlib.h>
+
+/* One attempt, and what it holds. */
+typedef struct attempt {
+    rw_bind_options options;
+    rw_launch *launch;
+    hwloc_bitmap_t mask, launcher_mask;
+    bool launcher_has_bound;
+    rw_topology *topology;
+    rw_plan *plan;
+    rw_binding *result;
+} attempt;
+
+static pthread_mutex_t lock = PTHREAD_MUTEX_INITIALIZER;
+static rw_binding *latest;
+
+/* The thread that held the lock does not exist in a forked child. */
+static void reset_lock(void)
+{
+    pthread_mutex_init(&lock, NULL);
+}
+
+static void prepare_for_fork(void)
+{
+    pthread_atfork(NULL, NULL, reset_lock);
+}
+
+static rw_status load_topology(attempt *self)
+{
+    rwi_original_mask(self->mask);
+    self->launcher_has_bound = rwi_launcher_has_bound(self->launch, self->mask, self->launcher_mask);
+    bool overrides = self->launcher_has_bound && self->options.override_launcher;
+    char *cpu_list = overrides ? rwi_set_text(self->launcher_mask) : NULL;
+    if (overrides && !cpu_list)
+        return RW_ERR_NOMEM;
+    self->launcher_has_bound &= !overrides;
+
+    rw_topology_options options = RW_TOPOLOGY_OPTIONS_INIT;
+    options.cpu_list = cpu_list;
+    rw_status status = rw_topology_create(&options, &self->topology);
+    free(cpu_list);
+    return status;
+}
+
+static rw_status find_place(attempt *self)
+{
+    rw_bind_options *options = &self->options;
+    const rw_launch *launch = self->launch;
+    if (options->local_rank == RW_UNKNOWN)
+        options->local_rank = launch->local_rank;
+    if (options->local_world_size == RW_UNKNOWN && launch->local_world_size > options->local_rank)
+        options->local_world_size = launch->local_world_size;
+    if (options->local_rank < RW_UNKNOWN || (options->local_world_size != RW_UNKNOWN &&
+                                             options->local_world_size <= RWI_MAX(options->local_rank, 0)))
+        return rwi_fail(RW_ERR_INVALID,
+                        "cannot bind local rank %d of %d; give a rank from 0 to one below the size",
+                        options->local_rank, options->local_world_size);
+
+    /* Where no variable counts the ranks on this node, one for each GPU is the convention. */
+    int gpu_count = self->topology->gpus->visible_count;
+    if (options->local_world_size == RW_UNKNOWN && options->local_rank != RW_UNKNOWN &&
+        options->local_rank < gpu_count)
+        options->local_world_size = gpu_count;
+    return RW_OK;
+}
+
+static int own_gpu(const attempt *self)
+{
+    int count = self->topology->gpus->visible_count, local_rank = self->options.local_rank;
+    if (count > 1 && local_rank == RW_UNKNOWN) {
+        rwi_log(RW_LOG_WARNING,
+                "%d GPUs are visible, but no variable says which is this rank's; set LOCAL_RANK", count);
+        return RW_UNKNOWN;
+    }
+    return count ? RWI_MAX(local_rank, 0) % count : RW_UNKNOWN;
+}
+
+/* How many local ranks probably have these same CPUs, or RW_UNKNOWN. */
+static int estimate_sharers(attempt *self)
+{
+    int size = self->options.local_world_size;
+    if (!self->launcher_has_bound)
+        return size;
+    int own = hwloc_bitmap_weight(self->mask), all = hwloc_bitmap_weight(self->launcher_mask);
+    return size == RW_UNKNOWN ? 1 : (int)RWI_MIN(((int64_t)size * own + all - 1) / all, size);
+}
+
+/* Describes the original mask as the result, and returns to it if an earlier call has left it. */
+static rw_status stay(attempt *self, const char *outcome, bool restore)
+{
+    const rwi_topology *topology = (const rwi_topology *)self->topology;
+    rw_binding *result =
+        rwi_binding_create(topology, self->options.local_rank, own_gpu(self), topology->allowed, false);
+    if (!(self->result = result))
+        return RW_ERR_NOMEM;
+    int sharers = estimate_sharers(self);
+    result->outcome = outcome;
+    result->shares_cores = sharers > 1;
+    result->threads = sharers == RW_UNKNOWN ? 1 : RWI_MAX(result->core_count / sharers, 1);
+    if (restore && rwi_has_applied_binding())
+        RWI_TRY(rwi_apply_binding(result, false));
+    rwi_binding_log(result, outcome);
+    return RW_OK;
+}
+
+static rw_status follow_plan(attempt *self)
+{
+    const rw_bind_options *options = &self->options;
+    RWI_TRY(rw_plan_create(self->topology, options->local_world_size, options->strategy, &self->plan));
+    if (rw_plan_apply(self->plan, options->local_rank) != RW_OK) {
+        rwi_log(RW_LOG_WARNING, "running unbound: %s", rw_last_error());
+        return stay(self, "refused", false);
+    }
+    if (!(self->result = rwi_binding_copy(self->plan->ranks[options->local_rank])))
+        return RW_ERR_NOMEM;
+    self->result->outcome = "bound";
+    return RW_OK;
+}
+
+static rw_status bind_process(attempt *self)
+{
+    const rw_bind_options *options = &self->options;
+    RWI_TRY(rwi_resolve_strategy(&self->options.strategy));
+    RWI_TRY(rw_launch_discover(NULL, &self->launch));
+    RWI_TRY(load_topology(self));
+    RWI_TRY(find_place(self));
+
+    if (self->launcher_has_bound)
+        RWI_TRY(stay(self, "kept", true));
+    else if (options->local_rank == RW_UNKNOWN || options->local_world_size == RW_UNKNOWN ||
+             (options->strategy == RW_BIND_NONE && !options->override_launcher))
+        RWI_TRY(stay(self, "unbound", true));
+    else
+        RWI_TRY(follow_plan(self));
+
+    rw_binding *result = self->result;
+    double quota = rw_cpu_quota() / RWI_MAX(options->local_world_size, 1);
+    if (quota > 0 && quota < result->threads)
+        result->threads = RWI_MAX((int)quota, 1);
+    if (result->far_from_gpu)
+        rwi_log(RW_LOG_WARNING, "local rank %d runs on CPUs %s, far from its GPU %s; %s", result->local_rank,
+                result->cpu_list, result->gpu_address,
+                self->launcher_has_bound
+                    ? "turn the launcher's binding off (mpirun --bind-to none, srun --cpu-bind=none)"
+                    : "ask the scheduler for CPUs beside the GPUs");
+    return RW_OK;
+}
+
+static rw_status bind_afresh(const rw_bind_options *options)
+{
+    attempt self = {.options = *options, .mask = hwloc_bitmap_alloc(), .launcher_mask = hwloc_bitmap_alloc()};
+    rw_status status = self.mask && self.launcher_mask ? bind_process(&self)
+                                                       : rwi_fail(RW_ERR_NOMEM, "cannot allocate a CPU mask");
+    if (status == RW_OK) {
+        rw_binding *previous = latest;
+        latest = self.result;
+        self.result = previous;
+    }
+    free(self.result);
+    rw_plan_destroy(self.plan);
+    rw_topology_destroy(self.topology);
+    rw_launch_destroy(self.launch);
+    hwloc_bitmap_free(self.launcher_mask);
+    hwloc_bitmap_free(self.mask);
+    return status;
+}
+
+rw_status rw_bind(const rw_bind_options *options, rw_binding **out)
+{
+    if (out)
+        *out = NULL;
+    rw_bind_options opts = RW_BIND_OPTIONS_INIT;
+    RWI_TRY(rwi_copy_options(&opts, sizeof opts, options));
+
+    static pthread_once_t once = PTHREAD_ONCE_INIT;
+    pthread_once(&once, prepare_for_fork);
+    pthread_mutex_lock(&lock);
+    rw_status status = latest && !opts.again ? RW_OK : bind_afresh(&opts);
+    if (status == RW_OK && out && !(*out = rwi_binding_copy(latest)))
+        status = RW_ERR_NOMEM;
+    pthread_mutex_unlock(&lock);
+    return status;
+}

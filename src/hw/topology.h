@@ -1,0 +1,31 @@
+/* What the planner needs of a topology. */
+#ifndef RWI_HW_TOPOLOGY_H
+#define RWI_HW_TOPOLOGY_H
+
+#include <rankwise/hw.h>
+
+#include <hwloc.h>
+
+/* A core with at least one allowed CPU. */
+typedef struct rwi_core {
+    hwloc_obj_t object;
+    hwloc_obj_t socket; /* May be NULL. */
+    hwloc_obj_t memory; /* The nearest NUMA node of host memory, or NULL. */
+} rwi_core;
+
+typedef struct rwi_topology {
+    rw_topology topology;
+    hwloc_topology_t hwloc; /* The whole machine: restricting it would lose the GPUs' places. */
+    hwloc_bitmap_t allowed;
+    rwi_core *cores; /* In the tree's order, so the cores under any object are consecutive. */
+    rw_numa_node *numa_nodes;
+    rw_gpus *gpus;
+} rwi_topology;
+
+/* The object that holds the CPUs local to a visible GPU; the root if that is unknown. */
+hwloc_obj_t rwi_topology_gpu_home(const rwi_topology *topology, int ordinal);
+
+/* A set as "0-3,8", for free(). */
+char *rwi_set_text(hwloc_const_bitmap_t set);
+
+#endif
