@@ -134,8 +134,8 @@ static rw_status check_leaf(const rw_tree_sum *sum, const rw_leaf_piece *pieces,
         const rw_leaf_piece *piece = &pieces[i];
         bool widens = sum->dtype == RW_FLOAT32 && (piece->dtype == RW_FLOAT16 || piece->dtype == RW_BFLOAT16);
         if (piece->dtype != sum->dtype && !widens)
-            return rwi_fail(RW_ERR_INVALID, "a %s leaf cannot join a %s sum", rw_dtype_name(piece->dtype),
-                            rw_dtype_name(sum->dtype));
+            return rwi_fail(RW_ERR_INVALID, "a leaf of %s cannot join a sum of %s",
+                            rw_dtype_name(piece->dtype), rw_dtype_name(sum->dtype));
         if (piece->offset < covered || !rwi_add_fits(piece->offset, piece->elements, &covered) ||
             covered > sum->elements || (piece->elements && !piece->data))
             return rwi_fail(RW_ERR_INVALID,

@@ -1,0 +1,1 @@
+target_link_libraries(rankwise-bench PRIVATE PkgConfig::libxxhash)
