@@ -5,7 +5,7 @@
 #ifndef RANKWISE_RANDOM_H
 #define RANKWISE_RANDOM_H
 
-#include <rankwise/base.h>
+#include <rankwise/mesh.h>
 
 #ifdef __cplusplus
 extern "C" {
@@ -37,6 +37,78 @@ RW_API void rw_key_words(rw_key key, uint64_t first, uint32_t *words, size_t cou
 
 /** The first 64 bits of the key's stream, as a seed for a generator that is not ours. */
 RW_API uint64_t rw_key_to_seed(rw_key key);
+
+/** Folds in `rank`'s coordinate on each axis that `placements` shard, and nothing for the others, so that
+ *  replicas agree and shards differ. It seeds generators that are not ours, whose values then depend on the
+ *  layout. The draws below do not need it: give them the same key on every rank. */
+RW_API RW_NODISCARD rw_status rw_key_for_shard(rw_key key, const rw_mesh *mesh, int rank,
+                                               const rw_placement *placements, int placement_count,
+                                               rw_key *out);
+
+/** What all draws share: each writes `shard`'s elements of a global tensor that depends only on the key, the
+ *  global shape, the type and the parameters. A NULL shard is a whole vector of `out_bytes`. A draw that
+ *  fails has written nothing. "Float types" are float32, float64, bfloat16 and float16. */
+typedef struct rw_random_options {
+    size_t struct_size;
+    /** The most threads to use. 0 gives a large fill up to rw_cpu_count(), and a small one the caller's. */
+    int threads;
+    /** The output's stride for each local dimension, in elements; NULL is row-major. They may be negative:
+     *  `out` is the first element, and `out_bytes` counts from the lowest one. */
+    const int64_t *strides;
+    const int64_t *input_strides; /**< Likewise for dropout's input. */
+    /** An id for each local row, or NULL. A row then comes from rw_key_fold(key, id) wherever it lies. */
+    const uint64_t *row_ids;
+    size_t row_count;
+    int row_dims; /**< How many leading dimensions number the rows: 2 for the tokens of (batch, time, width).
+                   */
+} rw_random_options;
+#define RW_RANDOM_OPTIONS_INIT                                                                               \
+    {                                                                                                        \
+        .struct_size = sizeof(rw_random_options), .row_dims = 1                                              \
+    }
+
+/** The stream itself, as any integer type. */
+RW_API RW_NODISCARD rw_status rw_random_bits(rw_key key, const rw_shard *shard, rw_dtype dtype, void *out,
+                                             size_t out_bytes, const rw_random_options *options);
+
+/** A float type in [low, high). No rounding leaves that range. Equal bounds give that one value. */
+RW_API RW_NODISCARD rw_status rw_random_uniform(rw_key key, const rw_shard *shard, double low, double high,
+                                                rw_dtype dtype, void *out, size_t out_bytes,
+                                                const rw_random_options *options);
+
+/** A float type. */
+RW_API RW_NODISCARD rw_status rw_random_normal(rw_key key, const rw_shard *shard, double mean, double std,
+                                               rw_dtype dtype, void *out, size_t out_bytes,
+                                               const rw_random_options *options);
+
+/** A normal held between `lower` and `upper` standard deviations from the mean; usually -2 and 2. A bound
+ *  may be infinite, or any distance into a tail. `std` is that of the normal before truncation. */
+RW_API RW_NODISCARD rw_status rw_random_truncated_normal(rw_key key, const rw_shard *shard, double mean,
+                                                         double std, double lower, double upper,
+                                                         rw_dtype dtype, void *out, size_t out_bytes,
+                                                         const rw_random_options *options);
+
+/** 1 with probability `p`, otherwise 0, as bool, an integer type or a float type. */
+RW_API RW_NODISCARD rw_status rw_random_bernoulli(rw_key key, const rw_shard *shard, double p, rw_dtype dtype,
+                                                  void *out, size_t out_bytes,
+                                                  const rw_random_options *options);
+
+/** Any integer type, in [low, high). */
+RW_API RW_NODISCARD rw_status rw_random_integers(rw_key key, const rw_shard *shard, int64_t low, int64_t high,
+                                                 rw_dtype dtype, void *out, size_t out_bytes,
+                                                 const rw_random_options *options);
+
+/** The same draw in [min, max], which reaches every 64-bit value. A signed type reads both as int64_t. */
+RW_API RW_NODISCARD rw_status rw_random_integers_inclusive(rw_key key, const rw_shard *shard, uint64_t min,
+                                                           uint64_t max, rw_dtype dtype, void *out,
+                                                           size_t out_bytes,
+                                                           const rw_random_options *options);
+
+/** Zeroes each element of a float type with probability `p`, and scales the rest by 1 / (1 - p). `in` may be
+ *  `out`, but may not overlap it otherwise. The backward pass is the same call on the gradient. */
+RW_API RW_NODISCARD rw_status rw_random_dropout(rw_key key, const rw_shard *shard, double p, rw_dtype dtype,
+                                                const void *in, size_t in_bytes, void *out, size_t out_bytes,
+                                                const rw_random_options *options);
 
 #ifdef __cplusplus
 }

@@ -6,8 +6,10 @@
 
 #ifdef __CUDACC__
 #define RWI_PURE static __host__ __device__ __forceinline__
+#define RWI_UNROLL _Pragma("unroll")
 #else
 #define RWI_PURE static inline __attribute__((always_inline))
+#define RWI_UNROLL _Pragma("GCC unroll 32")
 #endif
 
 #define RWI_PHILOX_ROUNDS 10
@@ -30,9 +32,7 @@ RWI_PURE rwi_block rwi_philox(rw_key key, uint64_t index)
 {
     uint32_t k0 = key.words[0], k1 = key.words[1];
     uint32_t c0 = (uint32_t)index, c1 = (uint32_t)(index >> 32), c2 = key.words[2], c3 = key.words[3];
-#ifndef __CUDACC__
-#pragma GCC unroll 10
-#endif
+    RWI_UNROLL
     for (int round = 0; round < RWI_PHILOX_ROUNDS; round++) {
         uint64_t p0 = (uint64_t)RWI_PHILOX_M0 * c0, p1 = (uint64_t)RWI_PHILOX_M1 * c2;
         c0 = (uint32_t)(p1 >> 32) ^ c1 ^ k0;
