@@ -1,0 +1,221 @@
+#include "cli.h"
+
+#include <rankwise/checkpoint.h>
+
+#include <inttypes.h>
+#include <stdio.h>
+#include <string.h>
+
+typedef struct request {
+    const char *path;
+    uint64_t step;
+    bool json, tensors;
+    rw_export_options export;
+} request;
+
+static json_t *describe_tensor(const rw_saved_tensor *tensor)
+{
+    json_t *shape = json_array();
+    for (int d = 0; d < tensor->ndim; d++)
+        json_array_append_new(shape, json_integer(tensor->shape[d]));
+    return json_pack("{s:s, s:s, s:o, s:s?}", "name", tensor->name, "dtype", rw_dtype_name(tensor->dtype),
+                     "shape", shape, "same_as", tensor->same_as);
+}
+
+static json_t *describe_step(const rw_checkpoint *checkpoint, bool with_tensors)
+{
+    const rw_checkpoint_info *info = rw_checkpoint_get_info(checkpoint);
+    size_t count = rw_checkpoint_tensor_count(checkpoint);
+    json_t *tensors = with_tensors ? json_array() : NULL;
+    for (size_t i = 0; with_tensors && i < count; i++)
+        json_array_append_new(tensors, describe_tensor(rw_checkpoint_tensor_at(checkpoint, i)));
+    return json_pack("{s:I, s:n, s:I, s:i, s:I, s:I, s:o*}", "step", (json_int_t)info->step, "error",
+                     "samples", (json_int_t)info->samples, "world_size", rw_checkpoint_world_size(checkpoint),
+                     "bytes", (json_int_t)rw_checkpoint_bytes(checkpoint), "tensor_count", (json_int_t)count,
+                     "tensors", tensors);
+}
+
+/* A message may quote a path or a damaged file, so it need not be UTF-8. */
+static json_t *describe_failure(uint64_t step)
+{
+    char message[2048];
+    snprintf(message, sizeof message, "%s", rw_last_error());
+    json_t *text = json_string(message);
+    for (char *c = message; *c; c++) {
+        if ((unsigned char)*c > 127)
+            *c = '?';
+    }
+    return json_pack("{s:I, s:o}", "step", (json_int_t)step, "error", text ? text : json_string(message));
+}
+
+static void print_tensor(const rw_saved_tensor *tensor)
+{
+    printf("    %s  %s [", tensor->name, rw_dtype_name(tensor->dtype));
+    for (int d = 0; d < tensor->ndim; d++)
+        printf("%s%" PRId64, d ? ", " : "", tensor->shape[d]);
+    printf("]%s%s\n", tensor->same_as ? "  same as " : "", tensor->same_as ? tensor->same_as : "");
+}
+
+static void print_step(const rw_checkpoint *checkpoint, bool verified, bool with_tensors)
+{
+    static const char *const units[] = {"B", "KiB", "MiB", "GiB", "TiB", "PiB", "EiB"};
+    double size = (double)rw_checkpoint_bytes(checkpoint);
+    int unit = 0;
+    for (; size >= 1024; unit++)
+        size /= 1024;
+    const rw_checkpoint_info *info = rw_checkpoint_get_info(checkpoint);
+    size_t count = rw_checkpoint_tensor_count(checkpoint);
+    printf("%10" PRIu64 " %14" PRIu64 " %6d %8zu %7.*f %3s%s\n", info->step, info->samples,
+           rw_checkpoint_world_size(checkpoint), count, unit > 0, size, units[unit], verified ? "  ok" : "");
+    for (size_t i = 0; with_tensors && i < count; i++)
+        print_tensor(rw_checkpoint_tensor_at(checkpoint, i));
+}
+
+/* Prints the step, or adds it to `report`. Returns false if it is bad. */
+static bool survey_step(const request *asked, uint64_t step, bool verify, json_t *report)
+{
+    rw_checkpoint *checkpoint;
+    rw_status status = rw_checkpoint_open(asked->path, step, &checkpoint);
+    if (status == RW_OK && verify)
+        status = rw_checkpoint_verify(checkpoint);
+    /* A running job removes old steps. */
+    bool gone = status == RW_ERR_NOT_FOUND;
+    if (status == RW_OK && report)
+        json_array_append_new(report, describe_step(checkpoint, asked->tensors));
+    else if (status == RW_OK)
+        print_step(checkpoint, verify, asked->tensors);
+    else if (report)
+        json_array_append_new(report, describe_failure(step));
+    else
+        printf("%10" PRIu64 "  %s\n", step,
+               status == RW_ERR_FORMAT ? "DAMAGED"
+               : gone                  ? "removed"
+                                       : "UNREADABLE");
+    fflush(stdout);
+    if (status != RW_OK && !gone)
+        cli_fail_library();
+    rw_checkpoint_close(checkpoint);
+    return status == RW_OK || gone;
+}
+
+static int survey_steps(const request *asked, const uint64_t *steps, size_t count, bool verify)
+{
+    json_t *report = asked->json ? json_array() : NULL;
+    if (!asked->json && count == 0)
+        printf("%s has no saved step\n", asked->path);
+    else if (!asked->json)
+        printf("%10s %14s %6s %8s %11s\n", "step", "samples", "ranks", "tensors", "size");
+    bool good = true;
+    for (size_t i = 0; i < count; i++)
+        good &= survey_step(asked, steps[i], verify, report);
+    if (asked->json && cli_print_json(report) != CLI_OK)
+        return CLI_FAILED;
+    return good ? CLI_OK : CLI_FAILED;
+}
+
+/* One step that was asked for by number, or by its own directory. */
+static int survey_one(const request *asked, bool verify)
+{
+    rw_checkpoint *checkpoint;
+    rw_status status = rw_checkpoint_open(asked->path, asked->step, &checkpoint);
+    if (status == RW_ERR_NOT_FOUND && asked->step == RW_NEWEST_STEP && !verify)
+        return survey_steps(asked, NULL, 0, verify);
+    if (status != RW_OK)
+        return cli_fail_library();
+    uint64_t step = rw_checkpoint_get_info(checkpoint)->step;
+    rw_checkpoint_close(checkpoint);
+    return survey_steps(asked, &step, 1, verify);
+}
+
+static int survey(const request *asked, bool verify)
+{
+    uint64_t *steps;
+    size_t count;
+    if (rw_checkpoint_list(asked->path, &steps, &count) != RW_OK)
+        return cli_fail_library();
+    int exit_code = count > 0 && asked->step == RW_NEWEST_STEP ? survey_steps(asked, steps, count, verify)
+                                                               : survey_one(asked, verify);
+    rw_free(steps);
+    return exit_code;
+}
+
+static int export(const request *asked, const char *destination)
+{
+    rw_checkpoint *checkpoint;
+    rw_status status = rw_checkpoint_open(asked->path, asked->step, &checkpoint);
+    if (status == RW_OK)
+        status = rw_checkpoint_export(checkpoint, destination, &asked->export);
+    if (status == RW_OK)
+        printf("exported step %" PRIu64 " to %s\n", rw_checkpoint_get_info(checkpoint)->step, destination);
+    else
+        cli_fail("%s%s", rw_last_error(), status == RW_ERR_FORMAT ? "; choose another step with --step" : "");
+    rw_checkpoint_close(checkpoint);
+    return status == RW_OK ? CLI_OK : CLI_FAILED;
+}
+
+static bool parse_options(int argc, char **argv, request *out)
+{
+    static const struct option options[] = {
+        {"step", required_argument, NULL, 's'},   {"json", no_argument, NULL, 'j'},
+        {"tensors", no_argument, NULL, 't'},      {"untie", no_argument, NULL, 'u'},
+        {"object", required_argument, NULL, 'o'}, {0},
+    };
+    for (int option; (option = cli_next_option(argc, argv, options)) != -1;) {
+        int64_t step;
+        if (option == 's' && cli_parse_integer("--step", optarg, 0, INT64_MAX, &step))
+            out->step = (uint64_t)step;
+        else if (option == 'j')
+            out->json = true;
+        else if (option == 't')
+            out->tensors = true;
+        else if (option == 'u')
+            out->export.untie = true;
+        else if (option == 'o')
+            out->export.object = optarg;
+        else
+            return false;
+    }
+    return true;
+}
+
+static int run(int argc, char **argv)
+{
+    request asked = {.step = RW_NEWEST_STEP, .export = RW_EXPORT_OPTIONS_INIT};
+    if (!parse_options(argc, argv, &asked))
+        return CLI_USAGE;
+    if (optind == argc)
+        return cli_usage("say list, verify or export");
+    const char *action = argv[optind];
+    bool exporting = strcmp(action, "export") == 0, verify = strcmp(action, "verify") == 0;
+    if (!exporting && !verify && strcmp(action, "list") != 0)
+        return cli_usage("unknown action \"%s\"; say list, verify or export", action);
+    if (argc - optind != (exporting ? 3 : 2))
+        return cli_usage("%s takes RUN_DIR%s", action, exporting ? " and OUT.safetensors" : " alone");
+    if (exporting && (asked.json || asked.tensors))
+        return cli_usage("--json and --tensors are for list and verify");
+    if (!exporting && (asked.export.object || asked.export.untie))
+        return cli_usage("--object and --untie are for export");
+    asked.path = argv[optind + 1];
+    return exporting ? export(&asked, argv[optind + 2]) : survey(&asked, verify);
+}
+
+const cli_command cli_checkpoint = {
+    .summary = "list, verify or export a run's saved steps",
+    .help =
+        "usage: rankwise checkpoint list RUN_DIR [--step N] [--tensors] [--json]\n"
+        "       rankwise checkpoint verify RUN_DIR [--step N] [--tensors] [--json]\n"
+        "       rankwise checkpoint export RUN_DIR OUT.safetensors [--step N] [--object NAME] [--untie]\n"
+        "\n"
+        "list reads each step's manifest, and verify every byte. Both exit 1 if they meet damage.\n"
+        "export writes whole tensors to one file, whatever layout saved them.\n"
+        "None changes the run, so all are safe beside a running job. RUN_DIR may be one step's directory.\n"
+        "\n"
+        "  --step N       this step, and not all of them (list, verify) or the newest (export)\n"
+        "  --tensors      also show each tensor's name, type and shape\n"
+        "  --json         print a JSON list, with one object a step\n"
+        "  --object NAME  export the tensors named NAME/..., without that prefix (default: model);\n"
+        "                 \"\" exports every tensor under its full name\n"
+        "  --untie        write tied weights under each of their names, for load_state_dict(); by\n"
+        "                 default they are written once, as safetensors.torch.load_model() expects\n",
+    .run = run,
+};
