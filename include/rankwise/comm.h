@@ -34,7 +34,8 @@ typedef struct rw_transport {
     void *context;
     /** Starts every send and receive, and waits for all. Messages between two ranks arrive in order.
      *  On failure, points `*error` at a message that lasts until the next call; RW_ERR_TIMEOUT's should name
-     *  the peers that did not answer. After a failure only `abandon` and `close` are called. */
+     *  the peers that did not answer. RW_ERR_STATE means that another rank has abandoned the job.
+     *  After a failure only `abandon` and `close` are called. */
     rw_status (*exchange)(void *context, const rw_message *sends, size_t send_count,
                           const rw_message *receives, size_t receive_count, int64_t timeout_ms,
                           const char **error);
@@ -76,19 +77,29 @@ RW_API RW_NODISCARD rw_status rw_comm_create_single(rw_comm **out);
 RW_API RW_NODISCARD rw_status rw_comm_create_group(rw_comm *parent, const int *ranks, int count,
                                                    rw_comm **out);
 
-/** Collective, except for a group or after a failed wait. It returns only when every rank has called it, so
- *  no rank exits, and has the launcher kill the rest, while another is still saving. */
+/** Leaves the job, but keeps the handle; every later collective fails. It returns only when every rank has
+ *  called it, so no rank exits, and has the launcher kill the rest, while another is still saving.
+ *  Collective, except for a group, after a failed wait, in a forked child, or a second time. */
+RW_API void rw_comm_close(rw_comm *comm);
+
+/** rw_comm_close(), and then frees the handle. */
 RW_API void rw_comm_destroy(rw_comm *comm);
 
 /** Leaves the job after a failure that the other ranks do not know of: their waits end with `reason`,
  *  and every later collective here fails. Not collective. */
 RW_API void rw_comm_abandon(rw_comm *comm, const char *reason);
 
+/** For a program that is giving up after rw_last_error(). Abandons the job unless all ranks share that
+ *  failure, and returns whether this rank should print it, so that the user reads it once. Pass NULL if
+ *  rw_comm_create() itself failed: a node's first rank then prints, and the others wait a second for it. */
+RW_API bool rw_comm_give_up(rw_comm *comm);
+
 RW_API int rw_comm_rank(const rw_comm *comm);
 RW_API int rw_comm_size(const rw_comm *comm);
 
-/** The deadline of each wait. */
+/** The deadline of each wait, which a communicator shares with its groups. Setting it is not collective. */
 RW_API int64_t rw_comm_timeout_ms(const rw_comm *comm);
+RW_API RW_NODISCARD rw_status rw_comm_set_timeout_ms(rw_comm *comm, int64_t timeout_ms);
 
 /** "single", or the transport's name. */
 RW_API const char *rw_comm_name(const rw_comm *comm);

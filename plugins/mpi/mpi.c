@@ -102,7 +102,7 @@ static rw_status wait_for_all(channel *self, MPI_Request *requests, size_t count
             continue;
         }
         if (hears_abandon(self))
-            return RW_ERR_COMM;
+            return RW_ERR_STATE;
         if (waited_ns / 1000000 >= timeout_ms)
             return RW_ERR_TIMEOUT;
         int64_t sleep_ns = waited_ns / 32 < LONGEST_SLEEP_NS ? waited_ns / 32 : LONGEST_SLEEP_NS;

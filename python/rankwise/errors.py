@@ -73,3 +73,12 @@ _BY_STATUS: tuple[type[Error], ...] = (
 
 def _from_status(status: int, message: str) -> Error:
     return _BY_STATUS[status if 0 < status < len(_BY_STATUS) else 0](message)
+
+
+def _to_status(error: BaseException) -> tuple[int, str]:
+    """The status and message that stand for an exception in the library, and on other ranks."""
+    if type(error) in _BY_STATUS[1:]:
+        status, text = _BY_STATUS.index(type(error)), str(error)
+    else:
+        status, text = _BY_STATUS.index(CommError), f"{type(error).__name__}: {error}"
+    return status, text.encode(errors="backslashreplace").replace(b"\0", b" ").decode()

@@ -101,6 +101,9 @@ static rw_status explain(rw_comm *comm, const account *mine, bool any_failed)
     if (status == RW_OK)
         status = any_failed ? explain_failure(comm, accounts) : explain_mismatch(comm, accounts);
     free(accounts);
+    rwi_link *link = comm->link;
+    if (link->broken == RW_OK && comm->size == link->transport.size)
+        snprintf(link->shared_error, sizeof link->shared_error, "%s", rw_last_error());
     return status;
 }
 

@@ -4,10 +4,13 @@
 #include "base/clock.h"
 #include "base/memory.h"
 
+#include <rankwise/env.h>
+
 #include <inttypes.h>
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
+#include <unistd.h>
 #include <xxhash.h>
 
 #define DEFAULT_TIMEOUT_S 1800
@@ -68,6 +71,7 @@ rw_status rw_comm_create(const rw_comm_options *options, rw_comm **out)
     link->transport = transport;
     link->allocator = rwi_allocator_or_heap(opts.allocator);
     link->timeout_ms = opts.timeout_ms;
+    link->owner = getpid();
     *comm = (rw_comm){.link = link, .rank = transport.rank, .size = transport.size};
     *out = comm;
     return RW_OK;
@@ -148,17 +152,29 @@ static bool close_together(rw_comm *comm)
     return together;
 }
 
+void rw_comm_close(rw_comm *comm)
+{
+    if (!comm || comm->members || comm->link->closed)
+        return;
+    rwi_link *link = comm->link;
+    link->closed = true;
+    if (link->owner == getpid()) {
+        bool together = close_together(comm);
+        if (link->transport.close)
+            link->transport.close(link->transport.context, together);
+    }
+    link->broken = RW_ERR_STATE;
+    snprintf(link->reason, sizeof link->reason, "the communicator is closed");
+}
+
 void rw_comm_destroy(rw_comm *comm)
 {
     if (!comm)
         return;
+    rw_comm_close(comm);
     if (!comm->members) {
-        rwi_link *link = comm->link;
-        bool together = close_together(comm);
-        if (link->transport.close)
-            link->transport.close(link->transport.context, together);
-        free(link->messages);
-        free(link);
+        free(comm->link->messages);
+        free(comm->link);
     }
     free(comm->members);
     free(comm);
@@ -180,6 +196,32 @@ void rw_comm_abandon(rw_comm *comm, const char *reason)
         break_link(comm->link, RW_ERR_COMM, reason ? reason : "it gave no reason");
 }
 
+/* Without a communicator nothing holds a rank back, and a launcher kills the rest when the first one exits.
+ */
+static bool speaks_for_node(void)
+{
+    char error[RWI_MESSAGE_BYTES];
+    snprintf(error, sizeof error, "%s", rw_last_error());
+    rw_launch *launch;
+    bool speaks = rw_launch_discover(NULL, &launch) != RW_OK || launch->local_rank <= 0;
+    rw_launch_destroy(launch);
+    rwi_record("%s", error);
+    if (!speaks)
+        sleep(1);
+    return speaks;
+}
+
+bool rw_comm_give_up(rw_comm *comm)
+{
+    if (!comm)
+        return speaks_for_node();
+    rwi_link *link = comm->link;
+    if (*link->shared_error && strstr(rw_last_error(), link->shared_error))
+        return link->transport.rank == 0;
+    rw_comm_abandon(comm, rw_last_error());
+    return !link->abandoned_by_another;
+}
+
 rw_status rwi_comm_break(rw_comm *comm, rw_status status)
 {
     break_link(comm->link, status, rw_last_error());
@@ -199,6 +241,14 @@ int rw_comm_size(const rw_comm *comm)
 int64_t rw_comm_timeout_ms(const rw_comm *comm)
 {
     return comm->link->timeout_ms;
+}
+
+rw_status rw_comm_set_timeout_ms(rw_comm *comm, int64_t timeout_ms)
+{
+    RWI_REQUIRE(comm);
+    RWI_TRY(resolve_timeout(&timeout_ms));
+    comm->link->timeout_ms = timeout_ms;
+    return RW_OK;
 }
 
 const char *rw_comm_name(const rw_comm *comm)
@@ -248,5 +298,6 @@ rw_status rwi_comm_exchange(rw_comm *comm, const char *what, const rw_message *s
                    link->transport.rank, (double)link->timeout_ms / 1000, what, error);
     else
         rwi_record("rank %d could not finish %s: %s", link->transport.rank, what, error);
-    return rwi_comm_break(comm, status);
+    link->abandoned_by_another = status == RW_ERR_STATE;
+    return rwi_comm_break(comm, link->abandoned_by_another ? RW_ERR_COMM : status);
 }

@@ -6,6 +6,8 @@
 
 #include <rankwise/comm.h>
 
+#include <sys/types.h>
+
 /* What a communicator shares with its groups. */
 typedef struct rwi_link {
     rw_transport transport;
@@ -15,6 +17,9 @@ typedef struct rwi_link {
     size_t message_capacity;
     rw_status broken; /* Once ranks may be out of step, every call fails with this. */
     char reason[RWI_MESSAGE_BYTES];
+    char shared_error[RWI_MESSAGE_BYTES]; /* The latest failure that every rank of the job was told of. */
+    bool abandoned_by_another, closed;
+    pid_t owner;
 } rwi_link;
 
 struct rw_comm {

@@ -217,7 +217,7 @@ rw_status rw_digest_tensors(rw_comm *comm, const rw_tensor *tensors, size_t coun
     if (status == RW_OK && listed == RW_OK) {
         status = gather_terms(&self);
         if (status == RW_OK)
-            status = add_up(&self, count, each, total);
+            status = rw_comm_agree(comm, WHAT, add_up(&self, count, each, total));
     }
     free(self.terms);
     free(self.lists);

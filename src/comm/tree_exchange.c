@@ -88,11 +88,11 @@ static rw_status update_plan(rw_tree_sum *sum)
     memcpy(sum->ranges, latest, bytes);
     free(sum->plan);
     sum->plan = NULL;
-    rw_status status = rw_comm_agree(comm, "planning " WHAT, make_plan(sum));
-    if (status != RW_OK) {
-        free(sum->plan);
-        sum->plan = NULL;
-    }
+    rw_status planned = make_plan(sum), status = rw_comm_agree(comm, "planning " WHAT, planned);
+    if (status == RW_OK)
+        return planned;
+    free(sum->plan);
+    sum->plan = NULL;
     return status;
 }
 

@@ -31,6 +31,7 @@ rw_status rw_tree_sum_create(rw_comm *comm, rw_dtype dtype, size_t elements, rw_
         return RW_ERR_NOMEM;
     }
     sum->comm = comm;
+    sum->allocator = comm->link->allocator;
     sum->dtype = dtype;
     sum->elements = elements;
     sum->element_bytes = rw_dtype_size(dtype);
@@ -41,7 +42,7 @@ rw_status rw_tree_sum_create(rw_comm *comm, rw_dtype dtype, size_t elements, rw_
 
 static void release(rw_tree_sum *sum, rwi_block *block)
 {
-    const rw_allocator *allocator = &sum->comm->link->allocator;
+    const rw_allocator *allocator = &sum->allocator;
     if (block->memory)
         allocator->release(allocator->context, block->memory, block->bytes);
     *block = (rwi_block){NULL, 0};
@@ -65,7 +66,7 @@ rw_status rwi_tree_sum_reserve(rw_tree_sum *sum, rwi_block *block, size_t bytes)
     if (block->memory && bytes <= block->bytes)
         return RW_OK;
     release(sum, block);
-    const rw_allocator *allocator = &sum->comm->link->allocator;
+    const rw_allocator *allocator = &sum->allocator;
     bytes = RWI_MAX(bytes, 1);
     block->memory = allocator->allocate(allocator->context, bytes, BLOCK_ALIGNMENT);
     if (!block->memory)

@@ -14,6 +14,7 @@ typedef struct rwi_block {
 
 struct rw_tree_sum {
     rw_comm *comm;
+    rw_allocator allocator;
     const rwi_comm_kernels *kernels;
     rw_dtype dtype;
     size_t elements, element_bytes;

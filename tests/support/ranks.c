@@ -52,7 +52,7 @@ static rw_status collect(member *self, const rw_message *message, const struct t
     while (!*queue) {
         if (shared->abandoned[0]) {
             *error = shared->abandoned;
-            return RW_ERR_COMM;
+            return RW_ERR_STATE;
         }
         if (pthread_cond_timedwait(&shared->changed, &shared->lock, deadline) != 0) {
             snprintf(self->error, sizeof self->error, "no answer from rank %d", message->peer);
