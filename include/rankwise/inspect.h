@@ -1,0 +1,51 @@
+/** @file
+ *  What `rankwise doctor` finds, as data. */
+#ifndef RANKWISE_INSPECT_H
+#define RANKWISE_INSPECT_H
+
+#include <rankwise/comm.h>
+#include <rankwise/hw.h>
+
+#ifdef __cplusplus
+extern "C" {
+#endif
+
+typedef struct rw_finding {
+    const char *section; /**< "launcher", "cpus", "numa", "gpus", "mpi", "shared_memory" or "ranks". */
+    const char *message, *remedy;
+    bool is_error; /**< A job cannot start this way. Otherwise it may run, but badly. */
+} rw_finding;
+
+/** Only the library allocates one, so fields may be added at the end. */
+typedef struct rw_report {
+    const char *page; /**< Everything, for people. */
+    const char *json; /**< Everything, as one object. */
+    const rw_finding *findings;
+    size_t finding_count;
+    /** Rank 0's report has this rank's findings too, so this one need not be shown. */
+    bool is_covered_by_rank_0;
+} rw_report;
+
+typedef struct rw_doctor_options {
+    size_t struct_size;
+    /** The ranks to compare. NULL joins the launcher's ranks through MPI, if it offers one. */
+    rw_comm *comm;
+    bool local_only;    /**< Compare no ranks, and start no MPI. */
+    int64_t timeout_ms; /**< How long ranks that are joined here have to answer. 0 selects a minute. */
+    const rw_gpus_options *gpus; /**< May be NULL. */
+} rw_doctor_options;
+#define RW_DOCTOR_OPTIONS_INIT                                                                               \
+    {                                                                                                        \
+        .struct_size = sizeof(rw_doctor_options)                                                             \
+    }
+
+/** Examines this process's surroundings, and changes none of them. Whatever is wrong there is a finding and
+ * not a failure. `options` may be NULL. Collective unless `local_only`. */
+RW_API RW_NODISCARD rw_status rw_doctor_examine(const rw_doctor_options *options, rw_report **out);
+RW_API void rw_report_destroy(rw_report *report);
+
+#ifdef __cplusplus
+}
+#endif
+
+#endif

@@ -1,0 +1,146 @@
+#include "base/memory.h"
+#include "inspect/exam.h"
+
+#include <stdarg.h>
+#include <stdlib.h>
+#include <string.h>
+
+json_t *rwi_json_text(const char *text)
+{
+    if (!text || !*text)
+        return json_null();
+    json_t *value = json_string(text);
+    if (value)
+        return value;
+    /* Variables and paths may hold bytes that are not UTF-8, which JSON cannot carry. */
+    char plain[RWI_MESSAGE_BYTES];
+    size_t length = strnlen(text, sizeof plain);
+    for (size_t i = 0; i < length; i++)
+        plain[i] = (char)(text[i] & 0x80 ? '?' : text[i]);
+    return json_stringn(plain, length);
+}
+
+json_t *rwi_json_known(int number)
+{
+    return number == RW_UNKNOWN ? json_null() : json_integer(number);
+}
+
+rwi_exam *rwi_exam_create(void)
+{
+    rwi_exam *exam = rwi_calloc(1, sizeof *exam);
+    if (!exam)
+        return NULL;
+    exam->root = json_pack("{ss}", "version", rw_version());
+    exam->findings = json_array();
+    exam->page = open_memstream(&exam->page_text, &exam->page_bytes);
+    if (!exam->root || !exam->findings || !exam->page) {
+        rw_report_destroy(&exam->report);
+        rwi_record("cannot allocate a report");
+        return NULL;
+    }
+    fprintf(exam->page, "rankwise %s\n", rw_version());
+    return exam;
+}
+
+void rwi_exam_section(rwi_exam *exam, const char *key, const char *title)
+{
+    exam->section = key;
+    fprintf(exam->page, "\n%s\n", title);
+    rwi_exam_facts(exam, json_null());
+}
+
+void rwi_exam_facts(rwi_exam *exam, json_t *facts)
+{
+    exam->out_of_memory |= json_object_set_new(exam->root, exam->section, facts) != 0;
+}
+
+void rwi_exam_line(rwi_exam *exam, const char *label, const char *format, ...)
+{
+    va_list args;
+    va_start(args, format);
+    fprintf(exam->page, "  %-13s ", label);
+    vfprintf(exam->page, format, args);
+    fputc('\n', exam->page);
+    va_end(args);
+}
+
+static void add_finding(rwi_exam *exam, const char *severity, const char *message, const char *remedy)
+{
+    rwi_exam_line(exam, severity[0] == 'e' ? "ERROR" : "WARNING", "%s", message);
+    rwi_exam_line(exam, "  remedy", "%s", remedy);
+    json_t *finding = json_pack("{ss ss so so}", "section", exam->section, "severity", severity, "message",
+                                rwi_json_text(message), "remedy", rwi_json_text(remedy));
+    exam->out_of_memory |= json_array_append_new(exam->findings, finding) != 0;
+}
+
+void rwi_exam_warn(rwi_exam *exam, const char *remedy, const char *format, ...)
+{
+    char message[RWI_MESSAGE_BYTES];
+    va_list args;
+    va_start(args, format);
+    vsnprintf(message, sizeof message, format, args);
+    va_end(args);
+    add_finding(exam, "warning", message, remedy);
+}
+
+void rwi_exam_failure(rwi_exam *exam, const char *remedy)
+{
+    char message[RWI_MESSAGE_BYTES];
+    snprintf(message, sizeof message, "%s", rw_last_error());
+    char *split = strstr(message, "; ");
+    if (split && split[2]) {
+        *split = '\0';
+        remedy = split + 2;
+    }
+    add_finding(exam, "error", message, remedy);
+}
+
+static rw_finding *list_findings(const json_t *findings)
+{
+    rw_finding *list = rwi_calloc(json_array_size(findings), sizeof *list);
+    for (size_t i = 0; list && i < json_array_size(findings); i++) {
+        const char *severity = "";
+        json_unpack(json_array_get(findings, i), "{ss ss ss ss}", "section", &list[i].section, "severity",
+                    &severity, "message", &list[i].message, "remedy", &list[i].remedy);
+        list[i].is_error = strcmp(severity, "error") == 0;
+    }
+    return list;
+}
+
+rw_status rwi_exam_finish(rwi_exam *exam, rw_report **out)
+{
+    rw_report *report = &exam->report;
+    size_t count = report->finding_count = json_array_size(exam->findings);
+    if (count == 0)
+        fputs("\nNo problems found.\n", exam->page);
+    else
+        fprintf(exam->page, "\n%zu problem%s found.\n", count, count == 1 ? "" : "s");
+    exam->out_of_memory |= fflush(exam->page) != 0 || ferror(exam->page) ||
+                           json_object_set(exam->root, "warnings", exam->findings) != 0;
+    report->page = exam->page_text;
+    report->json = json_dumps(exam->root, JSON_INDENT(2) | JSON_REAL_PRECISION(6));
+    report->findings = list_findings(exam->findings);
+    if (exam->out_of_memory || !report->json || !report->findings) {
+        rw_report_destroy(report);
+        return rwi_fail(RW_ERR_NOMEM, "out of memory while writing the report");
+    }
+    *out = report;
+    return RW_OK;
+}
+
+void rw_report_destroy(rw_report *report)
+{
+    rwi_exam *exam = (rwi_exam *)report;
+    if (!exam)
+        return;
+    if (exam->page)
+        fclose(exam->page);
+    free(exam->page_text);
+    free((char *)report->json);
+    free((rw_finding *)report->findings);
+    json_decref(exam->findings);
+    json_decref(exam->root);
+    rw_topology_destroy(exam->topology);
+    rw_launch_destroy(exam->launch);
+    free(exam);
+}
