@@ -3,6 +3,7 @@
 #include <rankwise/comm.h>
 
 #include <stdio.h>
+#include <stdlib.h>
 
 /* A transport whose functions are the methods of a Python object. */
 typedef struct python_transport {
