@@ -1,7 +1,8 @@
 /** @file
  *  Keys, and random tensors that are the same on every layout. docs/random.md is the guide.
  *
- *  Nothing here is collective, and keys and draws hold no state, so any thread may call them. */
+ *  Nothing here is collective. Keys and draws hold no state, so any thread may call them; an rw_streams
+ *  serves one thread at a time. */
 #ifndef RANKWISE_RANDOM_H
 #define RANKWISE_RANDOM_H
 
@@ -109,6 +110,78 @@ RW_API RW_NODISCARD rw_status rw_random_integers_inclusive(rw_key key, const rw_
 RW_API RW_NODISCARD rw_status rw_random_dropout(rw_key key, const rw_shard *shard, double p, rw_dtype dtype,
                                                 const void *in, size_t in_bytes, void *out, size_t out_bytes,
                                                 const rw_random_options *options);
+
+/** A set of named streams, for code that draws from a stateful generator. docs/named-streams.md is the guide. */
+typedef struct rw_streams rw_streams;
+
+/** How a tensor lies on a mesh. Give exactly one of the two forms, and leave the other NULL. */
+typedef struct rw_stream_layout {
+    const rw_placement *placements; /**< One for each mesh axis. */
+    int placement_count;
+    const int *dims_mapping; /**< For each tensor dimension, the mesh axis that cuts it, or -1. */
+    int ndim;
+} rw_stream_layout;
+
+/** A framework's generator, whose state a scope swaps. Failing callbacks return rw_set_error(). */
+typedef struct rw_generator {
+    void *context;
+    rw_status (*seed)(void *context, rw_key key);
+    /** `*state` need only last until the next callback. */
+    rw_status (*get_state)(void *context, const void **state, size_t *bytes);
+    rw_status (*set_state)(void *context, const void *state, size_t bytes);
+} rw_generator;
+
+/** A set with seed 42, no label and control off. `generator` is copied; with NULL, scopes only choose the
+ *  stream of rw_streams_next_key(). Its callbacks may not call into the set. */
+RW_API RW_NODISCARD rw_status rw_streams_create(const rw_generator *generator, rw_streams **out);
+RW_API void rw_streams_destroy(rw_streams *streams);
+
+/** The switch that operators consult before they use a stream. It also gates rw_streams_register(). */
+RW_API void rw_streams_enable(rw_streams *streams, bool enabled);
+RW_API bool rw_streams_enabled(const rw_streams *streams);
+
+/** Sets the seed and the label (NULL for none) of the streams that rw_streams_name() gives from now on, and
+ *  restarts those that have this label already. Not allowed inside a scope. */
+RW_API RW_NODISCARD rw_status rw_streams_seed(rw_streams *streams, uint64_t seed, const char *label);
+
+/** Finds or makes `rank`'s stream: the same along replicated and partial axes, different along sharded ones.
+ *  Like every name from the set, `*name` lasts until the set is restored or destroyed. */
+RW_API RW_NODISCARD rw_status rw_streams_name(rw_streams *streams, const rw_mesh *mesh, int rank, const rw_stream_layout *layout, const char **name);
+
+/** Adds a stream by hand; adding it again changes nothing. RW_ERR_MISMATCH if the name has another key, or
+ *  another name has the same rw_key_to_seed(). */
+RW_API RW_NODISCARD rw_status rw_streams_add(rw_streams *streams, const char *name, rw_key key);
+
+RW_API size_t rw_streams_count(const rw_streams *streams);
+
+/** Names in the order that they were made; NULL past the last. */
+RW_API const char *rw_streams_name_at(const rw_streams *streams, size_t index);
+
+RW_API RW_NODISCARD rw_status rw_streams_key(const rw_streams *streams, const char *name, rw_key *out);
+
+/** A fresh key for one draw: the stream's key folded with 0, then 1, and so on. NULL is the current stream. */
+RW_API RW_NODISCARD rw_status rw_streams_next_key(rw_streams *streams, const char *name, rw_key *out);
+
+/** Opens a scope: saves the generator's state and swaps the stream's in. On failure no scope is open. */
+RW_API RW_NODISCARD rw_status rw_streams_enter(rw_streams *streams, const char *name);
+
+/** Closes the innermost scope, and swaps the outer state back. It does so even if it fails to save the inner. */
+RW_API RW_NODISCARD rw_status rw_streams_leave(rw_streams *streams);
+
+/** The innermost scope's stream, or NULL. */
+RW_API const char *rw_streams_current(const rw_streams *streams);
+
+typedef rw_status (*rw_stream_callback)(void *context, const char *name, rw_key key);
+
+/** If control is on, calls `callback` for each stream that it has not accepted since the stream was made,
+ *  seeded or restored. Stops at the first failure. The callback may not change the set. */
+RW_API RW_NODISCARD rw_status rw_streams_register(rw_streams *streams, rw_stream_callback callback, void *context);
+
+/** The whole set as JSON, without its open scopes. Release `*json` with rw_free(). */
+RW_API RW_NODISCARD rw_status rw_streams_save(rw_streams *streams, char **json);
+
+/** Replaces the set with a saved one, or leaves it unchanged on failure. Not allowed inside a scope. */
+RW_API RW_NODISCARD rw_status rw_streams_restore(rw_streams *streams, const char *json);
 
 #ifdef __cplusplus
 }

@@ -10,6 +10,7 @@ import numpy as np
 
 from rankwise._core import random_key as _c
 from rankwise.errors import InvalidError
+from rankwise.mesh import Mesh, Placement, _encode
 
 if TYPE_CHECKING:
     from numpy.typing import NDArray
@@ -55,6 +56,13 @@ class Key:
         key._raw = _c.fold(self._raw, path)
         return key
 
+    def for_shard(self, mesh: Mesh, placements: Iterable[Placement], rank: int) -> Key:
+        """A key that replicas share and shards do not, for seeding another library's generator.
+
+        That generator's values depend on the layout. `rankwise.random` needs no such key.
+        """
+        return Key._from_raw(_c.for_shard(self._raw, _locate(mesh, rank, placements, None)))
+
     def stream(self, count: int, first: int = 0) -> NDArray[np.uint32]:
         """Read `count` 32-bit words of the key's stream, from word `first` on."""
         if count < 0:
@@ -78,3 +86,24 @@ class Key:
 
     def __reduce__(self) -> tuple[Callable[[Iterable[int]], Key], tuple[tuple[int, ...]]]:
         return Key.from_words, (self.words,)
+
+
+def _raw_of(key: Key) -> bytes:
+    try:
+        return key._raw
+    except AttributeError:
+        raise TypeError(f"{key!r} is not a key; make one with rankwise.Key(seed)") from None
+
+
+def _locate(
+    mesh: Mesh, rank: int, placements: Iterable[Placement] | None, dims_mapping: Iterable[int] | None
+) -> object:
+    """A rank's place in a layout, as the extension takes it."""
+    if not isinstance(mesh, Mesh):
+        raise TypeError(f"{mesh!r} is not a mesh; make one with rankwise.Mesh")
+    return (
+        mesh._handle,
+        rank,
+        None if placements is None else _encode(placements),
+        None if dims_mapping is None else tuple(dims_mapping),
+    )

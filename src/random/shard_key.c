@@ -50,3 +50,12 @@ rw_status rw_key_for_shard(rw_key key, const rw_mesh *mesh, int rank, const rw_p
     *out = key;
     return RW_OK;
 }
+
+rw_status rwi_check_layout_form(const rw_stream_layout *layout)
+{
+    RWI_REQUIRE(layout);
+    if (!layout->placements == !layout->dims_mapping)
+        return rwi_fail(RW_ERR_INVALID, "got %s; give exactly one of them",
+                        layout->placements ? "both placements and a dims_mapping" : "neither placements nor a dims_mapping");
+    return RW_OK;
+}

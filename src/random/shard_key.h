@@ -8,4 +8,7 @@
 RW_NODISCARD rw_status rwi_sharded_coordinates(const rw_mesh *mesh, int rank, const rw_placement *placements,
                                                int placement_count, int **out);
 
+/* Checks that the layout has exactly one form. */
+RW_NODISCARD rw_status rwi_check_layout_form(const rw_stream_layout *layout);
+
 #endif

@@ -1,4 +1,5 @@
 #include "key.h"
+#include "stream_layout.h"
 
 /* A uint64_t, with the library's own exception for one out of range. */
 static int to_number(PyObject *object, const char *role, uint64_t *out)
@@ -70,10 +71,22 @@ static PyObject *to_seed(PyObject *Py_UNUSED(module), PyObject *object)
     return py_to_key(object, &key) ? PyLong_FromUnsignedLongLong(rw_key_to_seed(key)) : NULL;
 }
 
+static PyObject *for_shard(PyObject *Py_UNUSED(module), PyObject *args)
+{
+    rw_key key;
+    py_location at;
+    if (!PyArg_ParseTuple(args, "O&O&", py_to_key, &key, py_to_location, &at))
+        return NULL;
+    rw_status status = rw_key_for_shard(key, at.mesh, at.rank, at.layout.placements, at.layout.placement_count, &key);
+    py_release_location(&at);
+    return status == RW_OK ? py_from_key(key) : py_raise(status);
+}
+
 PyMethodDef py_random_key_methods[] = {
     {"from_seed", from_seed, METH_O, NULL},
     {"fold", fold, METH_VARARGS, NULL},
     {"read_words", read_words, METH_VARARGS, NULL},
+    {"for_shard", for_shard, METH_VARARGS, NULL},
     {"to_seed", to_seed, METH_O, NULL},
     {NULL, NULL, 0, NULL},
 };

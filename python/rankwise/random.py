@@ -1,0 +1,282 @@
+"""Random tensors that are the same on every layout.
+
+Each function takes a key and a `shard`: a `TensorShard`, or a plain shape for the whole tensor. They share
+these keywords:
+
+- `dtype`: NumPy has no bfloat16, so `"bfloat16"` gives a uint16 array of its bit patterns.
+- `out`: an array with any strides, or a `RawTensor`. It is returned, and `shard` and `dtype` default to its.
+- `row_ids`: an id for each local row, in the shape of the leading dimensions. A row then comes from
+  `key.fold(id)` wherever it lies.
+- `threads`: the most to use. 0 gives a large fill every CPU that the process may use.
+"""
+
+from __future__ import annotations
+
+import operator
+from collections.abc import Iterable
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+
+from rankwise._core import random as _c
+from rankwise.errors import InvalidError
+from rankwise.key import Key, _raw_of
+from rankwise.mesh import TensorShard
+
+if TYPE_CHECKING:
+    from numpy.typing import ArrayLike, DTypeLike, NDArray
+
+    _Shard = TensorShard | int | Iterable[int] | None
+    _Out = NDArray[Any] | "RawTensor" | None
+
+__all__ = ["RawTensor", "bernoulli", "bits", "dropout", "integers", "normal", "truncated_normal", "uniform"]
+
+_BITS, _UNIFORM, _NORMAL, _TRUNCATED, _BERNOULLI, _INTEGERS, _DROPOUT = range(7)
+
+# NumPy's dtype.name takes microseconds, so the names are remembered.
+_names: dict[Any, str] = {"bfloat16": "bfloat16"}
+
+
+class RawTensor:
+    """CPU memory that NumPy cannot describe, such as a bfloat16 `torch.Tensor`, for `out` or dropout's `x`.
+
+    `address` is the first element's, and `strides` count elements. The caller keeps the memory alive.
+    If `nbytes`, the size of the memory from its lowest element on, is given, it is checked.
+    """
+
+    __slots__ = ("_fields", "dtype", "shape")
+
+    def __init__(
+        self,
+        address: int,
+        dtype: str,
+        shape: Iterable[int],
+        strides: Iterable[int] | None = None,
+        nbytes: int | None = None,
+    ) -> None:
+        self.dtype = dtype.removeprefix("torch.")
+        self.shape = tuple(shape)
+        if strides is None:
+            strides, step = [], 1
+            for size in reversed(self.shape):
+                strides.insert(0, step)
+                step *= size
+        strides = tuple(strides)
+        if len(strides) != len(self.shape):
+            raise InvalidError(f"the shape {self.shape} has the strides {strides}; give one for each dimension")
+        self._fields = (address, 2**64 - 1 if nbytes is None else nbytes, self.shape, strides)
+
+
+def _name_of(dtype: Any) -> str:
+    name = _names.get(dtype)
+    if name is None:
+        parsed = np.dtype(dtype)
+        if not parsed.isnative:
+            raise InvalidError(f"the dtype {parsed} is byte-swapped; use {parsed.name}")
+        name = _names[dtype] = parsed.name
+    return name
+
+
+def _memory(role: str, tensor: Any, shape: tuple[int, ...], dtype: Any) -> tuple[object, str]:
+    """What the extension takes for a caller's tensor, and the name of its type."""
+    raw = not isinstance(tensor, np.ndarray)
+    if raw and not isinstance(tensor, RawTensor):
+        raise TypeError(f"{role} is a {type(tensor).__name__}; give a NumPy array or a RawTensor")
+    if tensor.shape != shape:
+        raise InvalidError(f"{role} has shape {tensor.shape}, but the shard needs {shape}")
+    own = tensor.dtype if raw else _name_of(tensor.dtype)
+    name = own if dtype is None else _name_of(dtype)
+    if name != own and (name, own) != ("bfloat16", "uint16"):
+        raise InvalidError(f"{role} holds {own}, but the draw is {name}; make them agree")
+    if raw:
+        return tensor._fields, name
+    # The bfloat16 arrays of ml_dtypes export no buffer.
+    return tensor.view(np.uint16) if own == "bfloat16" else tensor, name
+
+
+def _allocate(shape: Any, name: str) -> NDArray[Any]:
+    try:
+        return np.empty(shape, "uint16" if name == "bfloat16" else name)
+    except ValueError as error:
+        raise InvalidError(f"cannot make an array of shape {shape}: {error}") from None
+
+
+def _as_shape(shape: Any) -> tuple[int, ...]:
+    return tuple(shape) if isinstance(shape, (tuple, Iterable)) else (operator.index(shape),)
+
+
+def _as_row_ids(row_ids: ArrayLike, shape: tuple[int, ...]) -> NDArray[np.uint64]:
+    ids = np.asarray(row_ids)
+    if ids.dtype.kind not in "iu":
+        # NumPy reads a list that mixes small numbers with those past 2**63 as floats.
+        ids = np.asarray(row_ids, object)
+        if not all(isinstance(number, (int, np.integer)) and int(number) < 2**64 for number in ids.flat):
+            raise InvalidError("row_ids must be whole numbers from 0 to 2**64 - 1")
+    if ids.size and ids.min() < 0:
+        raise InvalidError(f"row_ids holds {ids.min()}; give whole numbers from 0 to 2**64 - 1")
+    if ids.shape != shape[: ids.ndim]:
+        raise InvalidError(f"row_ids has shape {ids.shape}; give the leading dimensions of {shape}")
+    return np.require(ids, np.uint64, "CA")
+
+
+def _fill(
+    kind: int,
+    parameters: tuple[float, ...],
+    key: Key,
+    shard: Any,
+    dtype: Any,
+    default: str,
+    out: Any,
+    row_ids: ArrayLike | None,
+    threads: int,
+) -> Any:
+    handle = None
+    if isinstance(shard, TensorShard):
+        handle, shard = shard._handle, shard._local_shape
+    if out is not None:
+        memory, name = _memory("out", out, np.shape(out) if shard is None else _as_shape(shard), dtype)
+    elif shard is None:
+        raise InvalidError("there is nothing to fill; give a shape, a shard or out")
+    else:
+        name = default if dtype is None else _name_of(dtype)
+        memory = out = _allocate(shard, name)
+    rows = None if row_ids is None else _as_row_ids(row_ids, out.shape)
+    _c.fill(kind, parameters, _raw_of(key), handle, name, None, memory, rows, threads)
+    return out
+
+
+def bits(
+    key: Key,
+    shard: _Shard = None,
+    *,
+    dtype: DTypeLike | None = None,
+    out: _Out = None,
+    row_ids: ArrayLike | None = None,
+    threads: int = 0,
+) -> Any:
+    """The stream itself, as uint32 or any other integer type."""
+    return _fill(_BITS, (), key, shard, dtype, "uint32", out, row_ids, threads)
+
+
+def uniform(
+    key: Key,
+    shard: _Shard = None,
+    low: float = 0.0,
+    high: float = 1.0,
+    *,
+    dtype: DTypeLike | None = None,
+    out: _Out = None,
+    row_ids: ArrayLike | None = None,
+    threads: int = 0,
+) -> Any:
+    """Floats in [low, high), float32 by default. No rounding leaves that range."""
+    return _fill(_UNIFORM, (low, high), key, shard, dtype, "float32", out, row_ids, threads)
+
+
+def normal(
+    key: Key,
+    shard: _Shard = None,
+    mean: float = 0.0,
+    std: float = 1.0,
+    *,
+    dtype: DTypeLike | None = None,
+    out: _Out = None,
+    row_ids: ArrayLike | None = None,
+    threads: int = 0,
+) -> Any:
+    """Normal floats, float32 by default."""
+    return _fill(_NORMAL, (mean, std), key, shard, dtype, "float32", out, row_ids, threads)
+
+
+def truncated_normal(
+    key: Key,
+    shard: _Shard = None,
+    mean: float = 0.0,
+    std: float = 1.0,
+    lower: float = -2.0,
+    upper: float = 2.0,
+    *,
+    dtype: DTypeLike | None = None,
+    out: _Out = None,
+    row_ids: ArrayLike | None = None,
+    threads: int = 0,
+) -> Any:
+    """A normal held between `lower` and `upper` standard deviations from the mean.
+
+    The bounds count standard deviations, as in JAX and SciPy; those of `torch.nn.init.trunc_normal_` do not.
+    """
+    return _fill(_TRUNCATED, (mean, std, lower, upper), key, shard, dtype, "float32", out, row_ids, threads)
+
+
+def bernoulli(
+    key: Key,
+    shard: _Shard = None,
+    p: float = 0.5,
+    *,
+    dtype: DTypeLike | None = None,
+    out: _Out = None,
+    row_ids: ArrayLike | None = None,
+    threads: int = 0,
+) -> Any:
+    """True with probability `p`; as 1 and 0 in a type other than bool."""
+    return _fill(_BERNOULLI, (p,), key, shard, dtype, "bool", out, row_ids, threads)
+
+
+def integers(
+    key: Key,
+    shard: _Shard = None,
+    low: int = 0,
+    high: int | None = None,
+    *,
+    dtype: DTypeLike | None = None,
+    out: _Out = None,
+    row_ids: ArrayLike | None = None,
+    threads: int = 0,
+) -> Any:
+    """Integers in [low, high), or in [0, low) without `high`; int64 by default."""
+    low, high = map(operator.index, (0, low) if high is None else (low, high))
+    if low >= high:
+        raise InvalidError(f"integers: [{low}, {high}) is empty; give a high above low")
+    # The bounds cross as 64 bits, which the library reads by the type's sign.
+    name = _name_of(getattr(out, "dtype", "int64") if dtype is None else dtype)
+    least = 0 if name.startswith("u") else -(2**63)
+    if low < least or high > least + 2**64:
+        raise InvalidError(f"integers: {name} cannot hold [{low}, {high}); narrow the range or change the type")
+    return _fill(_INTEGERS, (low, high - 1), key, shard, dtype, "int64", out, row_ids, threads)
+
+
+def dropout(
+    key: Key,
+    x: ArrayLike | RawTensor,
+    p: float,
+    *,
+    shard: _Shard = None,
+    dtype: DTypeLike | None = None,
+    out: _Out = None,
+    row_ids: ArrayLike | None = None,
+    threads: int = 0,
+) -> Any:
+    """Zero each element of `x` with probability `p`, and scale the rest by 1 / (1 - p).
+
+    `out=x` works in place. The backward pass is the same call on the gradient.
+    """
+    tensor: Any = x if isinstance(x, (np.ndarray, RawTensor)) else np.asarray(x)
+    handle, shape = None, tensor.shape
+    if isinstance(shard, TensorShard):
+        handle, shape = shard._handle, shard._local_shape
+    elif shard is not None:
+        shape = _as_shape(shard)
+    arrays = isinstance(out, np.ndarray) and isinstance(tensor, np.ndarray)
+    if arrays and out is not tensor and np.may_share_memory(tensor, out):  # type: ignore[arg-type]
+        tensor = tensor.copy()
+    source, name = _memory("x", tensor, shape, dtype)
+    if out is None:
+        out = _allocate(shape, name)
+        memory: object = out
+        if name == "bfloat16" and isinstance(tensor, np.ndarray):
+            out = out.view(tensor.dtype)
+    else:
+        memory = source if out is tensor else _memory("out", out, shape, name)[0]
+    rows = None if row_ids is None else _as_row_ids(row_ids, shape)
+    _c.fill(_DROPOUT, (p,), _raw_of(key), handle, name, source, memory, rows, threads)
+    return out
