@@ -1,0 +1,164 @@
+/* The check that every rank was given the same options. */
+#include "base/memory.h"
+#include "run/options/stream.h"
+#include "run/options/table.h"
+
+#include <stdlib.h>
+#include <string.h>
+
+#define XXH_INLINE_ALL
+#include <xxhash.h>
+
+#define WHAT "comparing options"
+#define MAX_VALUES_SHOWN 4
+#define MAX_RANGES_SHOWN 6
+
+/* A rank's list is three strings an option, each ending in NUL: name, value, origin. */
+typedef struct setting {
+    const char *name, *value, *origin;
+} setting;
+
+/* The digest ignores origins, and the order of declaration. */
+static rw_status list_settings(const rw_options *options, char **list, size_t *bytes, uint64_t *digest)
+{
+    rwi_stream stream;
+    RWI_TRY(rwi_stream_open(&stream));
+    for (size_t i = 0; i < options->count; i++) {
+        const rwi_option_entry *entry = &options->entries[i];
+        if (entry->row.marks & RW_OPTION_PER_RANK)
+            continue;
+        const rwi_value *value = rwi_option_value(entry);
+        const char *name = entry->row.name, *json = value->json ? value->json : "unset";
+        fprintf(stream.file, "%s%c%s%c%s%c", name, 0, json, 0, value->origin ? value->origin : "", 0);
+        *digest += XXH3_64bits_withSeed(json, strlen(json), XXH3_64bits(name, strlen(name)));
+    }
+    RWI_TRY(rwi_stream_close(&stream, list));
+    *bytes = stream.bytes;
+    return RW_OK;
+}
+
+static bool next_setting(rw_blob list, size_t *offset, setting *out)
+{
+    const char **fields[] = {&out->name, &out->value, &out->origin};
+    for (size_t i = 0; i < RWI_COUNT(fields); i++) {
+        if (*offset >= list.bytes)
+            return false;
+        *fields[i] = (const char *)list.data + *offset;
+        *offset += strlen(*fields[i]) + 1;
+    }
+    return true;
+}
+
+static bool find_setting(rw_blob list, const char *name, setting *out)
+{
+    for (size_t offset = 0; next_setting(list, &offset, out);)
+        if (strcmp(out->name, name) == 0)
+            return true;
+    *out = (setting){name, "not an option", ""};
+    return false;
+}
+
+/* Prints "ranks 0-2, 5" for those that hold the value of rank `first`, and strikes them from `held`. */
+static void print_holders(FILE *file, setting *held, int first, int size)
+{
+    const char *value = held[first].value;
+    int holders = 0, ranges = 0;
+    for (int rank = first; rank < size; rank++)
+        holders += held[rank].value && strcmp(held[rank].value, value) == 0;
+    fputs(holders > 1 ? "ranks" : "rank", file);
+    for (int rank = first; rank < size; rank++) {
+        int start = rank;
+        while (rank < size && held[rank].value && strcmp(held[rank].value, value) == 0)
+            held[rank++].value = NULL;
+        if (rank == start || ++ranges > MAX_RANGES_SHOWN)
+            continue;
+        fprintf(file, "%s %d", ranges > 1 ? "," : "", start);
+        if (rank - 1 > start)
+            fprintf(file, "-%d", rank - 1);
+    }
+    if (ranges > MAX_RANGES_SHOWN)
+        fprintf(file, " and more, %d in all", holders);
+}
+
+static void print_if_disputed(FILE *file, const char *name, const rw_blob *lists, int size, setting *held)
+{
+    bool disputed = false;
+    for (int rank = 0; rank < size; rank++) {
+        find_setting(lists[rank], name, &held[rank]);
+        disputed |= strcmp(held[rank].value, held[0].value) != 0;
+    }
+    if (!disputed)
+        return;
+    fprintf(file, "\n  %s is", name);
+    for (int rank = 0, shown = 0; rank < size; rank++) {
+        if (!held[rank].value)
+            continue;
+        if (shown++ == MAX_VALUES_SHOWN) {
+            fputs("; and has more values", file);
+            return;
+        }
+        fprintf(file, "%s %.200s on ", shown > 1 ? ";" : "", held[rank].value);
+        print_holders(file, held, rank, size);
+        if (*held[rank].origin)
+            fprintf(file, " (%s)", held[rank].origin);
+    }
+}
+
+static bool listed_before(const rw_blob *lists, int rank, const char *name)
+{
+    setting found;
+    for (int earlier = 0; earlier < rank; earlier++)
+        if (find_setting(lists[earlier], name, &found))
+            return true;
+    return false;
+}
+
+static rw_status name_disputes(const rw_blob *lists, int size)
+{
+    setting *held = rwi_calloc((size_t)size, sizeof *held);
+    rwi_stream disputes;
+    rw_status status = held ? rwi_stream_open(&disputes) : RW_ERR_NOMEM;
+    if (status == RW_OK) {
+        for (int rank = 0; rank < size; rank++) {
+            setting each;
+            for (size_t offset = 0; next_setting(lists[rank], &offset, &each);)
+                if (!listed_before(lists, rank, each.name))
+                    print_if_disputed(disputes.file, each.name, lists, size, held);
+        }
+        status = rwi_stream_complain(&disputes, RW_ERR_MISMATCH, "the ranks disagree on their options:",
+                                     "\nGive every rank the same flags, variables and files");
+    }
+    free(held);
+    return status;
+}
+
+/* The lists travel only when the digests differ, so that agreeing costs the same at any scale. */
+static rw_status compare_ranks(rw_comm *comm, const char *list, size_t bytes, uint64_t digest)
+{
+    uint64_t first = digest;
+    RWI_TRY(rw_comm_broadcast(comm, WHAT, 0, &first, sizeof first));
+    uint8_t differs = first != digest;
+    RWI_TRY(rw_comm_any(comm, WHAT, &differs));
+    if (!differs)
+        return RW_OK;
+    rw_blob *lists;
+    RWI_TRY(rw_comm_gather(comm, WHAT, RW_EVERY_RANK, list, bytes, &lists));
+    rw_status status = name_disputes(lists, rw_comm_size(comm));
+    rw_free(lists);
+    return status;
+}
+
+rw_status rw_options_agree(const rw_options *options, rw_comm *comm)
+{
+    RWI_REQUIRE(comm);
+    char *list = NULL;
+    size_t bytes = 0;
+    uint64_t digest = 0;
+    rw_status status = options ? list_settings(options, &list, &bytes, &digest)
+                               : rwi_fail(RW_ERR_INVALID, "rw_options_agree: options is NULL");
+    status = rw_comm_agree(comm, WHAT, status);
+    if (status == RW_OK)
+        status = compare_ranks(comm, list, bytes, digest);
+    free(list);
+    return status;
+}
