@@ -1,5 +1,6 @@
 /* The check that every rank was given the same options. */
 #include "base/memory.h"
+#include "comm/rank_list.h"
 #include "run/options/stream.h"
 #include "run/options/table.h"
 
@@ -11,7 +12,6 @@
 
 #define WHAT "comparing options"
 #define MAX_VALUES_SHOWN 4
-#define MAX_RANGES_SHOWN 6
 
 /* A rank's list is three strings an option, each ending in NUL: name, value, origin. */
 typedef struct setting {
@@ -58,26 +58,26 @@ static bool find_setting(rw_blob list, const char *name, setting *out)
     return false;
 }
 
-/* Prints "ranks 0-2, 5" for those that hold the value of rank `first`, and strikes them from `held`. */
-static void print_holders(FILE *file, setting *held, int first, int size)
+typedef struct side {
+    const setting *held;
+    const char *value;
+} side;
+
+static bool takes_side(const void *context, int rank)
 {
-    const char *value = held[first].value;
-    int holders = 0, ranges = 0;
-    for (int rank = first; rank < size; rank++)
-        holders += held[rank].value && strcmp(held[rank].value, value) == 0;
-    fputs(holders > 1 ? "ranks" : "rank", file);
-    for (int rank = first; rank < size; rank++) {
-        int start = rank;
-        while (rank < size && held[rank].value && strcmp(held[rank].value, value) == 0)
-            held[rank++].value = NULL;
-        if (rank == start || ++ranges > MAX_RANGES_SHOWN)
-            continue;
-        fprintf(file, "%s %d", ranges > 1 ? "," : "", start);
-        if (rank - 1 > start)
-            fprintf(file, "-%d", rank - 1);
-    }
-    if (ranges > MAX_RANGES_SHOWN)
-        fprintf(file, " and more, %d in all", holders);
+    const side *dispute = context;
+    return dispute->held[rank].value && strcmp(dispute->held[rank].value, dispute->value) == 0;
+}
+
+/* Prints the ranks that hold `value`, and strikes them from `held`. */
+static void print_holders(FILE *file, setting *held, int size, const char *value)
+{
+    side holders = {held, value};
+    rwi_rank_list list = rwi_list_ranks(size, takes_side, &holders);
+    fputs(list.text, file);
+    for (int rank = 0; rank < size; rank++)
+        if (takes_side(&holders, rank))
+            held[rank].value = NULL;
 }
 
 static void print_if_disputed(FILE *file, const char *name, const rw_blob *lists, int size, setting *held)
@@ -98,7 +98,7 @@ static void print_if_disputed(FILE *file, const char *name, const rw_blob *lists
             return;
         }
         fprintf(file, "%s %.200s on ", shown > 1 ? ";" : "", held[rank].value);
-        print_holders(file, held, rank, size);
+        print_holders(file, held, size, held[rank].value);
         if (*held[rank].origin)
             fprintf(file, " (%s)", held[rank].origin);
     }

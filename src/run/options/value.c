@@ -3,6 +3,8 @@
 #include "base/memory.h"
 #include "run/options/stream.h"
 
+#include <rankwise/env.h>
+
 #include <stdlib.h>
 #include <string.h>
 #include <utf8proc.h>
@@ -124,8 +126,8 @@ static rw_status add_number(const rw_option *row, const char *text, rwi_value *v
 
 static rw_status add_truth(const char *text, bool negated, rwi_value *value)
 {
-    bool on = find_word("true yes on y t 1", text);
-    if (!on && !find_word("false no off n f 0", text))
+    bool on;
+    if (rw_bool_parse(text, &on) != RW_OK)
         return rwi_fail(RW_ERR_INVALID, "give true or false");
     value->number.integer = on != negated;
     const char *canonical = on != negated ? "true" : "false";
