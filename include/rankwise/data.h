@@ -43,9 +43,9 @@ RW_API RW_NODISCARD rw_status rw_sample_indices(rw_key key, uint64_t size, uint6
                                                 uint64_t *indices, size_t count);
 
 /** A loader worker's key. rw_key_words() of it fills a generator's whole state. */
-RW_API RW_NODISCARD rw_status rw_worker_key(uint64_t seed, uint64_t epoch, int rank, int worker, rw_key *out);
+RW_API RW_NODISCARD rw_status rw_worker_key(rw_key key, uint64_t epoch, int rank, int worker, rw_key *out);
 
-/** The first 64 bits of that key's stream. */
+/** The first 64 bits of that key's stream, for the run whose key is rw_key_from_seed(seed). */
 RW_API RW_NODISCARD rw_status rw_worker_seed(uint64_t seed, uint64_t epoch, int rank, int worker,
                                              uint64_t *out);
 

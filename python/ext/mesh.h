@@ -17,6 +17,10 @@ static inline int py_to_mesh(PyObject *capsule, void *out)
 static inline int py_to_placement(PyObject *fields, void *out)
 {
     rw_placement *placement = out;
+    if (!PyTuple_Check(fields)) {
+        PyErr_SetString(PyExc_TypeError, "placements are objects, not classes; write Replicate(), say");
+        return 0;
+    }
     int kind;
     if (!PyArg_ParseTuple(fields, "iO&O&", &kind, py_to_int, &placement->dim, py_to_int64,
                           &placement->split_factor))

@@ -162,12 +162,12 @@ def sample_indices(key: Key | int, size: int, position: int, count: int) -> NDAr
     return out
 
 
-def worker_key(seed: int, epoch: int, rank: int, worker: int) -> Key:
+def worker_key(key: Key | int, epoch: int, rank: int, worker: int) -> Key:
     """A loader worker's key. Its `stream(624)`, say, fills a Mersenne Twister's whole state."""
-    return Key._from_raw(_c.worker_key(seed, epoch, rank, worker))
+    return Key._from_raw(_c.worker_key(_as_key(key)._raw, epoch, rank, worker))
 
 
-def worker_seed(seed: int, epoch: int, rank: int, worker: int) -> int:
+def worker_seed(seed: Key | int, epoch: int, rank: int, worker: int) -> int:
     """A loader worker's 64-bit seed."""
     return worker_key(seed, epoch, rank, worker).to_seed()
 
@@ -201,6 +201,8 @@ class Sampler:
 
         `rank` and `world_size` are data-parallel. Without a schedule, a step is one sample on each rank.
         """
+        if not isinstance(schedule, Schedule | None):
+            raise TypeError(f"{schedule!r} is not a Schedule; write Schedule(global_batch_size=...)")
         self.size = len(dataset) if isinstance(dataset, Sized) else operator.index(dataset)
         self.key = _as_key(key)
         self.schedule = schedule or Schedule(global_batch_size=max(world_size, 1))

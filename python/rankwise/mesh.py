@@ -140,6 +140,8 @@ def _encode(placements: Iterable[Placement]) -> tuple[tuple[int, int, int], ...]
 
 
 def _as_shape(shape: int | Iterable[int]) -> tuple[int, ...]:
+    if type(shape) is tuple:
+        return shape
     return (shape,) if isinstance(shape, (int, np.integer)) else tuple(shape)
 
 
@@ -352,7 +354,9 @@ class Mesh:
         if isinstance(axes, str):
             axes = _c.axes(_c.parse(axes))
         try:
-            pairs = tuple((name, size) for name, size in (axes.items() if isinstance(axes, Mapping) else axes))
+            pairs = tuple(
+                (name, size) for name, size in (axes.items() if isinstance(axes, Mapping) else axes)
+            )
         except (TypeError, ValueError):
             raise TypeError(f'{axes!r} does not name a mesh\'s axes; write {{"dp": 2, "tp": 4}}') from None
         ids = None if ranks is None else np.asarray(ranks, object)

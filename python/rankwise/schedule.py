@@ -93,7 +93,9 @@ class Schedule:
         `step_schedule` looks like "0:768 250B:1536"; with `seq_length` its thresholds count tokens.
         """
         self._handle = _c.create(
-            _options(micro_batch_size, global_batch_size, rampup, step_schedule, seq_length, decrease_if_needed)
+            _options(
+                micro_batch_size, global_batch_size, rampup, step_schedule, seq_length, decrease_if_needed
+            )
         )
 
     @classmethod

@@ -103,10 +103,11 @@ static rw_status add_dimension(rw_shard *shard, int dim, int64_t length, rw_dim_
 
 static void plan_levels(rw_shard *shard, const int64_t *lengths)
 {
-    int64_t stride = shard->global_count;
     for (int dim = 0; dim < shard->local_ndim; dim++) {
         size_t first = shard->first_range[dim], count = shard->first_range[dim + 1] - first;
-        stride /= lengths[dim];
+        int64_t stride = 1;
+        for (int later = dim + 1; later < shard->local_ndim; later++)
+            stride *= lengths[later];
         if (dim > 0 && count == 1 && shard->local_shape[dim] == lengths[dim]) {
             rwi_level *level = &shard->levels[shard->level_count - 1];
             level->scale *= lengths[dim];

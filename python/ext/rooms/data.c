@@ -100,13 +100,13 @@ static PyObject *microbatch_key(PyObject *Py_UNUSED(module), PyObject *args)
 
 static PyObject *worker_key(PyObject *Py_UNUSED(module), PyObject *args)
 {
-    uint64_t seed, epoch;
+    rw_key key;
+    uint64_t epoch;
     int rank, worker;
-    if (!PyArg_ParseTuple(args, "O&O&O&O&", py_to_uint64, &seed, py_to_position, &epoch, py_to_int, &rank,
+    if (!PyArg_ParseTuple(args, "O&O&O&O&", py_to_key, &key, py_to_position, &epoch, py_to_int, &rank,
                           py_to_int, &worker))
         return NULL;
-    rw_key key;
-    rw_status status = rw_worker_key(seed, epoch, rank, worker, &key);
+    rw_status status = rw_worker_key(key, epoch, rank, worker, &key);
     return status == RW_OK ? py_from_key(key) : py_raise(status);
 }
 
@@ -144,7 +144,8 @@ static PyObject *sampler_read(PyObject *Py_UNUSED(module), PyObject *args)
     if (!PyArg_ParseTuple(args, "Ow*|w*", &capsule, &indices, &positions))
         return NULL;
     rw_sampler *sampler = py_unwrap_handle(capsule, "rw_sampler");
-    size_t count, capacity = count_items(positions.obj && positions.len < indices.len ? &positions : &indices);
+    size_t count,
+        capacity = count_items(positions.obj && positions.len < indices.len ? &positions : &indices);
     rw_status status = RW_ERR_INVALID;
     if (sampler)
         PY_WITHOUT_GIL(status, rw_sampler_read(sampler, indices.buf, positions.buf, capacity, &count));

@@ -9,13 +9,12 @@ typedef struct tensor_shape {
 static int to_shape(PyObject *tuple, void *out)
 {
     tensor_shape *shape = out;
-    int64_t *lengths = py_to_array(tuple, sizeof *lengths, py_to_int64, &shape->ndim);
-    if (!lengths)
-        return 0;
+    Py_ssize_t ndim = PyTuple_Size(tuple);
+    shape->ndim = ndim < INT_MAX ? (int)ndim : INT_MAX;
     for (int dim = 0; dim < shape->ndim && dim < RW_MAX_DIMS; dim++)
-        shape->lengths[dim] = lengths[dim];
-    PyMem_Free(lengths);
-    return 1;
+        if (!py_to_int64(PyTuple_GetItem(tuple, dim), &shape->lengths[dim]))
+            return 0;
+    return ndim >= 0;
 }
 
 static int to_shard(PyObject *capsule, void *out)
@@ -65,9 +64,9 @@ static PyObject *wrap_shard(rw_status status, rw_shard *shard)
     if (!capsule)
         return NULL;
     size_t global_ndim = (size_t)rw_shard_global_ndim(shard), local_ndim = (size_t)rw_shard_local_ndim(shard);
-    return Py_BuildValue("NNN", capsule,
-                         py_from_array(rw_shard_global_shape(shard), global_ndim, sizeof(int64_t), from_int64),
-                         py_from_array(rw_shard_local_shape(shard), local_ndim, sizeof(int64_t), from_int64));
+    return Py_BuildValue(
+        "NNN", capsule, py_from_array(rw_shard_global_shape(shard), global_ndim, sizeof(int64_t), from_int64),
+        py_from_array(rw_shard_local_shape(shard), local_ndim, sizeof(int64_t), from_int64));
 }
 
 static PyObject *create(PyObject *Py_UNUSED(module), PyObject *args)
@@ -137,7 +136,8 @@ static PyObject *describe(PyObject *Py_UNUSED(module), PyObject *capsule)
     if (!to_shard(capsule, &shard))
         return NULL;
     return Py_BuildValue("iiNN", rw_shard_replica_index(shard), rw_shard_replica_count(shard),
-                         PyBool_FromLong(rw_shard_is_partial(shard)), PyBool_FromLong(rw_shard_is_flat(shard)));
+                         PyBool_FromLong(rw_shard_is_partial(shard)),
+                         PyBool_FromLong(rw_shard_is_flat(shard)));
 }
 
 static PyObject *list_ranges(PyObject *Py_UNUSED(module), PyObject *args)

@@ -79,7 +79,8 @@ static PyObject *batch(PyObject *Py_UNUSED(module), PyObject *args)
                          (long long)step.local_first, (long long)step.local_count);
 }
 
-static PyObject *measure(PyObject *args, rw_status (*call)(const rw_schedule *, uint64_t, uint64_t, uint64_t *))
+static PyObject *measure(PyObject *args,
+                         rw_status (*call)(const rw_schedule *, uint64_t, uint64_t, uint64_t *))
 {
     const rw_schedule *schedule;
     uint64_t consumed, limit, result;
