@@ -1,0 +1,301 @@
+#include "integers.h"
+
+#include <rankwise/checkpoint.h>
+
+#include <stdio.h>
+
+/* The converted arguments of a save or a read. They are made in a call of their own, so that a rank with bad
+ * ones can tell the others before any has entered the collective. */
+typedef struct request {
+    PyObject *arguments; /* Keeps the names, texts and shards alive. */
+    rw_checkpoint_info info;
+    rw_tensor *tensors;
+    Py_buffer *views;
+    size_t count;
+} request;
+
+static void destroy_request(void *handle)
+{
+    request *self = handle;
+    for (size_t i = 0; i < self->count; i++)
+        PyBuffer_Release(&self->views[i]);
+    Py_XDECREF(self->arguments);
+    PyMem_Free(self->tensors);
+    PyMem_Free(self->views);
+    PyMem_Free(self);
+}
+
+static int to_request(PyObject *capsule, void *out)
+{
+    return (*(request **)out = py_unwrap_handle(capsule, "request")) != NULL;
+}
+
+static int to_shard(PyObject *capsule, void *out)
+{
+    return (*(rw_shard **)out = py_unwrap_handle(capsule, "rw_shard")) != NULL;
+}
+
+static int to_checkpoint(PyObject *capsule, void *out)
+{
+    return (*(rw_checkpoint **)out = py_unwrap_handle(capsule, "rw_checkpoint")) != NULL;
+}
+
+static int to_store(PyObject *capsule, void *out)
+{
+    return (*(rw_store **)out = py_unwrap_handle(capsule, "rw_store")) != NULL;
+}
+
+static bool add_tensor(request *self, PyObject *fields, bool writable)
+{
+    rw_tensor *tensor = &self->tensors[self->count];
+    Py_buffer *view = &self->views[self->count];
+    if (!PyArg_ParseTuple(fields, writable ? "sO&O&w*" : "sO&O&y*", &tensor->name, py_to_dtype,
+                          &tensor->dtype, to_shard, &tensor->shard, view))
+        return false;
+    self->count++;
+    tensor->data = view->buf;
+    Py_ssize_t size = (Py_ssize_t)rw_dtype_size(tensor->dtype);
+    long long elements = rw_shard_local_count(tensor->shard);
+    if (view->len % size == 0 && view->len / size == elements)
+        return true;
+    char message[512];
+    snprintf(message, sizeof message, "the tensor \"%.300s\" has %zd bytes, but its shard is %lld of %s",
+             tensor->name, view->len, elements, rw_dtype_name(tensor->dtype));
+    py_raise(rw_set_error(RW_ERR_INVALID, message));
+    return false;
+}
+
+static PyObject *prepare(PyObject *Py_UNUSED(module), PyObject *args)
+{
+    PyObject *tensors;
+    int writable;
+    rw_checkpoint_info info = RW_CHECKPOINT_INFO_INIT;
+    if (!PyArg_ParseTuple(args, "O!p|O&O&O&ss", &PyTuple_Type, &tensors, &writable, py_to_position,
+                          &info.step, py_to_position, &info.samples, py_to_uint64, &info.seed, &info.schedule,
+                          &info.metadata))
+        return NULL;
+    request *self = PyMem_Malloc(sizeof *self);
+    if (!self)
+        return PyErr_NoMemory();
+    size_t count = (size_t)PyTuple_Size(tensors);
+    *self = (request){Py_NewRef(args), info, PyMem_Calloc(count + 1, sizeof(rw_tensor)),
+                      PyMem_Calloc(count + 1, sizeof(Py_buffer)), 0};
+    bool ready = self->tensors && self->views;
+    if (!ready)
+        PyErr_NoMemory();
+    for (size_t i = 0; i < count && ready; i++)
+        ready = add_tensor(self, PyTuple_GetItem(tensors, (Py_ssize_t)i), writable);
+    if (ready)
+        return py_wrap_handle(self, "request", destroy_request);
+    destroy_request(self);
+    return NULL;
+}
+
+static PyObject *from_step(const void *step)
+{
+    return PyLong_FromUnsignedLongLong(*(const uint64_t *)step);
+}
+
+static PyObject *list_steps(PyObject *Py_UNUSED(module), PyObject *args)
+{
+    const char *run_dir;
+    if (!PyArg_ParseTuple(args, "y", &run_dir))
+        return NULL;
+    uint64_t *steps;
+    size_t count;
+    rw_status status;
+    PY_WITHOUT_GIL(status, rw_checkpoint_list(run_dir, &steps, &count));
+    PyObject *result =
+        status == RW_OK ? py_from_array(steps, count, sizeof *steps, from_step) : py_raise(status);
+    rw_free(steps);
+    return result;
+}
+
+static void close_checkpoint(void *checkpoint)
+{
+    rw_checkpoint_close(checkpoint);
+}
+
+static PyObject *wrap_checkpoint(rw_status status, rw_checkpoint *checkpoint)
+{
+    return checkpoint ? py_wrap_handle(checkpoint, "rw_checkpoint", close_checkpoint)
+                      : py_none_or_raise(status);
+}
+
+static PyObject *open_checkpoint(PyObject *Py_UNUSED(module), PyObject *args)
+{
+    const char *path;
+    uint64_t step = RW_NEWEST_STEP;
+    if (!PyArg_ParseTuple(args, "y|O&", &path, py_to_position, &step))
+        return NULL;
+    rw_checkpoint *checkpoint;
+    rw_status status;
+    PY_WITHOUT_GIL(status, rw_checkpoint_open(path, step, &checkpoint));
+    return wrap_checkpoint(status, checkpoint);
+}
+
+static PyObject *from_length(const void *length)
+{
+    return PyLong_FromLongLong(*(const int64_t *)length);
+}
+
+static PyObject *describe_tensors(const rw_checkpoint *checkpoint)
+{
+    size_t count = rw_checkpoint_tensor_count(checkpoint);
+    PyObject *list = PyList_New((Py_ssize_t)count);
+    for (size_t i = 0; list && i < count; i++) {
+        const rw_saved_tensor *tensor = rw_checkpoint_tensor_at(checkpoint, i);
+        PyObject *shape = py_from_array(tensor->shape, (size_t)tensor->ndim, sizeof(int64_t), from_length);
+        PyObject *item =
+            Py_BuildValue("ssNz", tensor->name, rw_dtype_name(tensor->dtype), shape, tensor->same_as);
+        if (!item || PyList_SetItem(list, (Py_ssize_t)i, item) != 0)
+            Py_CLEAR(list);
+    }
+    return list;
+}
+
+static PyObject *describe(PyObject *Py_UNUSED(module), PyObject *capsule)
+{
+    rw_checkpoint *checkpoint;
+    if (!to_checkpoint(capsule, &checkpoint))
+        return NULL;
+    const rw_checkpoint_info *info = rw_checkpoint_get_info(checkpoint);
+    return Py_BuildValue("yKKKssiKN", rw_checkpoint_path(checkpoint), (unsigned long long)info->step,
+                         (unsigned long long)info->samples, (unsigned long long)info->seed, info->schedule,
+                         info->metadata, rw_checkpoint_world_size(checkpoint),
+                         (unsigned long long)rw_checkpoint_bytes(checkpoint), describe_tensors(checkpoint));
+}
+
+static PyObject *read_tensors(PyObject *Py_UNUSED(module), PyObject *args)
+{
+    rw_checkpoint *checkpoint;
+    request *wanted;
+    if (!PyArg_ParseTuple(args, "O&O&", to_checkpoint, &checkpoint, to_request, &wanted))
+        return NULL;
+    rw_status status;
+    PY_WITHOUT_GIL(status, rw_checkpoint_read(checkpoint, wanted->tensors, wanted->count));
+    return py_none_or_raise(status);
+}
+
+static PyObject *verify(PyObject *Py_UNUSED(module), PyObject *capsule)
+{
+    rw_checkpoint *checkpoint;
+    if (!to_checkpoint(capsule, &checkpoint))
+        return NULL;
+    rw_status status;
+    PY_WITHOUT_GIL(status, rw_checkpoint_verify(checkpoint));
+    return py_none_or_raise(status);
+}
+
+static PyObject *export(PyObject *Py_UNUSED(module), PyObject *args)
+{
+    rw_checkpoint *checkpoint;
+    const char *path;
+    int untie;
+    rw_export_options options = RW_EXPORT_OPTIONS_INIT;
+    if (!PyArg_ParseTuple(args, "O&ysp", to_checkpoint, &checkpoint, &path, &options.object, &untie))
+        return NULL;
+    options.untie = untie;
+    rw_status status;
+    PY_WITHOUT_GIL(status, rw_checkpoint_export(checkpoint, path, &options));
+    return py_none_or_raise(status);
+}
+
+static void close_store(void *store)
+{
+    rw_store_close(store);
+}
+
+static PyObject *open_store(PyObject *Py_UNUSED(module), PyObject *args)
+{
+    PyObject *capsule;
+    const char *run_dir;
+    rw_store_options options = RW_STORE_OPTIONS_INIT;
+    if (!PyArg_ParseTuple(args, "OyO&O&O&", &capsule, &run_dir, py_to_position, &options.keep_last,
+                          py_to_position, &options.keep_every, py_to_int64, &options.lease_ms))
+        return NULL;
+    rw_comm *comm = py_unwrap_handle(capsule, "rw_comm");
+    if (!comm)
+        return NULL;
+    rw_store *store;
+    rw_status status;
+    PY_WITHOUT_GIL(status, rw_store_open(comm, run_dir, &options, &store));
+    return status == RW_OK ? py_wrap_handle(store, "rw_store", close_store) : py_raise(status);
+}
+
+static PyObject *save(PyObject *Py_UNUSED(module), PyObject *args)
+{
+    rw_store *store;
+    request *given;
+    if (!PyArg_ParseTuple(args, "O&O&", to_store, &store, to_request, &given))
+        return NULL;
+    rw_status status;
+    PY_WITHOUT_GIL(status, rw_store_save(store, &given->info, given->tensors, given->count));
+    return py_none_or_raise(status);
+}
+
+/* The function gets a capsule that does not own its checkpoint, and returns (status, message). */
+static rw_status call_loader(void *function, rw_checkpoint *checkpoint)
+{
+    PyGILState_STATE gil = PyGILState_Ensure();
+    PyObject *result = PyObject_CallFunction(function, "N", PyCapsule_New(checkpoint, "rw_checkpoint", NULL));
+    int status;
+    const char *message;
+    bool returned = result && PyArg_ParseTuple(result, "is", &status, &message);
+    rw_status outcome = returned ? rw_set_error((rw_status)status, message)
+                                 : rw_set_error(RW_ERR_STATE, "loading was interrupted");
+    Py_XDECREF(result);
+    PyGILState_Release(gil);
+    return outcome;
+}
+
+static PyObject *resume(PyObject *Py_UNUSED(module), PyObject *args)
+{
+    rw_store *store;
+    PyObject *function;
+    if (!PyArg_ParseTuple(args, "O&O", to_store, &store, &function))
+        return NULL;
+    rw_checkpoint *checkpoint;
+    rw_status status;
+    PY_WITHOUT_GIL(status,
+                   rw_store_resume(store, function == Py_None ? NULL : call_loader, function, &checkpoint));
+    return wrap_checkpoint(status, checkpoint);
+}
+
+static PyObject *newest_step(PyObject *Py_UNUSED(module), PyObject *capsule)
+{
+    rw_store *store;
+    uint64_t step;
+    if (!to_store(capsule, &store))
+        return NULL;
+    return rw_store_newest_step(store, &step) ? from_step(&step) : Py_NewRef(Py_None);
+}
+
+static PyObject *holder(PyObject *Py_UNUSED(module), PyObject *args)
+{
+    const char *run_dir;
+    if (!PyArg_ParseTuple(args, "y", &run_dir))
+        return NULL;
+    rw_lease_holder found;
+    rw_status status;
+    PY_WITHOUT_GIL(status, rw_store_holder(run_dir, &found));
+    if (status != RW_OK || !found.held)
+        return py_none_or_raise(status);
+    return Py_BuildValue("NL", py_from_text(found.host), (long long)found.pid);
+}
+
+PyMethodDef py_checkpoint_methods[] = {
+    {"prepare", prepare, METH_VARARGS, NULL},
+    {"list_steps", list_steps, METH_VARARGS, NULL},
+    {"open_checkpoint", open_checkpoint, METH_VARARGS, NULL},
+    {"describe", describe, METH_O, NULL},
+    {"read", read_tensors, METH_VARARGS, NULL},
+    {"verify", verify, METH_O, NULL},
+    {"export", export, METH_VARARGS, NULL},
+    {"open_store", open_store, METH_VARARGS, NULL},
+    {"save", save, METH_VARARGS, NULL},
+    {"resume", resume, METH_VARARGS, NULL},
+    {"newest_step", newest_step, METH_O, NULL},
+    {"holder", holder, METH_VARARGS, NULL},
+    {NULL, NULL, 0, NULL},
+};

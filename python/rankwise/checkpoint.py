@@ -1,0 +1,304 @@
+"""Saving arrays from any layout, and loading them on any other."""
+
+from __future__ import annotations
+
+import _thread
+import operator
+import os
+from typing import TYPE_CHECKING, Any, Self
+
+import numpy as np
+
+from rankwise._core import checkpoint as _c
+from rankwise.comm import Comm
+from rankwise.errors import Error, InvalidError, NotFoundError, StateError, _to_status
+from rankwise.mesh import TensorShard
+
+if TYPE_CHECKING:
+    from collections.abc import Callable, Mapping, Sequence
+
+    from numpy.typing import NDArray
+
+    _Path = str | bytes | os.PathLike[str] | os.PathLike[bytes]
+
+__all__ = ["Checkpoint", "LocalTensor", "SavedTensor", "Store", "lease_holder", "saved_steps"]
+
+# NumPy lacks these types, so they are read as their bits.
+_BITS = {"bfloat16": "uint16", "float8_e4m3fn": "uint8", "float8_e5m2": "uint8"}
+
+
+class LocalTensor:
+    """One rank's memory for a tensor, with the shard that it holds. A bare array stands for a whole one."""
+
+    __slots__ = ("data", "dtype", "shard")
+
+    def __init__(
+        self, data: Any, shard: TensorShard | Sequence[int] | None = None, *, dtype: str | None = None
+    ) -> None:
+        """`shard` may be a shape, for a whole tensor; the default is the shape of `data`.
+
+        With `dtype`, such as "bfloat16", `data` is raw memory: any buffer with the shard's number of bytes.
+        """
+        self.data, self.dtype = data, dtype
+        self.shard = shard if shard is None or isinstance(shard, TensorShard) else TensorShard(shard)
+
+    def _fields(self, name: str, writable: bool) -> tuple[str, str, object, object]:
+        array = _as_array(name, self.data, raw=self.dtype is not None)
+        if writable and not (
+            array.flags.writeable
+            and array.flags.c_contiguous
+            and array.dtype.isnative
+            and not isinstance(self.data, np.generic)
+        ):
+            raise InvalidError(f'cannot read "{name}" in place; give writeable, contiguous, native memory')
+        shard = TensorShard(array.shape) if self.shard is None else self.shard
+        if self.dtype is None and array.shape != shard.local_shape:
+            raise InvalidError(f'"{name}" has the shape {array.shape}, but its shard {shard.local_shape}')
+        dense = np.asarray(array, array.dtype.newbyteorder("="), order="C")
+        return name, self.dtype or array.dtype.name, shard._handle, dense.reshape(-1).view(np.uint8)
+
+
+def _as_array(name: str, data: Any, raw: bool) -> NDArray[Any]:
+    try:
+        array = np.asarray(data if isinstance(data, (np.ndarray, np.generic)) else memoryview(data))
+    except TypeError:
+        raise TypeError(f'"{name}" is a {type(data).__name__}; give a NumPy array or a buffer') from None
+    is_number = (array.dtype.kind in "biuf" and array.itemsize <= 8) or array.dtype.name in _BITS
+    if array.dtype.hasobject or not (raw or is_number):
+        raise InvalidError(f'"{name}" has the type {array.dtype}; convert it to real numbers or booleans')
+    return array
+
+
+def _as_fields(tensors: Mapping[str, Any], writable: bool) -> tuple[tuple[str, str, object, object], ...]:
+    return tuple(
+        (tensor if isinstance(tensor, LocalTensor) else LocalTensor(tensor))._fields(name, writable)
+        for name, tensor in tensors.items()
+    )
+
+
+class SavedTensor:
+    """A global tensor in a checkpoint. `same_as` names the earlier one whose memory it shared, if any."""
+
+    __slots__ = ("dtype", "name", "same_as", "shape")
+
+    def __init__(self, name: str, dtype: str, shape: tuple[int, ...], same_as: str | None) -> None:
+        self.name, self.dtype, self.shape, self.same_as = name, dtype, shape, same_as
+
+    def __repr__(self) -> str:
+        return f"SavedTensor({self.name!r}, {self.dtype!r}, {self.shape}, {self.same_as!r})"
+
+
+class Checkpoint:
+    """One saved step, open for reading. It takes no lease, and holds no file open between calls."""
+
+    path: str
+    step: int
+    samples: int
+    seed: int
+    schedule: str
+    world_size: int
+    """How many ranks saved it."""
+    nbytes: int
+    """The size of its tensor files."""
+    tensors: dict[str, SavedTensor]
+    """In the order that they were saved."""
+
+    def __init__(self, path: _Path, step: int | None = None) -> None:
+        """Open a step, by default the newest, of a run directory. `path` may also be one step's directory."""
+        self._adopt(_c.open_checkpoint(os.fsencode(path), *(() if step is None else (step,))))
+
+    def _adopt(self, handle: object) -> Self:
+        self._handle: object | None = handle
+        self._lock = _thread.allocate_lock()
+        found = _c.describe(handle)
+        self.path = os.fsdecode(found[0])
+        self.step, self.samples, self.seed, self.schedule, self._metadata = found[1:6]
+        self.world_size, self.nbytes = found[6:8]
+        self.tensors = {fields[0]: SavedTensor(*fields) for fields in found[8]}
+        return self
+
+    def _call(self, function: Callable[..., None], *arguments: object) -> None:
+        with self._lock:
+            if self._handle is None:
+                raise StateError(f"step {self.step} was not resumed from; use the one that resume() returns")
+            function(self._handle, *arguments)
+
+    @property
+    def metadata(self) -> Any:
+        """A fresh copy of the JSON value that was saved with it."""
+        import json  # Slow to import.
+
+        return json.loads(self._metadata)
+
+    def read(self, name: str, shard: TensorShard | None = None) -> NDArray[Any]:
+        """A new array with a tensor, or a shard of it. Types that NumPy lacks come as unsigned bits."""
+        saved = self.tensors.get(name)
+        if saved is None:
+            raise NotFoundError(f'{self.path} has no tensor "{name}"; `tensors` lists those it has')
+        shard = TensorShard(saved.shape) if shard is None else shard
+        array = np.empty(shard.local_shape, _BITS.get(saved.dtype, saved.dtype))
+        self.read_into({name: LocalTensor(array, shard, dtype=saved.dtype)})
+        return array
+
+    def read_into(self, tensors: Mapping[str, NDArray[Any] | LocalTensor]) -> None:
+        """Fill arrays in place, reading only the blocks that they need. Names and shapes are checked first."""
+        self._call(_c.read, _c.prepare(_as_fields(tensors, True), True))
+
+    def verify(self) -> None:
+        """Check every byte, and raise `FormatError` at the first damage."""
+        self._call(_c.verify)
+
+    def export(self, path: _Path, object: str = "model", *, untie: bool = False) -> None:
+        """Write the tensors named "OBJECT/NAME", as NAME, to one safetensors file; "" writes them all.
+
+        Tied weights are written once, as `safetensors.torch.load_model` expects, unless `untie`.
+        """
+        self._call(_c.export, os.fsencode(path), object, untie)
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return Checkpoint, (self.path,)
+
+    def __repr__(self) -> str:
+        return f"Checkpoint({self.path!r})"
+
+
+class _Loading:
+    """Lends each step that the library tries to a caller's function, and keeps what that raises."""
+
+    def __init__(self, load: Callable[[Checkpoint], object]) -> None:
+        self._load = load
+        self.checkpoint: Checkpoint | None = None
+        self.error: BaseException | None = None
+
+    def __call__(self, handle: object) -> tuple[int, str]:
+        checkpoint = self.checkpoint = Checkpoint.__new__(Checkpoint)._adopt(handle)
+        self.error = None
+        try:
+            self._load(checkpoint)
+        except BaseException as error:
+            self.error = error
+            return _to_status(error)
+        finally:
+            with checkpoint._lock:
+                checkpoint._handle = None
+        return 0, ""
+
+
+class Store:
+    """One job's hold on a run directory. Each method but `close` is collective, and fails on all or none."""
+
+    def __init__(
+        self,
+        run_dir: _Path,
+        comm: Comm | None = None,
+        *,
+        keep_last: int | None = None,
+        keep_every: int | None = None,
+        lease_s: float = 60,
+    ) -> None:
+        """Create `run_dir` if need be, take its lease, and check that every rank sees the same directory.
+
+        Without `comm` this process is alone. With `keep_last`, a save removes all but that many of the newest
+        steps and the multiples of `keep_every`. The lease outlives its last heartbeat by `lease_s`.
+        """
+        self._comm = Comm.single() if comm is None else comm
+        with self._comm.together("checking a store's options"):
+            path = os.fsencode(run_dir)
+            self.run_dir = os.path.abspath(os.fsdecode(path)) if path else ""
+            last, every = _as_count("keep_last", keep_last), _as_count("keep_every", keep_every)
+            if not 0.001 <= lease_s <= 1e9:
+                raise InvalidError(f"lease_s is {lease_s}; give 0.001 to 1e9 seconds")
+        self._handle: object | None = _c.open_store(
+            self._comm._handle, path, last, every, int(lease_s * 1000)
+        )
+
+    def _open_handle(self) -> object:
+        if self._handle is None:
+            raise StateError(f"the store of {self.run_dir} is closed; open another")
+        return self._handle
+
+    @property
+    def newest_step(self) -> int | None:
+        """The newest committed step, or None. Not collective."""
+        return _c.newest_step(self._open_handle())
+
+    def resume(self, load: Callable[[Checkpoint], object] | None = None) -> Checkpoint | None:
+        """Find the newest whole step, or None if nothing was ever saved.
+
+        `load` reads the caller's state from a step, with no collective call. It runs again on an older step if
+        any rank meets damage. Without it, the ranks first share the work of checking every byte.
+        """
+        loading = None if load is None else _Loading(load)
+        try:
+            handle = _c.resume(self._open_handle(), loading)
+        except Error:
+            error = loading.error if loading else None
+            # The library's own errors come back with more to say, such as that every step is damaged.
+            if error is None or isinstance(error, Error):
+                raise
+            raise error from error.__cause__
+        if handle is None:
+            return None
+        if loading is None or loading.checkpoint is None:
+            return Checkpoint.__new__(Checkpoint)._adopt(handle)
+        loading.checkpoint._handle = handle
+        return loading.checkpoint
+
+    def save(
+        self,
+        step: int,
+        tensors: Mapping[str, NDArray[Any] | LocalTensor],
+        *,
+        samples: int = 0,
+        seed: int = 0,
+        schedule: str = "",
+        metadata: Any = None,
+    ) -> None:
+        """Commit a step durably. Only arrays that are not contiguous are copied.
+
+        Names are "OBJECT/NAME". Ranks with equal shards of a name are taken to hold equal values. `schedule`
+        and `metadata` are rank 0's; `rankwise.state.encode` makes a JSON value of any nested state.
+        """
+        with self._comm.together("checking a checkpoint's tensors"):
+            text = _as_json(metadata) if self._comm.rank == 0 else "null"
+            request = _c.prepare(_as_fields(tensors, False), False, step, samples, seed, schedule, text)
+        _c.save(self._open_handle(), request)
+
+    def close(self) -> None:
+        """Give the lease back. It also happens when the store is collected, but not in a forked child."""
+        self._handle = None
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *exception: object) -> None:
+        self.close()
+
+    def __repr__(self) -> str:
+        return f"<Store of {self.run_dir}>"
+
+
+def _as_count(option: str, value: int | None) -> int:
+    count = 0 if value is None else operator.index(value)
+    if not 0 <= count < 2**63:
+        raise InvalidError(f"{option} is {value}; give a positive number, or None")
+    return count
+
+
+def _as_json(metadata: Any) -> str:
+    import json  # Slow to import.
+
+    try:
+        return json.dumps(metadata, allow_nan=False, separators=(",", ":"))
+    except (TypeError, ValueError) as error:
+        raise InvalidError(f"the metadata is not JSON ({error}); use rankwise.state.encode on it") from None
+
+
+def saved_steps(run_dir: _Path) -> list[int]:
+    """The committed steps of a run directory, ascending."""
+    return list(_c.list_steps(os.fsencode(run_dir)))
+
+
+def lease_holder(run_dir: _Path) -> tuple[str, int] | None:
+    """The host and process id of the live job that holds a run directory, or None."""
+    return _c.holder(os.fsencode(run_dir))
