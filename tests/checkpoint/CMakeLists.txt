@@ -1,0 +1,6 @@
+# Preloaded into any program to fail its file operations; faults.py drives it.
+add_library(file_faults MODULE file_faults.c)
+
+add_executable(checkpoint-job job.c)
+target_link_libraries(checkpoint-job PRIVATE rw_testing)
+add_dependencies(checkpoint-job file_faults)
