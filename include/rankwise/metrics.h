@@ -200,7 +200,8 @@ typedef struct rw_timer_summary {
     const char *name;
     int depth; /**< How many of the report's timers it is nested in. */
     int ranks; /**< How many ran it. */
-    double min_s, max_s, mean_s, median_s;
+    double min_s, max_s, mean_s;
+    double median_s;        /**< The lower of two middle times. */
     int min_rank, max_rank; /**< The lowest, in a tie. */
     const double *rank_s;   /**< One for each rank of the job; NaN for those that did not run it. */
     const int *stragglers;  /**< Slowest first. */

@@ -1,0 +1,5 @@
+rw_require(libutf8proc libutf8proc-dev)
+rw_room(metrics
+  SOURCES event.c event_file.c histogram.c queue.c report.c report_text.c selection.c tensorboard.c text.c
+          timers.c
+  MODULES libutf8proc)

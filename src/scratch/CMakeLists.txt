@@ -1,0 +1,1 @@
+rw_room(scratch SOURCES scratch.c)
