@@ -55,7 +55,7 @@ def compare_start(samples: int) -> None:
         ours_s = seconds(lambda consumed=consumed: first_index(consumed), rounds=21)  # type: ignore[misc]
         report(f"{title}, of {samples:,}", ("Sampler", ours_s), ("DistributedSampler", peer_s), 10_000)
 
-    # The library itself adds a few hundred bytes of heap, and 40 KiB of stack at most.
+    # The library itself adds a few hundred bytes of heap, and about 10 KiB of stack.
     tracemalloc.start()
     sampler = Sampler(samples, rank=1, world_size=RANKS, consumed=samples // 2)
     collections.deque(itertools.islice(sampler, 100_000), maxlen=0)

@@ -28,9 +28,11 @@ rw_status rw_shard_indices(const rw_shard *shard, int64_t first, int64_t *indice
     return RW_OK;
 }
 
-static rw_status check_buffer(const char *which, const void *buffer, size_t bytes, int64_t count,
+static rw_status check_buffer(const rw_shard *shard, bool whole, const void *buffer, size_t bytes,
                               size_t element_bytes)
 {
+    const char *which = whole ? "whole" : "local";
+    int64_t count = whole ? shard->global_count : shard->local_count;
     size_t expected;
     if (!rwi_mul_fits(count, element_bytes, &expected) || bytes != expected)
         return rwi_fail(RW_ERR_INVALID,
@@ -41,11 +43,17 @@ static rw_status check_buffer(const char *which, const void *buffer, size_t byte
     return RW_OK;
 }
 
-static void copy_runs(const rw_shard *shard, size_t element_bytes, const char *from, char *to, bool to_whole)
+static rw_status copy_runs(const rw_shard *shard, size_t element_bytes, const char *from, size_t from_bytes,
+                           char *to, size_t to_bytes, bool to_whole)
 {
+    RWI_TRY(check_buffer(shard, !to_whole, from, from_bytes, element_bytes));
+    RWI_TRY(check_buffer(shard, to_whole, to, to_bytes, element_bytes));
+    if (!from || !to || element_bytes == 0)
+        return RW_OK;
+
     rwi_cursor cursor;
     rwi_runs runs;
-    rwi_cursor_start(&cursor, shard, 0, element_bytes > 0 ? shard->local_count : 0);
+    rwi_cursor_start(&cursor, shard, 0, shard->local_count);
     while (rwi_cursor_next(&cursor, &runs)) {
         for (int64_t run = 0; run < runs.count; run++) {
             size_t global = (size_t)(runs.first + run * runs.stride) * element_bytes;
@@ -54,26 +62,19 @@ static void copy_runs(const rw_shard *shard, size_t element_bytes, const char *f
                    (size_t)runs.length * element_bytes);
         }
     }
+    return RW_OK;
 }
 
 rw_status rw_shard_take(const rw_shard *shard, size_t element_bytes, const void *whole, size_t whole_bytes,
                         void *local, size_t local_bytes)
 {
     RWI_REQUIRE(shard);
-    RWI_TRY(check_buffer("whole", whole, whole_bytes, shard->global_count, element_bytes));
-    RWI_TRY(check_buffer("local", local, local_bytes, shard->local_count, element_bytes));
-    if (whole && local)
-        copy_runs(shard, element_bytes, whole, local, false);
-    return RW_OK;
+    return copy_runs(shard, element_bytes, whole, whole_bytes, local, local_bytes, false);
 }
 
 rw_status rw_shard_put(const rw_shard *shard, size_t element_bytes, const void *local, size_t local_bytes,
                        void *whole, size_t whole_bytes)
 {
     RWI_REQUIRE(shard);
-    RWI_TRY(check_buffer("whole", whole, whole_bytes, shard->global_count, element_bytes));
-    RWI_TRY(check_buffer("local", local, local_bytes, shard->local_count, element_bytes));
-    if (whole && local)
-        copy_runs(shard, element_bytes, local, whole, true);
-    return RW_OK;
+    return copy_runs(shard, element_bytes, local, local_bytes, whole, whole_bytes, true);
 }

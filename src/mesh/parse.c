@@ -124,6 +124,8 @@ static bool read_placement(const char **text, rw_placement *out)
         return false;
     int dim = 0, split_factor = 0;
     bool bracketed = accept(text, '(');
+    if (bracketed && name->kind == RW_PLACEMENT_PARTIAL) /* PyTorch prints "Partial(sum)". */
+        *text += strspn(*text, LETTERS);
     if (name->arguments >= 1 && !read_argument(text, "dim", "d", &dim))
         return false;
     if (name->arguments >= 2 &&

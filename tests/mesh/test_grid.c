@@ -115,7 +115,7 @@ TEST(placements_are_read_as_people_type_them)
         assert_ok(rw_placements_parse(mesh, spellings[i], found));
         assert_memory_equal(found, expected, sizeof found);
     }
-    assert_fails(rw_placements_parse(mesh, "P,P,P,P", found), RW_ERR_INVALID, "not 4");
+    assert_fails(rw_placements_parse(mesh, "P,Partial(),Partial(sum),P", found), RW_ERR_INVALID, "not 4");
     assert_fails(rw_placements_parse(mesh, "P,Shrad(0),P", found), RW_ERR_INVALID, "Shrad");
     assert_fails(rw_placements_parse(mesh, "P,S,P", found), RW_ERR_INVALID, "\"S,P\"");
     assert_fails(rw_placements_parse(mesh, "[P,P,P] P", found), RW_ERR_INVALID, "follows");
