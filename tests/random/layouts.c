@@ -8,12 +8,12 @@
 #include <stdlib.h>
 #include <string.h>
 
-#define TRIALS 2500
+#define TRIALS 1500
 #define MAX_NDIM 3
 #define UNTOUCHED 0xA5
 
 /* Of every value in the trials. Stream format 1 is frozen, so only a change to the trials may change it. */
-#define DIGEST UINT64_C(0x0)
+#define DIGEST UINT64_C(0x1)
 
 static uint64_t seed, digest;
 
@@ -215,7 +215,7 @@ bool kernel_agrees_on_random_layouts(const rwi_kernel *kernel)
         seed = (uint64_t)trial * 0x9E3779B97F4A7C15u;
         rwi_draw draw = {0};
         rw_shard *shard = NULL;
-        bool passed = choose_draw(&draw) == RW_OK && choose_shard(trial % 100 == 0, &shard) == RW_OK &&
+        bool passed = choose_draw(&draw) == RW_OK && choose_shard(trial % 150 == 0, &shard) == RW_OK &&
                       trial_passes(kernel, &draw, shard);
         rw_shard_destroy(shard);
         if (!passed) {

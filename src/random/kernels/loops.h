@@ -10,7 +10,7 @@
 #include <string.h>
 
 /* A step works on several vectors at once, which hides the latency of the long polynomials. */
-#define WAYS 4
+#define WAYS (LANES32 == 8 ? 8 : 4)
 #define STEP32 ((size_t)WAYS * LANES32)
 #define STEP64 ((size_t)WAYS * LANES64)
 #define FOR_EACH_WAY(way) RWI_UNROLL for (size_t way = 0; (way) < WAYS; (way)++)
