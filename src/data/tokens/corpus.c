@@ -1,0 +1,121 @@
+#include "data/tokens/corpus.h"
+
+#include "base/memory.h"
+#include "text/utf8.h"
+
+#include <stdlib.h>
+#include <string.h>
+#include <strings.h>
+
+#define READ_BYTES ((size_t)512 << 10)
+
+static bool has_json_name(const char *path)
+{
+    static const char *const endings[] = {".jsonl",    ".json",    ".ndjson",
+                                          ".jsonl.gz", ".json.gz", ".ndjson.gz"};
+    for (size_t i = 0, bytes = strlen(path); i < RWI_COUNT(endings); i++) {
+        if (bytes >= strlen(endings[i]) && strcasecmp(path + bytes - strlen(endings[i]), endings[i]) == 0)
+            return true;
+    }
+    return false;
+}
+
+static bool begins_with_json_object(const rwi_bytes *text)
+{
+    size_t at = rwi_utf8_mark_bytes(text->data, text->count);
+    for (const char *expected = "{\""; *expected; expected++, at++) {
+        at += rwi_leading_white_bytes((const uint8_t *)text->data + at, text->count - at);
+        if (at == text->count || text->data[at] != *expected)
+            return false;
+    }
+    return true;
+}
+
+/* Appends to the chunk's text, and leaves a byte of room after it. */
+static rw_status read_more(rwi_corpus *corpus, rwi_chunk *chunk)
+{
+    rwi_bytes *text = &chunk->text;
+    size_t count;
+    RWI_TRY(rwi_reserve(&text->data, &text->capacity, text->count + READ_BYTES + 1, 1));
+    RWI_TRY(rwi_stream_read(corpus->stream, text->data + text->count, READ_BYTES, &count));
+    text->count += count;
+    chunk->ends_input = count < READ_BYTES;
+    return RW_OK;
+}
+
+static rw_status begin_input(rwi_corpus *corpus, rwi_chunk *chunk)
+{
+    RWI_TRY(rwi_stream_open(*corpus->paths, corpus->stop, &corpus->stream));
+    RWI_TRY(read_more(corpus, chunk));
+    corpus->format = corpus->options->input_format;
+    if (corpus->format == RW_CORPUS_AUTO)
+        corpus->format = has_json_name(*corpus->paths) || begins_with_json_object(&chunk->text)
+                             ? RW_CORPUS_JSONL
+                             : RW_CORPUS_LINES;
+    return rwi_require_plain_text(chunk->input_name, chunk->text.data, chunk->text.count);
+}
+
+static void discard_to_line_end(rwi_corpus *corpus, rwi_bytes *text)
+{
+    const char *newline = memchr(text->data, '\n', text->count);
+    size_t discarded = newline ? (size_t)(newline + 1 - text->data) : text->count;
+    text->count -= discarded;
+    memmove(text->data, text->data + discarded, text->count);
+    corpus->is_discarding = !newline;
+}
+
+/* Reads on until the text ends where a line does, or proves to be one line that is too long. */
+static rw_status end_at_a_line(rwi_corpus *corpus, rwi_chunk *chunk)
+{
+    rwi_bytes *text = &chunk->text;
+    for (size_t searched = 0; !chunk->ends_input;) {
+        const char *newline = memrchr(text->data + searched, '\n', text->count - searched);
+        if (newline) {
+            size_t unfinished = (size_t)(text->data + text->count - (newline + 1));
+            text->count -= unfinished;
+            return rwi_bytes_append(&corpus->unfinished_line, newline + 1, unfinished);
+        }
+        if (text->count > corpus->options->max_line_bytes) {
+            chunk->is_overlong = corpus->is_discarding = true;
+            text->count = 0;
+            return RW_OK;
+        }
+        searched = text->count;
+        RWI_TRY(read_more(corpus, chunk));
+    }
+    if (text->count > 0 && text->data[text->count - 1] != '\n')
+        text->data[text->count++] = '\n';
+    return RW_OK;
+}
+
+rw_status rwi_corpus_next(rwi_corpus *corpus, rwi_chunk *chunk)
+{
+    chunk->input_name = rwi_stream_name(*corpus->paths);
+    chunk->is_overlong = false;
+    chunk->text.count = 0;
+    RWI_TRY(rwi_bytes_append(&chunk->text, corpus->unfinished_line.data, corpus->unfinished_line.count));
+    corpus->unfinished_line.count = 0;
+    RWI_TRY(corpus->stream ? read_more(corpus, chunk) : begin_input(corpus, chunk));
+    if (corpus->is_discarding)
+        discard_to_line_end(corpus, &chunk->text);
+    if (!corpus->is_discarding)
+        RWI_TRY(end_at_a_line(corpus, chunk));
+
+    chunk->format = corpus->format;
+    chunk->input_bytes = corpus->finished_input_bytes + rwi_stream_stored_bytes(corpus->stream);
+    if (chunk->ends_input) {
+        rwi_stream_close(corpus->stream);
+        corpus->stream = NULL;
+        corpus->is_discarding = false;
+        corpus->finished_input_bytes = chunk->input_bytes;
+        corpus->paths++;
+        corpus->paths_left--;
+    }
+    return RW_OK;
+}
+
+void rwi_corpus_clear(rwi_corpus *corpus)
+{
+    rwi_stream_close(corpus->stream);
+    free(corpus->unfinished_line.data);
+}

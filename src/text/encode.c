@@ -1,0 +1,196 @@
+#include "text/encode.h"
+
+#include "base/memory.h"
+#include "text/tokenizer.h"
+#include "text/utf8.h"
+
+#include <stdlib.h>
+#include <string.h>
+
+#define ALL_FLAGS (RW_ENCODE_ALLOW_SPECIAL | RW_ENCODE_ADD_SPECIAL | RW_ENCODE_APPEND_EOD)
+
+/* Both frames, the end of the document, a prefix space, and what a copy from the cache may overshoot. */
+#define SPARE_IDS (2 * RWI_MAX_FRAME_IDS + 2 + RWI_SHORT_PIECE_IDS)
+
+/* A thread is worth starting for about this much text. */
+#define BYTES_PER_THREAD 32768
+
+rw_status rwi_encode_check_flags(const rw_tokenizer *tokenizer, unsigned flags)
+{
+    if (flags & ~(unsigned)ALL_FLAGS)
+        return rwi_fail(RW_ERR_INVALID, "flags 0x%X are not a combination of the RW_ENCODE_ values", flags);
+    if ((flags & RW_ENCODE_APPEND_EOD) && tokenizer->role_ids[RW_TOKEN_EOD] == RW_NO_TOKEN)
+        return rwi_fail(RW_ERR_INVALID,
+                        "this %s has no end-of-document token to append; leave that option out, or add the "
+                        "special tokens instead",
+                        tokenizer->type);
+    return RW_OK;
+}
+
+void rwi_encoder_release(rwi_encoder *encoder)
+{
+    if (encoder->workspace)
+        rwi_workspace_return(encoder->tokenizer->workspaces, encoder->workspace);
+    encoder->workspace = NULL;
+}
+
+static void put_frame(const rwi_encoder *encoder, const rwi_frame *frame, int32_t **cursor)
+{
+    for (size_t i = 0; (encoder->flags & RW_ENCODE_ADD_SPECIAL) && i < frame->count; i++)
+        *(*cursor)++ = frame->ids[i];
+}
+
+void rwi_encode_opening(const rwi_encoder *encoder, int32_t **cursor)
+{
+    put_frame(encoder, &encoder->tokenizer->opening, cursor);
+}
+
+void rwi_encode_closing(const rwi_encoder *encoder, int32_t **cursor)
+{
+    put_frame(encoder, &encoder->tokenizer->closing, cursor);
+    if (encoder->flags & RW_ENCODE_APPEND_EOD)
+        *(*cursor)++ = encoder->tokenizer->role_ids[RW_TOKEN_EOD];
+}
+
+/* The text between two added tokens. */
+static rw_status encode_segment(const rwi_encoder *encoder, const uint8_t *text, size_t bytes,
+                                int32_t **cursor)
+{
+    const rw_tokenizer *tokenizer = encoder->tokenizer;
+    if (!tokenizer->add_prefix_space || bytes == 0 || text[0] == ' ')
+        return rwi_encode_pieces(tokenizer->model, encoder->workspace, text, bytes, cursor);
+    uint8_t *spaced = rwi_calloc(bytes + 1, 1);
+    if (!spaced)
+        return RW_ERR_NOMEM;
+    spaced[0] = ' ';
+    memcpy(spaced + 1, text, bytes);
+    rw_status status = rwi_encode_pieces(tokenizer->model, encoder->workspace, spaced, bytes + 1, cursor);
+    free(spaced);
+    return status;
+}
+
+rw_status rwi_encode_text(rwi_encoder *encoder, const char *text, size_t bytes, int32_t **cursor)
+{
+    const rw_tokenizer *tokenizer = encoder->tokenizer;
+    if (!tokenizer->model)
+        return rwi_null_encode(tokenizer, text, bytes, cursor);
+    if (!encoder->workspace)
+        RWI_TRY(rwi_workspace_take(tokenizer->workspaces, &encoder->workspace));
+    for (const uint8_t *rest = (const uint8_t *)text; bytes > 0;) {
+        rwi_added_match match =
+            rwi_added_search(&tokenizer->added, rest, bytes, encoder->flags & RW_ENCODE_ALLOW_SPECIAL);
+        RWI_TRY(encode_segment(encoder, rest, match.start, cursor));
+        if (match.id != RW_NO_TOKEN)
+            *(*cursor)++ = match.id;
+        rest += match.end;
+        bytes -= match.end;
+    }
+    return RW_OK;
+}
+
+/* Under every model a piece ends where whitespace begins, whatever comes later. */
+bool rwi_encode_can_cut(const rw_tokenizer *tokenizer, const char *text, size_t at)
+{
+    bool at_blank = text[at] == ' ' || (text[at] == '\n' && !tokenizer->add_prefix_space);
+    return at_blank && at > 0 && !tokenizer->added.any_spans_whitespace &&
+           !rwi_is_white(rwi_utf8_last((const uint8_t *)text, at).code);
+}
+
+size_t rw_tokenizer_capacity(const rw_tokenizer *tokenizer, size_t bytes)
+{
+    /* A prefix space may follow each added token. */
+    size_t capacity, spaces = tokenizer->add_prefix_space ? bytes / 2 : 0;
+    return rwi_add_fits(bytes, spaces + SPARE_IDS, &capacity) ? capacity : SIZE_MAX;
+}
+
+static rw_status run_job(rwi_encoder *encoder, rw_encode_job *job)
+{
+    job->count = 0;
+    if (!job->ids || (!job->text && job->bytes > 0))
+        return rwi_fail(RW_ERR_INVALID, "cannot encode: %s is NULL", job->ids ? "text" : "ids");
+    size_t needed = rw_tokenizer_capacity(encoder->tokenizer, job->bytes);
+    if (job->capacity < needed)
+        return rwi_fail(RW_ERR_INVALID,
+                        "room for %zu ids is too little for %zu bytes; give rw_tokenizer_capacity(), %zu",
+                        job->capacity, job->bytes, needed);
+    int32_t *cursor = job->ids;
+    rwi_encode_opening(encoder, &cursor);
+    RWI_TRY(rwi_encode_text(encoder, job->text, job->bytes, &cursor));
+    rwi_encode_closing(encoder, &cursor);
+    job->count = (size_t)(cursor - job->ids);
+    return RW_OK;
+}
+
+static rw_status run_job_alone(const rw_tokenizer *tokenizer, unsigned flags, rw_encode_job *job)
+{
+    rwi_encoder encoder = {tokenizer, flags, NULL};
+    rw_status status = run_job(&encoder, job);
+    rwi_encoder_release(&encoder);
+    return status;
+}
+
+rw_status rw_tokenizer_encode(const rw_tokenizer *tokenizer, const char *text, size_t bytes, unsigned flags,
+                              int32_t *ids, size_t capacity, size_t *count)
+{
+    RWI_REQUIRE(tokenizer);
+    RWI_REQUIRE(count);
+    *count = 0;
+    RWI_TRY(rwi_encode_check_flags(tokenizer, flags));
+    rw_encode_job job = {text, bytes, ids, capacity, 0};
+    RWI_TRY(run_job_alone(tokenizer, flags, &job));
+    *count = job.count;
+    return RW_OK;
+}
+
+typedef struct batch {
+    rw_encode_job *jobs;
+    size_t count, jobs_per_task;
+    rwi_encoder encoders[RWI_MAX_THREADS];
+} batch;
+
+#define FAILED SIZE_MAX
+
+static void run_task(void *context, size_t task, int worker)
+{
+    batch *all = context;
+    size_t first = task * all->jobs_per_task;
+    for (size_t i = first; i < RWI_MIN(first + all->jobs_per_task, all->count); i++) {
+        if (run_job(&all->encoders[worker], &all->jobs[i]) != RW_OK)
+            all->jobs[i].count = FAILED;
+    }
+}
+
+rw_status rw_tokenizer_encode_batch(const rw_tokenizer *tokenizer, rw_encode_job *jobs, size_t count,
+                                    unsigned flags, int threads)
+{
+    RWI_REQUIRE(tokenizer);
+    if (count > 0)
+        RWI_REQUIRE(jobs);
+    if (threads < 0)
+        return rwi_fail(RW_ERR_INVALID, "threads is %d; give a count, or 0 for every core", threads);
+    RWI_TRY(rwi_encode_check_flags(tokenizer, flags));
+
+    size_t bytes = 0;
+    for (size_t i = 0; i < count; i++)
+        bytes += jobs[i].bytes;
+    size_t workers = RWI_MIN(1 + bytes / BYTES_PER_THREAD, RWI_MAX_THREADS);
+    if (workers > 1)
+        workers = RWI_MIN(workers, (size_t)(threads ? threads : rw_cpu_count()));
+    batch all = {.jobs = jobs, .count = count, .jobs_per_task = 1 + count / (64 * workers)};
+    for (size_t worker = 0; worker < workers; worker++)
+        all.encoders[worker] = (rwi_encoder){tokenizer, flags, NULL};
+    rwi_parallel_for((count + all.jobs_per_task - 1) / all.jobs_per_task, (int)workers, run_task, &all);
+    for (size_t worker = 0; worker < workers; worker++)
+        rwi_encoder_release(&all.encoders[worker]);
+
+    /* A message stays on the thread that failed, so the first failure is repeated on this one. */
+    rw_status status = RW_OK;
+    for (size_t i = 0; i < count; i++) {
+        if (jobs[i].count != FAILED)
+            continue;
+        jobs[i].count = 0;
+        if (status == RW_OK && (status = run_job_alone(tokenizer, flags, &jobs[i])) != RW_OK)
+            rwi_record("text %zu of the batch: %s", i, rw_last_error());
+    }
+    return status;
+}

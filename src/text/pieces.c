@@ -1,0 +1,222 @@
+#include "text/pieces.h"
+
+#include "base/memory.h"
+
+#include <string.h>
+
+#define XXH_INLINE_ALL
+#include <xxhash.h>
+
+_Static_assert(__BYTE_ORDER__ == __ORDER_LITTLE_ENDIAN__, "keys and masks are little-endian");
+
+#define COUNT_SHIFT 60
+#define RECORD_BITS 19
+#define RECORD_MASK ((1u << RECORD_BITS) - 1)
+_Static_assert(RWI_LONG_RECORD_WORDS <= RECORD_MASK, "a slot holds a record's place");
+
+typedef struct short_key {
+    uint64_t low, high;
+} short_key;
+
+#define LOW_BYTES(count) ((count) >= 8 ? UINT64_MAX : ((uint64_t)1 << (8 * ((count)&7))) - 1)
+#define KEY_MASK(bytes)                                                                                      \
+    {                                                                                                        \
+        LOW_BYTES(bytes), (bytes) > 8 ? LOW_BYTES((bytes)&7) : 0                                             \
+    }
+
+static const short_key key_masks[RWI_SHORT_PIECE_BYTES + 1] = {
+    KEY_MASK(0),  KEY_MASK(1),  KEY_MASK(2),  KEY_MASK(3),  KEY_MASK(4),  KEY_MASK(5),
+    KEY_MASK(6),  KEY_MASK(7),  KEY_MASK(8),  KEY_MASK(9),  KEY_MASK(10), KEY_MASK(11),
+    KEY_MASK(12), KEY_MASK(13), KEY_MASK(14), KEY_MASK(15),
+};
+
+/* Reads 16 bytes, which a window's padding allows. */
+static inline short_key make_key(const uint8_t *piece, size_t bytes)
+{
+    uint64_t low, high;
+    memcpy(&low, piece, sizeof low);
+    memcpy(&high, piece + 8, sizeof high);
+    return (short_key){low & key_masks[bytes].low, (high & key_masks[bytes].high) | (uint64_t)bytes << 56};
+}
+
+static inline rwi_short_bucket *find_bucket(rwi_short_bucket *buckets, short_key key)
+{
+    uint64_t hash = (key.low + key.high * 0xC2B2AE3D27D4EB4Fu) * 0x9E3779B97F4A7C15u;
+    return &buckets[hash >> (64 - RWI_SHORT_BUCKET_BITS)];
+}
+
+static inline bool holds(const rwi_short_piece *place, short_key key)
+{
+    return ((place->key[0] ^ key.low) | (place->key[1] ^ key.high) << (64 - COUNT_SHIFT)) == 0;
+}
+
+static inline int32_t *copy_ids(const rwi_short_piece *place, int32_t *ids)
+{
+    memcpy(ids, place->ids, sizeof place->ids);
+    return ids + (place->key[1] >> COUNT_SHIFT);
+}
+
+static void remember_short(rwi_short_bucket *bucket, short_key key, const int32_t *ids, size_t count)
+{
+    rwi_short_piece *place = &bucket->places[bucket->places[0].key[1] != 0];
+    place->key[0] = key.low;
+    place->key[1] = key.high | (uint64_t)count << COUNT_SHIFT;
+    memcpy(place->ids, ids, sizeof place->ids);
+}
+
+static uint32_t slot_tag(uint64_t hash)
+{
+    return ((uint32_t)(hash >> 32) | 1) << RECORD_BITS;
+}
+
+static bool recall_long(const rwi_long_cache *cache, uint64_t hash, const uint8_t *piece, size_t bytes,
+                        int32_t **cursor)
+{
+    uint32_t slot = cache->slots[hash % RWI_LONG_SLOTS];
+    if ((slot & ~RECORD_MASK) != slot_tag(hash))
+        return false;
+    const uint32_t *record = &cache->records[slot & RECORD_MASK];
+    size_t count = record[0] >> 16;
+    if ((record[0] & 0xFFFF) != bytes || memcmp(record + 1 + count, piece, bytes) != 0)
+        return false;
+    memcpy(*cursor, record + 1, count * sizeof **cursor);
+    *cursor += count;
+    return true;
+}
+
+static void remember_long(rwi_workspace *workspace, uint64_t hash, const uint8_t *piece, size_t bytes,
+                          const int32_t *ids, size_t count)
+{
+    rwi_long_cache *cache = workspace->long_cache;
+    uint32_t words = (uint32_t)(1 + count + (bytes + 3) / 4);
+    if (workspace->long_words_used + words > RWI_LONG_RECORD_WORDS) {
+        memset(cache->slots, 0, sizeof cache->slots);
+        workspace->long_words_used = 0;
+    }
+    uint32_t *record = &cache->records[workspace->long_words_used];
+    record[0] = (uint32_t)(count << 16 | bytes);
+    memcpy(record + 1, ids, count * sizeof *ids);
+    memcpy(record + 1 + count, piece, bytes);
+    cache->slots[hash % RWI_LONG_SLOTS] = slot_tag(hash) | workspace->long_words_used;
+    workspace->long_words_used += words;
+}
+
+/* Everything but a hit in a bucket's first place, kept out of line so that the usual path stays small. */
+__attribute__((noinline)) static rw_status encode_rare(const rwi_model *model, rwi_workspace *workspace,
+                                                       const uint8_t *piece, size_t bytes, int32_t **cursor)
+{
+    if (bytes > RWI_LONG_PIECE_BYTES)
+        return model->encode_piece(model, piece, bytes, cursor);
+    short_key key = {0, 0};
+    rwi_short_bucket *bucket = NULL;
+    if (bytes <= RWI_SHORT_PIECE_BYTES) {
+        key = make_key(piece, bytes);
+        bucket = find_bucket(workspace->buckets, key);
+        if (holds(&bucket->places[1], key)) {
+            *bucket = (rwi_short_bucket){{bucket->places[1], bucket->places[0]}};
+            *cursor = copy_ids(&bucket->places[0], *cursor);
+            return RW_OK;
+        }
+    }
+    uint64_t hash = XXH3_64bits(piece, bytes);
+    if (recall_long(workspace->long_cache, hash, piece, bytes, cursor))
+        return RW_OK;
+
+    const int32_t *ids = *cursor;
+    RWI_TRY(model->encode_piece(model, piece, bytes, cursor));
+    size_t count = (size_t)(*cursor - ids);
+    if (bucket && count <= RWI_SHORT_PIECE_IDS)
+        remember_short(bucket, key, ids, count);
+    else
+        remember_long(workspace, hash, piece, bytes, ids, count);
+    return RW_OK;
+}
+
+/* Piece i runs from bounds[i] to bounds[i + 1]. */
+static rw_status encode_bounded(const rwi_model *model, rwi_workspace *workspace, const uint8_t *text,
+                                const uint16_t *bounds, size_t pieces, int32_t **cursor)
+{
+    rwi_short_bucket *buckets = workspace->buckets;
+    int32_t *ids = *cursor;
+    for (size_t i = 0; i < pieces; i++) {
+        const uint8_t *piece = text + bounds[i];
+        size_t bytes = (size_t)bounds[i + 1] - bounds[i];
+        if (__builtin_expect(bytes <= RWI_SHORT_PIECE_BYTES, 1)) {
+            short_key key = make_key(piece, bytes);
+            const rwi_short_piece *place = &find_bucket(buckets, key)->places[0];
+            if (__builtin_expect(holds(place, key), 1)) {
+                ids = copy_ids(place, ids);
+                continue;
+            }
+        }
+        *cursor = ids;
+        RWI_TRY(encode_rare(model, workspace, piece, bytes, cursor));
+        ids = *cursor;
+    }
+    *cursor = ids;
+    return RW_OK;
+}
+
+#define BOUNDS_AT_ONCE 20
+
+/* Writes a fixed number of places for most blocks, used or not: that beats a mispredicted loop exit. */
+static size_t list_starts(const rwi_window *window, uint16_t *bounds)
+{
+    size_t count = 0;
+    for (size_t block = 0; block < window->blocks; block++) {
+        uint64_t starts = window->starts[block];
+        uint16_t *next = bounds + count;
+        count += (size_t)__builtin_popcountll(starts);
+        do {
+#pragma GCC unroll 20
+            for (int i = 0; i < BOUNDS_AT_ONCE; i++) {
+                *next++ = (uint16_t)(64 * block + (size_t)__builtin_ctzll(starts | (uint64_t)1 << 63));
+                starts &= starts - 1;
+            }
+        } while (starts);
+    }
+    return count;
+}
+
+/* Returns how many whole pieces begin `text`, and lists one more bound than that. */
+static size_t split_window(const rwi_model *model, rwi_isa isa, const uint8_t *text, size_t bytes,
+                           rwi_window *window, uint16_t *bounds)
+{
+    window->bytes = RWI_MIN(bytes, RWI_WINDOW_BYTES);
+    window->blocks = (window->bytes + 63) / 64;
+    memcpy(window->text, text, window->bytes);
+    memset(window->text + window->bytes, '\t', 64);
+    rwi_scan(isa, &model->classes, window->text, window->blocks, window->masks);
+    model->mark_starts(window);
+    window->starts[0] |= 1;
+
+    size_t count = list_starts(window, bounds);
+    bool is_last = window->bytes == bytes;
+    size_t certain_bytes = is_last ? bytes : RWI_WINDOW_BYTES - RWI_LOOKAHEAD_BYTES;
+    while (count > 1 && bounds[count - 1] >= certain_bytes)
+        count--;
+    if (!is_last)
+        return count - 1;
+    bounds[count] = (uint16_t)bytes;
+    return count;
+}
+
+rw_status rwi_encode_pieces(const rwi_model *model, rwi_workspace *workspace, const uint8_t *text,
+                            size_t bytes, int32_t **cursor)
+{
+    rwi_isa isa;
+    RWI_TRY(rwi_isa_current(&isa));
+    rwi_window window;
+    uint16_t bounds[RWI_WINDOW_BYTES + BOUNDS_AT_ONCE];
+    while (bytes > 0) {
+        size_t pieces = split_window(model, isa, text, bytes, &window, bounds);
+        size_t done = pieces ? bounds[pieces] : model->piece_bytes(text, bytes);
+        if (pieces)
+            RWI_TRY(encode_bounded(model, workspace, window.text, bounds, pieces, cursor));
+        else
+            RWI_TRY(model->encode_piece(model, text, done, cursor));
+        text += done;
+        bytes -= done;
+    }
+    return RW_OK;
+}
