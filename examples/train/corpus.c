@@ -1,0 +1,98 @@
+#include "corpus.h"
+
+#include "check.h"
+
+#include <errno.h>
+#include <inttypes.h>
+#include <stdlib.h>
+#include <string.h>
+#include <sys/stat.h>
+
+static rw_status open_token_file(corpus *self, const char *path, const rw_tokenizer *tokenizer, size_t *count)
+{
+    TRY(rw_tokens_open(path, &self->file));
+    int64_t largest_id;
+    TRY(rw_tokens_max_id(self->file, &largest_id));
+    self->vocab_size = tokenizer ? rw_tokenizer_vocab_size(tokenizer) : largest_id + 1;
+    if (largest_id >= self->vocab_size)
+        FAIL(RW_ERR_INVALID, "%s holds the id %" PRId64 ", but the tokenizer has %" PRId64 "; name the one that made it",
+             path, largest_id, self->vocab_size);
+    self->fingerprint = rw_tokens_fingerprint(self->file);
+    *count = rw_tokens_count(self->file);
+    return RW_OK;
+}
+
+static rw_status read_text(const char *path, char **text, size_t *bytes)
+{
+    /* Every rank reads the whole text, which a pipe could not give. */
+    struct stat info;
+    if (stat(path, &info) != 0)
+        FAIL(RW_ERR_IO, "cannot open %s: %s; give --data a text file or a token file", path, strerror(errno));
+    if (!S_ISREG(info.st_mode))
+        FAIL(RW_ERR_INVALID, "%s is not a regular file; give --data a text file or a token file", path);
+    *bytes = (size_t)info.st_size;
+    *text = malloc(*bytes + 1);
+    FILE *file = *text ? fopen(path, "rb") : NULL;
+    bool whole = file && fread(*text, 1, *bytes, file) == *bytes;
+    int reason = errno;
+    if (file)
+        fclose(file);
+    if (!whole)
+        FAIL(RW_ERR_IO, "cannot read %s: %s", path, strerror(reason));
+    return RW_OK;
+}
+
+static rw_status encode_text(corpus *self, const char *text, size_t bytes, const rw_tokenizer *tokenizer, size_t *count)
+{
+    size_t capacity = tokenizer ? rw_tokenizer_capacity(tokenizer, bytes) : bytes + 1;
+    self->ids = calloc(capacity, sizeof *self->ids);
+    if (!self->ids)
+        FAIL(RW_ERR_NOMEM, "out of memory for a text of %zu bytes; make a token file with rankwise tokenize", bytes);
+    self->vocab_size = tokenizer ? rw_tokenizer_vocab_size(tokenizer) : 256;
+    if (tokenizer) {
+        TRY(rw_tokenizer_encode(tokenizer, text, bytes, 0, self->ids, capacity, count));
+    } else {
+        for (*count = 0; *count < bytes; ++*count)
+            self->ids[*count] = (unsigned char)text[*count];
+    }
+    return rw_digest_array(RW_INT32, self->ids, *count, &self->fingerprint);
+}
+
+static rw_status open_text(corpus *self, const char *path, const rw_tokenizer *tokenizer, size_t *count)
+{
+    char *text = NULL;
+    size_t bytes = 0;
+    rw_status status = read_text(path, &text, &bytes);
+    if (status == RW_OK)
+        status = encode_text(self, text, bytes, tokenizer, count);
+    free(text);
+    return status;
+}
+
+rw_status corpus_open(corpus *self, const char *path, const rw_tokenizer *tokenizer, size_t seq_length)
+{
+    *self = (corpus){.seq_length = seq_length};
+    size_t count = 0;
+    TRY(rw_tokens_probe(path) ? open_token_file(self, path, tokenizer, &count) : open_text(self, path, tokenizer, &count));
+    if (count == 0)
+        FAIL(RW_ERR_INVALID, "%s is empty; give --data a text to learn from", path);
+    if (count <= seq_length)
+        FAIL(RW_ERR_INVALID, "%s holds %zu tokens, but one sample takes %zu; give a longer text or lower --seq-length",
+             path, count, seq_length + 1);
+    self->sample_count = (count - 1) / seq_length;
+    return RW_OK;
+}
+
+void corpus_close(corpus *self)
+{
+    rw_tokens_close(self->file);
+    free(self->ids);
+}
+
+rw_status corpus_read(const corpus *self, uint64_t index, int32_t *tokens)
+{
+    if (self->file)
+        return rw_tokens_sample(self->file, self->seq_length, index, RW_INT32, tokens);
+    memcpy(tokens, self->ids + index * self->seq_length, (self->seq_length + 1) * sizeof *tokens);
+    return RW_OK;
+}

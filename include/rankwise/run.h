@@ -1,0 +1,197 @@
+/** @file
+ *  One handle for a training run: its options, ranks, batches, services, stopping, saving and resuming.
+ *
+ *      rw_run_open(options, NULL, &run);
+ *      rw_run_attach(run, tensors, count);            // resumes, if there is a checkpoint
+ *      while (rw_run_begin_step(run, &step) == RW_OK && step) {
+ *          ...
+ *          rw_run_end_step(run);                      // saves and stops when it is time
+ *      }
+ *      rw_run_close(run);
+ *
+ *  A run is for one thread at a time. What a getter returns belongs to the run. docs/run.md is the manual. */
+#ifndef RANKWISE_RUN_H
+#define RANKWISE_RUN_H
+
+#include <rankwise/checkpoint.h>
+#include <rankwise/data.h>
+#include <rankwise/hw.h>
+#include <rankwise/metrics.h>
+#include <rankwise/options.h>
+#include <rankwise/scratch.h>
+#include <rankwise/signals.h>
+#include <rankwise/text.h>
+
+#ifdef __cplusplus
+extern "C" {
+#endif
+
+/** The exit code for a run that stopped before its end, and can resume: EX_TEMPFAIL. */
+#define RW_EXIT_STOPPED 75
+
+typedef struct rw_run rw_run;
+
+/** A set with the run's own options declared. Add the program's, then parse or set them. */
+RW_API RW_NODISCARD rw_status rw_run_options_create(rw_options **out);
+
+typedef struct rw_run_setup {
+    size_t struct_size;
+    rw_comm *comm;                 /**< Must outlive the run. NULL makes the run create one. */
+    const rw_allocator *allocator; /**< For the scratch buffers. NULL is the C heap. */
+} rw_run_setup;
+#define RW_RUN_SETUP_INIT                                                                                    \
+    {                                                                                                        \
+        .struct_size = sizeof(rw_run_setup)                                                                  \
+    }
+
+/** Sets everything up from a copy of `options`, after checking that the ranks agree on them.
+ *  `setup` may be NULL. It fails on every rank or on none. Collective. */
+RW_API RW_NODISCARD rw_status rw_run_open(const rw_options *options, const rw_run_setup *setup, rw_run **out);
+
+/** Saves nothing. Collective if the run created its communicator. */
+RW_API void rw_run_close(rw_run *run);
+
+RW_API const rw_options *rw_run_options(const rw_run *run);
+
+/** Replaces the run's options with a copy. What was set up from the old ones stays as it is. */
+RW_API RW_NODISCARD rw_status rw_run_set_options(rw_run *run, const rw_options *options);
+
+/** The seed's key, the same on every rank. */
+RW_API rw_key rw_run_key(const rw_run *run);
+
+/** The ranks as the axes "pp", "dp" and "tp". The data-parallel size is whatever the other two leave. */
+RW_API const rw_mesh *rw_run_mesh(const rw_run *run);
+
+/** All the ranks; those that hold the same parameters; and those that share this rank's micro-batches
+ *  within a pipeline stage. */
+RW_API rw_comm *rw_run_comm(const rw_run *run);
+RW_API rw_comm *rw_run_dp_comm(const rw_run *run);
+RW_API rw_comm *rw_run_tp_comm(const rw_run *run);
+
+RW_API const rw_schedule *rw_run_schedule(const rw_run *run);
+RW_API rw_timers *rw_run_timers(const rw_run *run);
+RW_API rw_scratch *rw_run_scratch(const rw_run *run);
+
+/** Each of these is NULL unless the options ask for it. Only the last rank's TensorBoard writes. */
+RW_API rw_tensorboard *rw_run_tensorboard(const rw_run *run);
+RW_API const rw_signals *rw_run_signals(const rw_run *run);
+RW_API const rw_binding *rw_run_binding(const rw_run *run);
+RW_API const rw_tokenizer *rw_run_tokenizer(const rw_run *run);
+
+/** The tokenizer that `options` name, for rw_tokenizer_destroy(), or NULL if they name none. */
+RW_API RW_NODISCARD rw_status rw_run_tokenizer_create(const rw_options *options, rw_tokenizer **out);
+
+/** Builds the tokenizer afresh from the run's options. On success the old one is gone. */
+RW_API RW_NODISCARD rw_status rw_run_rebuild_tokenizer(rw_run *run);
+
+/** Pads a vocabulary as the options ask. Like Megatron's, the result depends on the tensor-parallel size;
+ *  a model that should not can call rw_padded_vocab_size() with the largest size that it will use. */
+RW_API RW_NODISCARD rw_status rw_run_padded_vocab_size(const rw_run *run, int64_t vocab_size, int64_t *out);
+
+/** The compute threads for each rank, which the program applies. Ask after attaching: a resume restores it. */
+RW_API int rw_run_threads(const rw_run *run);
+
+/** A sentence on how to use this rank's idle cores, or NULL if it has none or the user chose the count. */
+RW_API const char *rw_run_thread_advice(rw_run *run);
+
+/* The program's state. */
+
+/** What to save at one moment. It must stay valid until the call that asked for it returns. */
+typedef struct rw_state_listing {
+    const rw_tensor *tensors;
+    size_t count;
+    const char *json; /**< Everything that is not a tensor, or NULL. Rank 0's is saved. */
+} rw_state_listing;
+
+/** For state whose tensors come and go. Neither function may make a collective call. */
+typedef struct rw_run_state {
+    size_t struct_size;
+    void *context;
+    rw_status (*list)(void *context, rw_state_listing *out);
+    /** May run again, on an older step, if a rank meets damage. */
+    rw_status (*load)(void *context, rw_checkpoint *checkpoint, const char *json);
+} rw_run_state;
+
+/** Makes these tensors the run's state, once, before the first step. Fills them from the newest checkpoint,
+ *  if there is one, and checks that their replicas agree. They must outlive the run. Collective. */
+RW_API RW_NODISCARD rw_status rw_run_attach(rw_run *run, const rw_tensor *tensors, size_t count);
+
+/** Likewise through callbacks. `state` is copied. Collective. */
+RW_API RW_NODISCARD rw_status rw_run_attach_state(rw_run *run, const rw_run_state *state);
+
+/** Describes the data set, after attaching. A resume with another size or fingerprint is refused, unless
+ *  --allow-change names "data". A fingerprint of 0 is unknown. Collective. */
+RW_API RW_NODISCARD rw_status rw_run_set_dataset(rw_run *run, uint64_t size, uint64_t fingerprint);
+
+/** The digest of the attached tensors whose names begin with `prefix`, after checking that their replicas
+ *  agree. The prefix is left out of the names that are hashed. Collective. */
+RW_API RW_NODISCARD rw_status rw_run_digest(rw_run *run, const char *prefix, uint64_t *digest);
+
+/** Saves now, between steps, unless this step is saved already. Collective. */
+RW_API RW_NODISCARD rw_status rw_run_save(rw_run *run);
+
+/** Where the run stands, as JSON for rw_free(), for programs that save by other means. */
+RW_API RW_NODISCARD rw_status rw_run_export_progress(const rw_run *run, char **json);
+
+/** Moves the run there, between steps, under the rules of a resume. Not collective. */
+RW_API RW_NODISCARD rw_status rw_run_import_progress(rw_run *run, const char *json);
+
+/* Steps. */
+
+typedef enum rw_stop_reason {
+    RW_STOP_NONE = 0,
+    RW_STOP_SIGNAL = 1,
+    RW_STOP_REQUEST = 2,
+    RW_STOP_DURATION = 3,
+    RW_STOP_INTERVAL = 4,
+} rw_stop_reason;
+
+/** The same on every rank. Only the library makes one, so fields may be added at the end. */
+typedef struct rw_progress {
+    uint64_t step, samples; /**< Completed, and consumed. */
+    uint64_t total_steps;   /**< When the run will have finished; UINT64_MAX if it has no end. */
+    bool resumed, finished;
+    bool saved; /**< A checkpoint holds this step. */
+    rw_stop_reason stop;
+    const char *stop_text; /**< Such as "SIGTERM on rank 2", or NULL. */
+} rw_progress;
+
+RW_API const rw_progress *rw_run_progress(const rw_run *run);
+
+/** Only the library makes one, so fields may be added at the end. */
+typedef struct rw_step {
+    uint64_t index; /**< From 0. */
+    rw_batch batch;
+    rw_key key; /**< For randomness that belongs to the step, not to a micro-batch. */
+    bool logs;  /**< It ends a --log-interval, or the run. */
+} rw_step;
+
+/** Gives the next step, or NULL once the run has finished or stopped. Passes over --skip-steps. Collective. */
+RW_API RW_NODISCARD rw_status rw_run_begin_step(rw_run *run, const rw_step **step);
+
+/** Counts the step, makes one stop decision for all ranks, and saves if it is time to. Collective. */
+RW_API RW_NODISCARD rw_status rw_run_end_step(rw_run *run);
+
+/** The step in progress, or else the next one. */
+RW_API const rw_step *rw_run_current_step(const rw_run *run);
+
+/** For a program that counts its own samples: sets them, and so the current step's batch. With `check`,
+ *  a batch that the data-parallel ranks cannot share evenly is an error. Not collective. */
+RW_API RW_NODISCARD rw_status rw_run_seek(rw_run *run, uint64_t samples, bool check);
+
+/** Has every rank save and stop at the end of this step. Any rank, thread or signal handler may call it. */
+RW_API void rw_run_request_stop(rw_run *run);
+
+/** Records a scalar at the number of steps completed, counting the one in progress. It does nothing without
+ *  TensorBoard, on ranks that do not write, or off the --tensorboard-log-interval. */
+RW_API RW_NODISCARD rw_status rw_run_log_scalar(rw_run *run, const char *tag, double value);
+
+/** Reports every timer across ranks, per step since the last report, and resets them. It follows the options
+ *  on style, stragglers and TensorBoard. `*text`, which may be "", is for rw_free(). Collective. */
+RW_API RW_NODISCARD rw_status rw_run_report_timers(rw_run *run, char **text);
+
+#ifdef __cplusplus
+}
+#endif
+
+#endif

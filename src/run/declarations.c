@@ -1,0 +1,133 @@
+/* The run's own options. docs/run-options.md is generated from this table. */
+#include "run/run.h"
+
+#include "base/error.h"
+
+#define RESULTS RW_OPTION_CHANGES_RESULTS
+#define LARGEST_INT "2147483647"
+
+/* clang-format off */
+static const rw_option table[] = {
+    {"seed", RW_OPTION_SEED, "1234", "The root of every random number and of the sample order.",
+     .group = "Run", .marks = RESULTS},
+    {"train-iters", RW_OPTION_INTEGER, NULL, "The run finishes after this many steps.", .min = "0"},
+    {"train-samples", RW_OPTION_INTEGER, NULL, "Or with the step that reaches this many samples.", .min = "0"},
+    {"skip-steps", RW_OPTION_INTEGERS, NULL, "Steps, counted from 0, whose samples are passed over.",
+     .marks = RESULTS, .min = "0"},
+    {"threads", RW_OPTION_INTEGER, "1", "Compute threads for each rank. A resume restores it.",
+     .marks = RESULTS, .min = "1", .max = "4096"},
+
+    {"micro-batch-size", RW_OPTION_INTEGER, NULL, "Samples in one forward and backward pass.",
+     .group = "Batches", .marks = RESULTS | RW_OPTION_REQUIRED, .min = "1", .max = LARGEST_INT},
+    {"global-batch-size", RW_OPTION_INTEGER, NULL, "Samples in a step, over all ranks. Unset, one micro-batch.",
+     .marks = RESULTS, .min = "1", .max = LARGEST_INT},
+    {"rampup-batch-size", RW_OPTION_INTEGERS, NULL, "Grows the batch from START by INCREMENT over SAMPLES.",
+     .marks = RESULTS, .min = "0", .count = 3, .metavar = "START INCREMENT SAMPLES"},
+    {"step-batch-size-schedule", RW_OPTION_TEXT, NULL,
+     "Batch sizes by threshold, as in \"0:256 2M:512\". Thresholds are tokens if --seq-length is set.",
+     .marks = RESULTS, .metavar = "SCHEDULE"},
+    {"decrease-batch-size-if-needed", RW_OPTION_FLAG, NULL, "Rounds a batch down to whole micro-batches.",
+     .marks = RESULTS},
+    {"seq-length", RW_OPTION_INTEGER, NULL, "Tokens in a sample.", .marks = RESULTS, .min = "1", .max = LARGEST_INT},
+
+    {"tensor-model-parallel-size", RW_OPTION_INTEGER, "1", "Ranks along the mesh's tp axis.",
+     .group = "Ranks", .min = "1", .max = LARGEST_INT},
+    {"pipeline-model-parallel-size", RW_OPTION_INTEGER, "1", "Ranks along the mesh's pp axis.",
+     .min = "1", .max = LARGEST_INT},
+    {"bind", RW_OPTION_CHOICE, "none", "Binds each rank to CPUs and memory near its GPU.",
+     .marks = RW_OPTION_PER_RANK, .choices = "exclusive node socket none"},
+    {"timeout", RW_OPTION_REAL, NULL, "The longest wait for another rank. Unset, 30 minutes.",
+     .marks = RW_OPTION_PER_RANK, .min = "0.001", .max = "1e9", .metavar = "SECONDS"},
+
+    {"run-dir", RW_OPTION_TEXT, NULL, "Where the run saves, and resumes from.",
+     .group = "Saving and resuming", .marks = RW_OPTION_PER_RANK, .aliases = "save", .metavar = "DIR"},
+    {"load", RW_OPTION_TEXT, NULL, "Another run, or one step of it, to continue while --run-dir holds no step.",
+     .metavar = "DIR"},
+    {"save-interval", RW_OPTION_INTEGER, NULL, "Saves every N steps, as well as at a stop and at the end.", .min = "1"},
+    {"keep-last", RW_OPTION_INTEGER, NULL, "Keeps only this many of the newest checkpoints.", .min = "1"},
+    {"keep-every", RW_OPTION_INTEGER, NULL, "With --keep-last, also keeps steps that are multiples of N.", .min = "1"},
+    {"allow-change", RW_OPTION_TEXTS, NULL, "Options that may change on resume although results will, or \"data\".",
+     .metavar = "NAME"},
+
+    {"exit-signal-handler", RW_OPTION_FLAG, NULL, "Saves and stops when any rank gets an --exit-signal.",
+     .group = "Stopping"},
+    {"exit-signal", RW_OPTION_TEXTS, "SIGTERM,SIGUSR1", "The signals that ask for a stop.", .metavar = "SIGNAL"},
+    {"exit-interval", RW_OPTION_INTEGER, NULL, "Saves and stops when the step is a multiple of N.", .min = "1"},
+    {"exit-duration-in-mins", RW_OPTION_REAL, NULL, "Saves and stops after this long.", .above = "0",
+     .metavar = "MINUTES"},
+
+    {"log-interval", RW_OPTION_INTEGER, "100", "Steps between progress reports.", .group = "Logging", .min = "1"},
+    {"tensorboard-dir", RW_OPTION_TEXT, NULL, "Where the last rank writes. Unset, tensorboard/ in --run-dir.",
+     .metavar = "DIR"},
+    {"tensorboard-queue-size", RW_OPTION_INTEGER, "1000", "Records that may wait to be written.",
+     .min = "1", .max = "1000000"},
+    {"tensorboard-log-interval", RW_OPTION_INTEGER, "1", "Steps between the run's scalars.", .min = "1"},
+    {"log-timers-to-tensorboard", RW_OPTION_FLAG, NULL, "Also writes each timer report as NAME-time scalars.",
+     .marks = 0},
+    {"timing-log-level", RW_OPTION_INTEGER, "0", "Timers above this level are off.", .min = "0", .max = "2"},
+    {"timing-log-option", RW_OPTION_CHOICE, "minmax", "What a timer report shows of the ranks.",
+     .choices = "max minmax all table"},
+    {"barrier-with-level-1-timing", RW_OPTION_FLAG, "true", "Lets level-1 timers wait at their barriers.",
+     .aliases = "barrier-with-l1-time"},
+    {"log-straggler", RW_OPTION_FLAG, NULL, "Adds the ranks that lag to each timer report.", .marks = 0},
+    {"straggler-minmax-count", RW_OPTION_INTEGER, "1", "The most stragglers to name for a timer.",
+     .min = "1", .max = LARGEST_INT},
+
+    {"tokenizer-type", RW_OPTION_TEXT, NULL, "Such as GPT2BPETokenizer. Unset, the files given decide.",
+     .group = "Tokenizer", .marks = RESULTS, .metavar = "TYPE"},
+    {"vocab-file", RW_OPTION_TEXT, NULL, "A vocab.json, a vocab.txt or a tokenizer.json.",
+     .aliases = "tokenizer-model", .metavar = "FILE"},
+    {"merge-file", RW_OPTION_TEXT, NULL, "The merges that go with a vocab.json.", .metavar = "FILE"},
+    {"vocab-size", RW_OPTION_INTEGER, NULL, "The size of the NullTokenizer.",
+     .marks = RESULTS, .min = "1", .max = LARGEST_INT},
+    {"vocab-extra-ids", RW_OPTION_INTEGER, "0", "Appends this many <extra_id_N> tokens.",
+     .marks = RESULTS, .min = "0", .max = LARGEST_INT},
+    {"make-vocab-size-divisible-by", RW_OPTION_INTEGER, "128", "Pads the vocabulary to a multiple of N.",
+     .marks = RESULTS, .min = "1", .max = LARGEST_INT},
+};
+/* clang-format on */
+
+rw_status rw_run_options_create(rw_options **out)
+{
+    RWI_TRY(rw_options_create(out));
+    rw_status status = RW_OPTIONS_DECLARE(*out, table);
+    if (status != RW_OK) {
+        rw_options_destroy(*out);
+        *out = NULL;
+    }
+    return status;
+}
+
+int64_t rwi_run_integer(const rw_options *options, const char *name)
+{
+    int64_t value = 0;
+    return rw_options_integer(options, name, &value) == RW_OK ? value : 0;
+}
+
+double rwi_run_real(const rw_options *options, const char *name)
+{
+    double value = 0;
+    return rw_options_real(options, name, &value) == RW_OK ? value : 0;
+}
+
+bool rwi_run_flag(const rw_options *options, const char *name)
+{
+    bool value = false;
+    return rw_options_flag(options, name, &value) == RW_OK && value;
+}
+
+const char *rwi_run_text(const rw_options *options, const char *name)
+{
+    const char *value = NULL;
+    return rw_options_text(options, name, &value) == RW_OK ? value : NULL;
+}
+
+rw_status rwi_run_check_declared(const rw_options *options)
+{
+    for (const rw_option *row = table; row < table + sizeof table / sizeof *table; row++) {
+        const rw_option *found;
+        if (rw_options_find(options, row->name, &found) != RW_OK || found->type != row->type)
+            return rwi_fail(RW_ERR_INVALID, "the options lack --%s; make them with rw_run_options_create()", row->name);
+    }
+    return RW_OK;
+}

@@ -1,0 +1,223 @@
+/* Opening and closing a run, and its getters. */
+#include "run/run.h"
+
+#include "base/clock.h"
+#include "base/memory.h"
+
+#include <inttypes.h>
+#include <math.h>
+#include <stdio.h>
+#include <stdlib.h>
+
+static uint64_t length_or_endless(const rw_options *options, const char *name)
+{
+    return rw_options_source(options, name) == RW_SOURCE_UNSET ? UINT64_MAX : (uint64_t)rwi_run_integer(options, name);
+}
+
+static rw_status read_limits(rw_run *run)
+{
+    const rw_options *options = run->options;
+    run->limits = (rwi_run_limits){
+        .save_interval = (uint64_t)rwi_run_integer(options, "save-interval"),
+        .exit_interval = (uint64_t)rwi_run_integer(options, "exit-interval"),
+        .log_interval = (uint64_t)rwi_run_integer(options, "log-interval"),
+        .tensorboard_interval = (uint64_t)rwi_run_integer(options, "tensorboard-log-interval"),
+        .duration_ns = (int64_t)ceil(fmin(rwi_run_real(options, "exit-duration-in-mins") * 60e9, 9e18)),
+        .train_iters = length_or_endless(options, "train-iters"),
+        .train_samples = length_or_endless(options, "train-samples"),
+    };
+    if (run->limits.train_iters != UINT64_MAX && run->limits.train_samples != UINT64_MAX)
+        return rwi_fail(RW_ERR_INVALID, "--train-iters and --train-samples both give the run's length; keep one");
+    const char *run_dir = rwi_run_text(options, "run-dir");
+    if (run_dir && !*run_dir)
+        return rwi_fail(RW_ERR_INVALID, "--run-dir is empty; name a directory, or leave the option out");
+    if (run->limits.save_interval && !run_dir)
+        return rwi_fail(RW_ERR_INVALID, "--save-interval is set, but there is nowhere to save; give --run-dir");
+    return rw_options_seed(options, "seed", &run->seed);
+}
+
+static rw_status create_axis_comm(rw_run *run, const char *axis, int size, rw_comm **out)
+{
+    int *ranks = rwi_calloc((size_t)size, sizeof *ranks);
+    rw_status status = ranks ? rw_mesh_group(run->mesh, &axis, 1, rw_comm_rank(run->comm), ranks, size) : RW_ERR_NOMEM;
+    if (status == RW_OK)
+        status = rw_comm_create_group(run->comm, ranks, size, out);
+    free(ranks);
+    return status;
+}
+
+static rw_status lay_out_ranks(rw_run *run)
+{
+    int64_t tp = rwi_run_integer(run->options, "tensor-model-parallel-size");
+    int64_t pp = rwi_run_integer(run->options, "pipeline-model-parallel-size");
+    int world_size = rw_comm_size(run->comm);
+    if (world_size % (tp * pp) != 0)
+        return rwi_fail(RW_ERR_INVALID,
+                        "the mesh does not fit %d rank%s: --tensor-model-parallel-size %" PRId64
+                        " times --pipeline-model-parallel-size %" PRId64 " must divide that; start a multiple of %" PRId64,
+                        world_size, world_size == 1 ? "" : "s", tp, pp, tp * pp);
+    rw_mesh_axis axes[] = {{"pp", (int)pp}, {"dp", (int)(world_size / (tp * pp))}, {"tp", (int)tp}};
+    RWI_TRY(rw_mesh_create(axes, 3, &run->mesh));
+    RWI_TRY(create_axis_comm(run, "dp", axes[1].size, &run->dp_comm));
+    return create_axis_comm(run, "tp", axes[2].size, &run->tp_comm);
+}
+
+static rw_status bind_rank(rw_run *run)
+{
+    rw_bind_options options = RW_BIND_OPTIONS_INIT;
+    RWI_TRY(rw_bind_strategy_parse(rwi_run_text(run->options, "bind"), &options.strategy));
+    return options.strategy == RW_BIND_NONE ? RW_OK : rw_bind(&options, &run->binding);
+}
+
+static rw_status take_options(rw_run *run, const rw_options *options)
+{
+    RWI_REQUIRE(options);
+    RWI_TRY(rwi_run_check_declared(options));
+    RWI_TRY(rw_options_check(options));
+    RWI_TRY(rw_options_copy(options, &run->options));
+    double timeout_s = rwi_run_real(options, "timeout");
+    return timeout_s > 0 ? rw_comm_set_timeout_ms(run->comm, (int64_t)ceil(timeout_s * 1000)) : RW_OK;
+}
+
+/* Everything that needs no other rank and leaves nothing on disk. */
+static rw_status prepare(rw_run *run, const rw_allocator *allocator)
+{
+    RWI_TRY(read_limits(run));
+    RWI_TRY(rwi_run_catch_signals(run));
+    RWI_TRY(lay_out_ranks(run));
+    RWI_TRY(bind_rank(run));
+    RWI_TRY(rwi_run_start_services(run, allocator));
+    return rwi_run_move_to(run, 0, 0);
+}
+
+static rw_status open_directory(rw_run *run)
+{
+    const char *run_dir = rwi_run_text(run->options, "run-dir");
+    /* Its spelling may differ by rank, but not its presence. */
+    RWI_TRY(rw_comm_barrier(run->comm, run_dir ? "opening --run-dir" : "starting without --run-dir"));
+    rw_store_options options = RW_STORE_OPTIONS_INIT;
+    options.keep_last = (uint64_t)rwi_run_integer(run->options, "keep-last");
+    options.keep_every = (uint64_t)rwi_run_integer(run->options, "keep-every");
+    return run_dir ? rw_store_open(run->comm, run_dir, &options, &run->store) : RW_OK;
+}
+
+/* A resume may yet be refused, so then the options are written only once the state is attached. */
+static rw_status start_files(rw_run *run)
+{
+    uint64_t newest;
+    if (run->store && !rw_store_newest_step(run->store, &newest))
+        RWI_TRY(rwi_run_write_options_file(run));
+    return rwi_run_start_tensorboard(run);
+}
+
+static rw_status set_up(rw_run *run, const rw_options *options, const rw_allocator *allocator)
+{
+    const char *what = "opening the run";
+    RWI_TRY(rw_comm_agree(run->comm, what, take_options(run, options)));
+    RWI_TRY(rw_comm_agree(run->comm, what, rw_options_agree(run->options, run->comm)));
+    RWI_TRY(rw_comm_agree(run->comm, what, prepare(run, allocator)));
+    RWI_TRY(rw_comm_agree(run->comm, what, open_directory(run)));
+    return rw_comm_agree(run->comm, what, start_files(run));
+}
+
+rw_status rw_run_open(const rw_options *options, const rw_run_setup *setup, rw_run **out)
+{
+    RWI_REQUIRE(out);
+    *out = NULL;
+    rw_run_setup given = RW_RUN_SETUP_INIT;
+    RWI_TRY(rwi_copy_options(&given, sizeof given, setup));
+    int64_t start_ns = rwi_monotonic_ns();
+    rw_comm *own_comm = NULL;
+    if (!given.comm) {
+        RWI_TRY(rw_comm_create(NULL, &own_comm));
+        given.comm = own_comm;
+    }
+    rw_run *run = rwi_calloc(1, sizeof *run);
+    if (!run) {
+        rw_comm_abandon(given.comm, rw_last_error());
+        rw_comm_destroy(own_comm);
+        return RW_ERR_NOMEM;
+    }
+    run->start_ns = start_ns;
+    run->comm = given.comm;
+    run->own_comm = own_comm;
+    rw_status status = set_up(run, options, given.allocator);
+    if (status == RW_OK)
+        *out = run;
+    else
+        rw_run_close(run);
+    return status;
+}
+
+void rw_run_close(rw_run *run)
+{
+    if (!run)
+        return;
+    rw_tensorboard_destroy(run->tensorboard);
+    rw_store_close(run->store);
+    rw_tokenizer_destroy(run->tokenizer);
+    rw_scratch_destroy(run->scratch);
+    rw_timers_destroy(run->timers);
+    rw_schedule_destroy(run->schedule);
+    rw_free(run->binding);
+    rw_mesh_destroy(run->mesh);
+    rw_comm_destroy(run->tp_comm);
+    rw_comm_destroy(run->dp_comm);
+    rw_comm_destroy(run->own_comm);
+    rw_signals_destroy(run->signals);
+    rw_options_destroy(run->options);
+    free(run);
+}
+
+rw_status rw_run_set_options(rw_run *run, const rw_options *options)
+{
+    RWI_REQUIRE(run);
+    RWI_REQUIRE(options);
+    RWI_TRY(rwi_run_check_declared(options));
+    rw_options *copy;
+    RWI_TRY(rw_options_copy(options, &copy));
+    rw_options_destroy(run->options);
+    run->options = copy;
+    return RW_OK;
+}
+
+int rw_run_threads(const rw_run *run)
+{
+    return (int)rwi_run_integer(run->options, "threads");
+}
+
+const char *rw_run_thread_advice(rw_run *run)
+{
+    if (!run->binding || run->binding->threads <= rw_run_threads(run) ||
+        rw_options_source(run->options, "threads") != RW_SOURCE_DEFAULT)
+        return NULL;
+    snprintf(run->advice, sizeof run->advice,
+             "Each rank computes on %d of its %d cores. To use them all, set the option threads to %d for a "
+             "new run; results depend on it, so it stays the same on every layout.",
+             rw_run_threads(run), run->binding->threads, run->binding->threads);
+    return run->advice;
+}
+
+rw_key rw_run_key(const rw_run *run)
+{
+    return rw_key_from_seed(run->seed);
+}
+
+#define GETTER(type, name)                                                                                   \
+    type rw_run_##name(const rw_run *run)                                                                    \
+    {                                                                                                        \
+        return run->name;                                                                                    \
+    }
+
+GETTER(const rw_options *, options)
+GETTER(const rw_mesh *, mesh)
+GETTER(rw_comm *, comm)
+GETTER(rw_comm *, dp_comm)
+GETTER(rw_comm *, tp_comm)
+GETTER(const rw_schedule *, schedule)
+GETTER(rw_timers *, timers)
+GETTER(rw_scratch *, scratch)
+GETTER(rw_tensorboard *, tensorboard)
+GETTER(const rw_signals *, signals)
+GETTER(const rw_binding *, binding)
+GETTER(const rw_tokenizer *, tokenizer)

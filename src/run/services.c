@@ -1,0 +1,99 @@
+/* Building the schedule, timers, scratch buffers, tokenizer and TensorBoard writer from the options. */
+#include "run/run.h"
+
+#include "base/memory.h"
+
+#include <stdlib.h>
+#include <string.h>
+
+static rw_status create_schedule(const rw_options *options, rw_schedule **out)
+{
+    rw_batch_options batches = RW_BATCH_OPTIONS_INIT;
+    batches.micro_batch_size = rwi_run_integer(options, "micro-batch-size");
+    batches.global_batch_size = rwi_run_integer(options, "global-batch-size");
+    batches.step_schedule = rwi_run_text(options, "step-batch-size-schedule");
+    batches.seq_length = batches.step_schedule ? rwi_run_integer(options, "seq-length") : 0;
+    batches.decrease_if_needed = rwi_run_flag(options, "decrease-batch-size-if-needed");
+    const int64_t *rampup = NULL;
+    size_t count = 0;
+    RWI_TRY(rw_options_integers(options, "rampup-batch-size", &rampup, &count));
+    if (count == 3) {
+        batches.rampup_start = rampup[0];
+        batches.rampup_increment = rampup[1];
+        batches.rampup_samples = rampup[2];
+    }
+    return rw_schedule_create(&batches, out);
+}
+
+rw_status rw_run_tokenizer_create(const rw_options *options, rw_tokenizer **out)
+{
+    RWI_REQUIRE(out);
+    *out = NULL;
+    RWI_REQUIRE(options);
+    RWI_TRY(rwi_run_check_declared(options));
+    rw_tokenizer_options chosen = RW_TOKENIZER_OPTIONS_INIT;
+    chosen.type = rwi_run_text(options, "tokenizer-type");
+    chosen.vocab_file = rwi_run_text(options, "vocab-file");
+    chosen.merge_file = rwi_run_text(options, "merge-file");
+    chosen.extra_ids = (int32_t)rwi_run_integer(options, "vocab-extra-ids");
+    chosen.vocab_size = (int32_t)rwi_run_integer(options, "vocab-size");
+    if (!chosen.type && !chosen.vocab_file && !chosen.merge_file)
+        return RW_OK;
+    if (!chosen.type && chosen.merge_file)
+        chosen.type = "GPT2BPETokenizer";
+    if (!chosen.type && strcmp(basename(chosen.vocab_file), "tokenizer.json") == 0)
+        chosen.type = "HuggingFaceTokenizer";
+    if (!chosen.type)
+        return rwi_fail(RW_ERR_INVALID,
+                        "--vocab-file %s does not tell which tokenizer it is for; give --tokenizer-type, such as "
+                        "BertWordPieceLowerCase, or --merge-file",
+                        chosen.vocab_file);
+    return rw_tokenizer_create(&chosen, out);
+}
+
+rw_status rw_run_rebuild_tokenizer(rw_run *run)
+{
+    RWI_REQUIRE(run);
+    rw_tokenizer *rebuilt;
+    RWI_TRY(rw_run_tokenizer_create(run->options, &rebuilt));
+    rw_tokenizer_destroy(run->tokenizer);
+    run->tokenizer = rebuilt;
+    return RW_OK;
+}
+
+rw_status rw_run_padded_vocab_size(const rw_run *run, int64_t vocab_size, int64_t *out)
+{
+    RWI_REQUIRE(run);
+    return rw_padded_vocab_size(vocab_size, rwi_run_integer(run->options, "make-vocab-size-divisible-by"),
+                                rw_comm_size(run->tp_comm), out);
+}
+
+rw_status rwi_run_start_services(rw_run *run, const rw_allocator *allocator)
+{
+    RWI_TRY(create_schedule(run->options, &run->schedule));
+
+    rw_timers_options timers = RW_TIMERS_OPTIONS_INIT;
+    timers.comm = run->comm;
+    timers.level = (int)rwi_run_integer(run->options, "timing-log-level");
+    timers.skip_level_1_barriers = !rwi_run_flag(run->options, "barrier-with-level-1-timing");
+    RWI_TRY(rw_timers_create(&timers, &run->timers));
+
+    rw_scratch_options scratch = RW_SCRATCH_OPTIONS_INIT;
+    scratch.allocator = allocator;
+    RWI_TRY(rw_scratch_create(&scratch, &run->scratch));
+    return rw_run_rebuild_tokenizer(run);
+}
+
+rw_status rwi_run_start_tensorboard(rw_run *run)
+{
+    const char *chosen = rwi_run_text(run->options, "tensorboard-dir");
+    if (!chosen && !run->store)
+        return RW_OK;
+    char *directory = chosen ? rwi_strdup(chosen) : rwi_format("%s/tensorboard", rwi_run_text(run->options, "run-dir"));
+    rw_tensorboard_options options = RW_TENSORBOARD_OPTIONS_INIT;
+    options.comm = run->comm;
+    options.queue_size = (int)rwi_run_integer(run->options, "tensorboard-queue-size");
+    rw_status status = directory ? rw_tensorboard_create(directory, &options, &run->tensorboard) : RW_ERR_NOMEM;
+    free(directory);
+    return status;
+}

@@ -1,0 +1,183 @@
+/* The program's state: attaching, resuming, saving and digesting it. */
+#include "run/run.h"
+
+#include "base/memory.h"
+
+#include <rankwise/digest.h>
+
+#include <inttypes.h>
+#include <stdlib.h>
+#include <string.h>
+#include <sys/stat.h>
+
+static rw_status list_fixed(void *context, rw_state_listing *out)
+{
+    *out = *(const rw_state_listing *)context;
+    return RW_OK;
+}
+
+static rw_status load_fixed(void *context, rw_checkpoint *checkpoint, const char *json)
+{
+    (void)json;
+    const rw_state_listing *fixed = context;
+    return rw_checkpoint_read(checkpoint, fixed->tensors, fixed->count);
+}
+
+static rw_status load_step(void *context, rw_checkpoint *checkpoint)
+{
+    rw_run *run = context;
+    char *state_json = NULL;
+    RWI_TRY(rwi_run_read_record(run, rw_checkpoint_get_info(checkpoint)->metadata, rw_checkpoint_path(checkpoint),
+                                &state_json));
+    rw_status status = run->state.load(run->state.context, checkpoint, state_json);
+    free(state_json);
+    return status;
+}
+
+static bool same_directory(const char *one, const char *other)
+{
+    struct stat a, b;
+    return one && other && stat(one, &a) == 0 && stat(other, &b) == 0 && a.st_dev == b.st_dev && a.st_ino == b.st_ino;
+}
+
+/* Rank 0 picks the step, since the other run may still be saving. */
+static rw_status load_from_another_run(rw_run *run, const char *path)
+{
+    const char *what = "reading --load";
+    rw_checkpoint *checkpoint = NULL;
+    rw_status status = rw_comm_rank(run->comm) == 0 ? rw_checkpoint_open(path, RW_NEWEST_STEP, &checkpoint) : RW_OK;
+    uint64_t step = checkpoint ? rw_checkpoint_get_info(checkpoint)->step : 0;
+    status = rw_comm_agree(run->comm, what, status);
+    if (status == RW_OK)
+        status = rw_comm_broadcast(run->comm, what, 0, &step, sizeof step);
+    if (status == RW_OK) {
+        rw_status local = checkpoint ? RW_OK : rw_checkpoint_open(path, step, &checkpoint);
+        status = rw_comm_agree(run->comm, what, local == RW_OK ? load_step(run, checkpoint) : local);
+    }
+    rw_checkpoint_close(checkpoint);
+    return status;
+}
+
+static rw_status resume(rw_run *run)
+{
+    rw_checkpoint *checkpoint = NULL;
+    if (run->store)
+        RWI_TRY(rw_store_resume(run->store, load_step, run, &checkpoint));
+    run->progress.saved = checkpoint != NULL;
+    rw_checkpoint_close(checkpoint);
+
+    /* Megatron's scripts give --load and --save the same directory from the first start on. */
+    const char *other = rwi_run_text(run->options, "load");
+    if (run->progress.saved || !other || same_directory(other, rwi_run_text(run->options, "run-dir")))
+        return RW_OK;
+    return load_from_another_run(run, other);
+}
+
+static rw_status check_attachable(const rw_run *run, const rw_run_state *given, rw_run_state *state)
+{
+    RWI_TRY(rwi_copy_options(state, sizeof *state, given));
+    if (!state->list || !state->load)
+        return rwi_fail(RW_ERR_INVALID, "a run's state needs a list and a load function");
+    if (run->attached || run->has_stepped)
+        return rwi_fail(RW_ERR_STATE, "attach all of a run's state in one call, before the first step");
+    return RW_OK;
+}
+
+rw_status rw_run_attach_state(rw_run *run, const rw_run_state *state)
+{
+    RWI_REQUIRE(run);
+    const char *what = "attaching the state";
+    rw_run_state taken = {.struct_size = sizeof taken};
+    RWI_TRY(rw_comm_agree(run->comm, what, check_attachable(run, state, &taken)));
+    run->state = taken;
+    RWI_TRY(resume(run));
+    run->attached = true;
+    uint64_t digest;
+    rw_status status = rw_run_digest(run, "", &digest);
+    if (status == RW_OK && run->progress.saved)
+        status = rw_comm_agree(run->comm, what, rwi_run_write_options_file(run));
+    run->attached = status == RW_OK;
+    return status;
+}
+
+rw_status rw_run_attach(rw_run *run, const rw_tensor *tensors, size_t count)
+{
+    RWI_REQUIRE(run);
+    if (!run->attached)
+        run->fixed_state = (rw_state_listing){tensors, count, NULL};
+    return rw_run_attach_state(run, &(rw_run_state){sizeof(rw_run_state), &run->fixed_state, list_fixed, load_fixed});
+}
+
+static rw_status list_state(rw_run *run, rw_state_listing *listing)
+{
+    *listing = (rw_state_listing){NULL, 0, NULL};
+    if (!run->attached)
+        return rwi_fail(RW_ERR_STATE, "the run has no state; attach it first");
+    RWI_TRY(run->state.list(run->state.context, listing));
+    for (size_t i = 0; i < listing->count; i++) {
+        if (!listing->tensors || !listing->tensors[i].name)
+            return rwi_fail(RW_ERR_INVALID, "tensor %zu of the run's state has no name", i);
+    }
+    return RW_OK;
+}
+
+static rw_status select_tensors(rw_run *run, const char *prefix, rw_tensor **selected, size_t *count)
+{
+    RWI_REQUIRE(prefix);
+    rw_state_listing listing;
+    RWI_TRY(list_state(run, &listing));
+    if (!(*selected = rwi_calloc(listing.count, sizeof **selected)))
+        return RW_ERR_NOMEM;
+    size_t length = strlen(prefix);
+    for (size_t i = 0; i < listing.count; i++) {
+        if (strncmp(listing.tensors[i].name, prefix, length) != 0)
+            continue;
+        (*selected)[*count] = listing.tensors[i];
+        (*selected)[(*count)++].name += length;
+    }
+    return RW_OK;
+}
+
+rw_status rw_run_digest(rw_run *run, const char *prefix, uint64_t *digest)
+{
+    RWI_REQUIRE(run);
+    rw_tensor *selected = NULL;
+    size_t count = 0;
+    rw_status status = rw_comm_agree(run->comm, "listing the state", select_tensors(run, prefix, &selected, &count));
+    if (status == RW_OK)
+        status = rw_digest_tensors(run->comm, selected, count, NULL, digest);
+    free(selected);
+    return status;
+}
+
+static rw_status prepare_save(rw_run *run, rw_state_listing *listing, char **record)
+{
+    if (!run->store)
+        return rwi_fail(RW_ERR_STATE, "there is nowhere to save; give --run-dir");
+    if (run->in_step)
+        return rwi_fail(RW_ERR_STATE, "cannot save inside step %" PRIu64 ", which is not counted yet; save between steps",
+                        run->step.index);
+    RWI_TRY(list_state(run, listing));
+    /* A resume will not write these points again. */
+    if (run->tensorboard)
+        RWI_TRY(rw_tensorboard_sync(run->tensorboard));
+    return rwi_run_write_record(run, listing->json, record);
+}
+
+rw_status rw_run_save(rw_run *run)
+{
+    RWI_REQUIRE(run);
+    if (run->progress.saved && !run->in_step)
+        return RW_OK;
+    rw_state_listing listing = {NULL, 0, NULL};
+    char *record = NULL;
+    rw_status status = rw_comm_agree(run->comm, "preparing a save", prepare_save(run, &listing, &record));
+    if (status == RW_OK) {
+        rw_checkpoint_info info = {sizeof info, run->progress.step,           run->progress.samples,
+                                   run->seed,   rw_schedule_text(run->schedule), record};
+        status = rw_store_save(run->store, &info, listing.tensors, listing.count);
+        run->progress.saved = status == RW_OK;
+    }
+    free(record);
+    return status;
+}
