@@ -4,5 +4,24 @@
 #define RANKWISE_RANKWISE_H
 
 #include <rankwise/base.h>
+#include <rankwise/checkpoint.h>
+#include <rankwise/comm.h>
+#include <rankwise/data.h>
+#include <rankwise/digest.h>
+#include <rankwise/env.h>
+#include <rankwise/globals.h>
+#include <rankwise/hw.h>
+#include <rankwise/inspect.h>
+#include <rankwise/legacy.h>
+#include <rankwise/mesh.h>
+#include <rankwise/metrics.h>
+#include <rankwise/options.h>
+#include <rankwise/random.h>
+#include <rankwise/run.h>
+#include <rankwise/scratch.h>
+#include <rankwise/signals.h>
+#include <rankwise/text.h>
+#include <rankwise/tokens.h>
+#include <rankwise/tree_sum.h>
 
 #endif
