@@ -15,7 +15,8 @@ static rw_status open_token_file(corpus *self, const char *path, const rw_tokeni
     TRY(rw_tokens_max_id(self->file, &largest_id));
     self->vocab_size = tokenizer ? rw_tokenizer_vocab_size(tokenizer) : largest_id + 1;
     if (largest_id >= self->vocab_size)
-        FAIL(RW_ERR_INVALID, "%s holds the id %" PRId64 ", but the tokenizer has %" PRId64 "; name the one that made it",
+        FAIL(RW_ERR_INVALID,
+             "%s holds the id %" PRId64 ", but the tokenizer has %" PRId64 "; name the one that made it",
              path, largest_id, self->vocab_size);
     self->fingerprint = rw_tokens_fingerprint(self->file);
     *count = rw_tokens_count(self->file);
@@ -42,12 +43,14 @@ static rw_status read_text(const char *path, char **text, size_t *bytes)
     return RW_OK;
 }
 
-static rw_status encode_text(corpus *self, const char *text, size_t bytes, const rw_tokenizer *tokenizer, size_t *count)
+static rw_status encode_text(corpus *self, const char *text, size_t bytes, const rw_tokenizer *tokenizer,
+                             size_t *count)
 {
     size_t capacity = tokenizer ? rw_tokenizer_capacity(tokenizer, bytes) : bytes + 1;
     self->ids = calloc(capacity, sizeof *self->ids);
     if (!self->ids)
-        FAIL(RW_ERR_NOMEM, "out of memory for a text of %zu bytes; make a token file with rankwise tokenize", bytes);
+        FAIL(RW_ERR_NOMEM, "out of memory for a text of %zu bytes; make a token file with rankwise tokenize",
+             bytes);
     self->vocab_size = tokenizer ? rw_tokenizer_vocab_size(tokenizer) : 256;
     if (tokenizer) {
         TRY(rw_tokenizer_encode(tokenizer, text, bytes, 0, self->ids, capacity, count));
@@ -73,12 +76,14 @@ rw_status corpus_open(corpus *self, const char *path, const rw_tokenizer *tokeni
 {
     *self = (corpus){.seq_length = seq_length};
     size_t count = 0;
-    TRY(rw_tokens_probe(path) ? open_token_file(self, path, tokenizer, &count) : open_text(self, path, tokenizer, &count));
+    TRY(rw_tokens_probe(path) ? open_token_file(self, path, tokenizer, &count)
+                              : open_text(self, path, tokenizer, &count));
     if (count == 0)
         FAIL(RW_ERR_INVALID, "%s is empty; give --data a text to learn from", path);
     if (count <= seq_length)
-        FAIL(RW_ERR_INVALID, "%s holds %zu tokens, but one sample takes %zu; give a longer text or lower --seq-length",
-             path, count, seq_length + 1);
+        FAIL(RW_ERR_INVALID,
+             "%s holds %zu tokens, but one sample takes %zu; give a longer text or lower --seq-length", path,
+             count, seq_length + 1);
     self->sample_count = (count - 1) / seq_length;
     return RW_OK;
 }

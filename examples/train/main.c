@@ -70,8 +70,10 @@ static rw_status read_options(trainer *self, int argc, char **argv)
     int64_t stages;
     TRY(rw_options_integer(self->options, "pipeline-model-parallel-size", &stages));
     if (stages > 1)
-        FAIL(RW_ERR_INVALID, "--pipeline-model-parallel-size is %" PRId64 ", but this model has one stage", stages);
-    if (!rw_options_source(self->options, "train-iters") && !rw_options_source(self->options, "train-samples"))
+        FAIL(RW_ERR_INVALID, "--pipeline-model-parallel-size is %" PRId64 ", but this model has one stage",
+             stages);
+    if (!rw_options_source(self->options, "train-iters") &&
+        !rw_options_source(self->options, "train-samples"))
         FAIL(RW_ERR_INVALID, "the run has no length; give --train-iters or --train-samples");
     return RW_OK;
 }
@@ -106,7 +108,8 @@ static rw_status build_model(trainer *self)
     TRY(rw_timers_get(rw_run_timers(run), "tree-sum", 1, &self->sum_timer));
     TRY(rw_timers_get(rw_run_timers(run), "optimizer", 1, &self->update_timer));
     /* The loss rides behind the gradient, so it too is the same on every layout. */
-    return rw_tree_sum_create(rw_run_dp_comm(run), RW_FLOAT32, self->network.weight_count + 1, &self->gradient_sum);
+    return rw_tree_sum_create(rw_run_dp_comm(run), RW_FLOAT32, self->network.weight_count + 1,
+                              &self->gradient_sum);
 }
 
 /* Names the weights and AdamW's two moments, which is all that a resume needs. */
@@ -135,7 +138,8 @@ static rw_status differentiate(trainer *self, const rw_batch *batch, uint64_t po
     rw_key key = rw_run_key(self->run);
     int64_t seq_length = self->network.config.seq_length;
     void *tokens;
-    TRY(rw_scratch_get_flat(rw_run_scratch(self->run), "tokens", RW_INT32, batch->micro_batch_size * (seq_length + 1), &tokens));
+    TRY(rw_scratch_get_flat(rw_run_scratch(self->run), "tokens", RW_INT32,
+                            batch->micro_batch_size * (seq_length + 1), &tokens));
     for (int64_t i = 0; i < batch->micro_batch_size; i++) {
         uint64_t index;
         TRY(rw_sample_indices(key, self->data.sample_count, position + (uint64_t)i, &index, 1));
@@ -143,7 +147,8 @@ static rw_status differentiate(trainer *self, const rw_batch *batch, uint64_t po
     }
     double loss;
     float scale = 1 / ((float)batch->batch_size * (float)seq_length);
-    TRY(model_differentiate(&self->network, tokens, rw_microbatch_key(key, position), scale, &loss, gradient));
+    TRY(model_differentiate(&self->network, tokens, rw_microbatch_key(key, position), scale, &loss,
+                            gradient));
     gradient[self->network.weight_count] = (float)loss;
     return RW_OK;
 }
@@ -197,8 +202,9 @@ static rw_status report_start(trainer *self)
     TRY(rw_kernel_current(&kernel));
     if (!self->prints)
         return RW_OK;
-    printf("%" PRIu64 " samples; ranks: %d data-parallel x %d tensor-parallel (%s); %s kernels\n", self->data.sample_count,
-           rw_comm_size(rw_run_dp_comm(self->run)), rw_comm_size(rw_run_tp_comm(self->run)), rw_comm_name(self->comm), kernel);
+    printf("%" PRIu64 " samples; ranks: %d data-parallel x %d tensor-parallel (%s); %s kernels\n",
+           self->data.sample_count, rw_comm_size(rw_run_dp_comm(self->run)),
+           rw_comm_size(rw_run_tp_comm(self->run)), rw_comm_name(self->comm), kernel);
     if (advice)
         puts(advice);
     if (rw_run_progress(self->run)->resumed)
@@ -215,7 +221,8 @@ static rw_status report_end(trainer *self)
         printf("weights digest: %016" PRIx64 "\n", digest);
     else if (self->prints)
         printf("stopped after step %" PRIu64 " by %s; %s\n", progress->step, progress->stop_text,
-               progress->saved ? "saved, so run it again to resume" : "not saved, since there is no --run-dir");
+               progress->saved ? "saved, so run it again to resume"
+                               : "not saved, since there is no --run-dir");
     return RW_OK;
 }
 

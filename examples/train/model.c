@@ -10,8 +10,18 @@
 #include <string.h>
 
 /* The parameters' order: these three, then three for each block. */
-enum { EMBEDDING, HEAD, HEAD_BIAS, FIRST_BLOCK };
-enum { UP, UP_BIAS, DOWN, PER_BLOCK };
+enum {
+    EMBEDDING,
+    HEAD,
+    HEAD_BIAS,
+    FIRST_BLOCK
+};
+enum {
+    UP,
+    UP_BIAS,
+    DOWN,
+    PER_BLOCK
+};
 
 /* Every matrix starts on such a boundary, since BLAS may round differently at another alignment. */
 #define ALIGNMENT_FLOATS 16
@@ -44,10 +54,12 @@ static float *allocate(size_t count)
 static rw_status check_config(model_config config, int tp_size)
 {
     if (SLABS % tp_size != 0)
-        FAIL(RW_ERR_INVALID, "--tensor-model-parallel-size is %d, but a hidden layer is %d slabs; use 1, 2 or 4",
-             tp_size, SLABS);
+        FAIL(RW_ERR_INVALID,
+             "--tensor-model-parallel-size is %d, but a hidden layer is %d slabs; use 1, 2 or 4", tp_size,
+             SLABS);
     if (config.width % ALIGNMENT_FLOATS != 0)
-        FAIL(RW_ERR_INVALID, "--hidden-size is %" PRId64 "; use a multiple of %d", config.width, ALIGNMENT_FLOATS);
+        FAIL(RW_ERR_INVALID, "--hidden-size is %" PRId64 "; use a multiple of %d", config.width,
+             ALIGNMENT_FLOATS);
     double rows = (double)config.samples * (double)config.seq_length;
     if (rows * (double)(config.vocab_size + SLABS * config.width) > INT_MAX)
         FAIL(RW_ERR_OVERFLOW,
@@ -89,7 +101,8 @@ static rw_status declare_tensors(model *self, const rw_mesh *tp_mesh, int rank)
         TRY(declare(self, tp_mesh, rank, layer, "down.weight", SLABS * width, width));
     }
     int64_t hidden_shape[] = {SLABS, (int64_t)row_count(self), width};
-    return rw_shard_create(tp_mesh, rank, hidden_shape, 3, &(rw_placement)RW_SHARD(0), 1, &self->hidden_shard);
+    return rw_shard_create(tp_mesh, rank, hidden_shape, 3, &(rw_placement)RW_SHARD(0), 1,
+                           &self->hidden_shard);
 }
 
 static rw_status allocate_tensors(model *self)
@@ -104,16 +117,19 @@ static rw_status allocate_tensors(model *self)
                      (self->normed = allocate(plane(self))) && (self->summed = allocate(plane(self))) &&
                      (self->stream_gradient = allocate(plane(self)));
     if (!allocated)
-        FAIL(RW_ERR_NOMEM, "out of memory for %zu weights and %zu tokens; lower --hidden-size or --micro-batch-size",
+        FAIL(RW_ERR_NOMEM,
+             "out of memory for %zu weights and %zu tokens; lower --hidden-size or --micro-batch-size",
              self->weight_count, row_count(self));
     memset(self->weights, 0, self->weight_count * sizeof(float));
     return RW_OK;
 }
 
-rw_status model_create(model *self, model_config config, const rw_mesh *mesh, int rank, rw_comm *tp_comm, rw_key key)
+rw_status model_create(model *self, model_config config, const rw_mesh *mesh, int rank, rw_comm *tp_comm,
+                       rw_key key)
 {
     int tp_size = rw_comm_size(tp_comm);
-    *self = (model){.config = config, .slabs = {SLABS, SLABS / tp_size * rw_comm_rank(tp_comm), SLABS / tp_size}};
+    *self =
+        (model){.config = config, .slabs = {SLABS, SLABS / tp_size * rw_comm_rank(tp_comm), SLABS / tp_size}};
     TRY(check_config(config, tp_size));
     self->parameters = calloc(FIRST_BLOCK + PER_BLOCK * (size_t)config.layers, sizeof *self->parameters);
     if (!self->parameters)
@@ -143,8 +159,9 @@ void model_destroy(model *self)
     free(self->parameters);
     rw_shard_destroy(self->hidden_shard);
     rw_tree_sum_destroy(self->slab_sum);
-    float *buffers[] = {self->weights, self->stream, self->hidden,          self->partials,       self->logits,
-                        self->normed,  self->summed, self->stream_gradient, self->hidden_gradient};
+    float *buffers[] = {self->weights,  self->stream,          self->hidden,
+                        self->partials, self->logits,          self->normed,
+                        self->summed,   self->stream_gradient, self->hidden_gradient};
     for (size_t i = 0; i < sizeof buffers / sizeof *buffers; i++)
         free(buffers[i]);
 }
@@ -155,24 +172,24 @@ void model_destroy(model *self)
 static void project(const model *self, const float *in, const float *weight, int64_t outputs, float *out)
 {
     int rows = (int)row_count(self), width = (int)self->config.width;
-    cblas_sgemm(CblasRowMajor, CblasNoTrans, CblasTrans, rows, (int)outputs, width, 1, in, width, weight, width, 0,
-                out, (int)outputs);
+    cblas_sgemm(CblasRowMajor, CblasNoTrans, CblasTrans, rows, (int)outputs, width, 1, in, width, weight,
+                width, 0, out, (int)outputs);
 }
 
 /* out = in weight, where `weight` has `inputs` such rows. */
 static void combine(const model *self, const float *in, const float *weight, int64_t inputs, float *out)
 {
     int rows = (int)row_count(self), width = (int)self->config.width;
-    cblas_sgemm(CblasRowMajor, CblasNoTrans, CblasNoTrans, rows, width, (int)inputs, 1, in, (int)inputs, weight,
-                width, 0, out, width);
+    cblas_sgemm(CblasRowMajor, CblasNoTrans, CblasNoTrans, rows, width, (int)inputs, 1, in, (int)inputs,
+                weight, width, 0, out, width);
 }
 
 /* out = left' right: the gradient of a weight of `count` rows. */
 static void correlate(const model *self, const float *left, const float *right, int64_t count, float *out)
 {
     int rows = (int)row_count(self), width = (int)self->config.width;
-    cblas_sgemm(CblasRowMajor, CblasTrans, CblasNoTrans, (int)count, width, rows, 1, left, (int)count, right, width,
-                0, out, width);
+    cblas_sgemm(CblasRowMajor, CblasTrans, CblasNoTrans, (int)count, width, rows, 1, left, (int)count, right,
+                width, 0, out, width);
 }
 
 static void add_rows(const model *self, const float *matrix, int64_t columns, float *sum)
@@ -266,7 +283,8 @@ static rw_status drop_out(const model *self, rw_key key, int64_t layer, float *v
 
 static rw_status block_forward(model *self, int64_t layer, rw_key key)
 {
-    size_t size = plane(self), hidden_size = (size_t)self->slabs.count * size, width = (size_t)self->config.width;
+    size_t size = plane(self), hidden_size = (size_t)self->slabs.count * size,
+           width = (size_t)self->config.width;
     float *x = self->stream + (size_t)layer * size;
     float *rectified = self->hidden + 2 * (size_t)layer * hidden_size, *active = rectified + hidden_size;
 
@@ -274,7 +292,8 @@ static rw_status block_forward(model *self, int64_t layer, rw_key key)
     for (int64_t slab = 0; slab < self->slabs.count; slab++) {
         float *values = rectified + (size_t)slab * size;
         const float *bias = self->weights + offset_in_block(self, layer, UP_BIAS, slab);
-        project(self, self->normed, self->weights + offset_in_block(self, layer, UP, slab), self->config.width, values);
+        project(self, self->normed, self->weights + offset_in_block(self, layer, UP, slab),
+                self->config.width, values);
         for (float *row = values; row < values + size; row += width) {
             for (size_t i = 0; i < width; i++)
                 row[i] = row[i] + bias[i] < 0 ? 0 : row[i] + bias[i];
@@ -297,12 +316,14 @@ static rw_status block_backward(model *self, int64_t layer, rw_key key, float *g
     size_t size = plane(self), hidden_size = (size_t)self->slabs.count * size;
     int64_t width = self->config.width;
     const float *x = self->stream + (size_t)layer * size;
-    const float *rectified = self->hidden + 2 * (size_t)layer * hidden_size, *active = rectified + hidden_size;
+    const float *rectified = self->hidden + 2 * (size_t)layer * hidden_size,
+                *active = rectified + hidden_size;
 
     for (int64_t slab = 0; slab < self->slabs.count; slab++) {
         size_t down = offset_in_block(self, layer, DOWN, slab);
         correlate(self, active + (size_t)slab * size, self->stream_gradient, width, gradient + down);
-        project(self, self->stream_gradient, self->weights + down, width, self->hidden_gradient + (size_t)slab * size);
+        project(self, self->stream_gradient, self->weights + down, width,
+                self->hidden_gradient + (size_t)slab * size);
     }
     TRY(drop_out(self, key, layer, self->hidden_gradient));
     for (size_t i = 0; i < hidden_size; i++)

@@ -1,5 +1,5 @@
-/* A small language model. Each token is predicted from the embeddings of the CONTEXT tokens before it, side by
- * side, through residual blocks:  x += dropout(relu(norm(x) Up' + bias)^2) Down.
+/* A small language model. Each token is predicted from the embeddings of the CONTEXT tokens before it, side
+ * by side, through residual blocks:  x += dropout(relu(norm(x) Up' + bias)^2) Down.
  *
  * A block's hidden layer is cut into SLABS slabs, whatever the tensor-parallel size, and their outputs are
  * tree-summed. Every product then has the same shape, and every sum the same order, on 1, 2 and 4 ranks. */
@@ -20,7 +20,7 @@ typedef struct model_config {
 typedef struct parameter {
     char name[48];
     rw_shard *shard;
-    bool in_slabs;        /* Its rows are cut across the tensor-parallel ranks; otherwise each has all. */
+    bool in_slabs; /* Its rows are cut across the tensor-parallel ranks; otherwise each has all. */
     bool is_bias;
     size_t offset, count; /* Where it lies in the weights, and in any array laid out like them. */
 } parameter;

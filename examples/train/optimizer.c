@@ -64,7 +64,8 @@ rw_status optimizer_step(optimizer *self, model *network, const float *gradient,
     double step = (double)index + 1, max_norm = self->config.max_norm;
     float clip = max_norm > 0 && *norm > max_norm ? (float)(max_norm / *norm) : 1;
     float rate = learning_rate(self, step);
-    float mean_scale = (float)(1 / (1 - pow(BETA_1, step))), square_scale = (float)(1 / (1 - pow(BETA_2, step)));
+    float mean_scale = (float)(1 / (1 - pow(BETA_1, step))),
+          square_scale = (float)(1 / (1 - pow(BETA_2, step)));
 
     for (const parameter *p = network->parameters; p < network->parameters + network->parameter_count; p++) {
         float kept = p->is_bias ? 1 : 1 - rate * (float)self->config.weight_decay;
@@ -72,7 +73,8 @@ rw_status optimizer_step(optimizer *self, model *network, const float *gradient,
             float clipped = gradient[i] * clip;
             self->mean[i] = BETA_1 * self->mean[i] + (1 - BETA_1) * clipped;
             self->mean_square[i] = BETA_2 * self->mean_square[i] + (1 - BETA_2) * clipped * clipped;
-            float update = self->mean[i] * mean_scale / (sqrtf(self->mean_square[i] * square_scale) + EPSILON);
+            float update =
+                self->mean[i] * mean_scale / (sqrtf(self->mean_square[i] * square_scale) + EPSILON);
             network->weights[i] = network->weights[i] * kept - rate * update;
         }
     }

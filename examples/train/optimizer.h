@@ -20,6 +20,7 @@ rw_status optimizer_create(optimizer *self, optimizer_config config, const model
 void optimizer_destroy(optimizer *self);
 
 /* Takes step number `index`, and gives the gradient's norm. Collective over the tensor-parallel ranks. */
-rw_status optimizer_step(optimizer *self, model *network, const float *gradient, uint64_t index, double *norm);
+rw_status optimizer_step(optimizer *self, model *network, const float *gradient, uint64_t index,
+                         double *norm);
 
 #endif

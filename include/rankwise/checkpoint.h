@@ -18,14 +18,6 @@ extern "C" {
 /** The format that this library writes, and the newest that it reads. */
 #define RW_CHECKPOINT_FORMAT 1
 
-/** What one rank holds of a global tensor, to be saved or filled. */
-typedef struct rw_tensor {
-    const char *name; /**< "OBJECT/NAME" in UTF-8, such as "model/layers.0.weight". */
-    rw_dtype dtype;
-    const rw_shard *shard;
-    void *data; /**< The shard's elements, contiguous. A save only reads them. NULL for an empty shard. */
-} rw_tensor;
-
 /** What a step holds besides its tensors. */
 typedef struct rw_checkpoint_info {
     size_t struct_size;

@@ -13,8 +13,6 @@
 extern "C" {
 #endif
 
-typedef struct rw_tensor rw_tensor;
-
 /** The digest of a whole, contiguous tensor. */
 RW_API RW_NODISCARD rw_status rw_digest_array(rw_dtype dtype, const void *data, size_t elements,
                                               uint64_t *digest);

@@ -25,7 +25,8 @@ RW_API RW_NODISCARD rw_status rw_globals_set_args(const rw_options *options);
 /** This rank's micro-batches in the current step. */
 RW_API RW_NODISCARD rw_status rw_globals_num_microbatches(int64_t *out);
 RW_API RW_NODISCARD rw_status rw_globals_current_global_batch_size(int64_t *out);
-RW_API RW_NODISCARD rw_status rw_globals_update_num_microbatches(uint64_t consumed_samples, bool consistency_check);
+RW_API RW_NODISCARD rw_status rw_globals_update_num_microbatches(uint64_t consumed_samples,
+                                                                 bool consistency_check);
 
 RW_API RW_NODISCARD rw_status rw_globals_timers(rw_timers **out);
 RW_API RW_NODISCARD rw_status rw_globals_memory_buffer(rw_scratch **out);

@@ -1,6 +1,7 @@
 /** @file
  *  Other libraries' seed formulas, faults included, only for reproducing a run that used them.
- *  Both add numbers together, so different ranks and epochs often share a seed. Thread-safe; not collective. */
+ *  Both add numbers together, so different ranks and epochs often share a seed. Thread-safe; not collective.
+ */
 #ifndef RANKWISE_LEGACY_H
 #define RANKWISE_LEGACY_H
 
@@ -24,7 +25,10 @@ RW_API RW_NODISCARD rw_status rw_legacy_vggt_worker_seed(const rw_legacy_worker 
  *  meshes from 1 in the order that a process builds them, which gives `mesh_id`. `label` and `name` may be
  *  NULL; release `*name` with rw_free(). Like the original, it ignores axes that the mesh lacks, and a rank
  *  outside the mesh if nothing is sharded. */
-RW_API RW_NODISCARD rw_status rw_legacy_paddle_seed(int64_t base_seed, const char *label, int mesh_id, const rw_mesh *mesh, int rank, const rw_stream_layout *layout, int64_t *seed, char **name);
+RW_API RW_NODISCARD rw_status rw_legacy_paddle_seed(int64_t base_seed, const char *label, int mesh_id,
+                                                    const rw_mesh *mesh, int rank,
+                                                    const rw_stream_layout *layout, int64_t *seed,
+                                                    char **name);
 
 #ifdef __cplusplus
 }

@@ -204,6 +204,14 @@ RW_API RW_NODISCARD rw_status rw_shard_take(const rw_shard *shard, size_t elemen
 RW_API RW_NODISCARD rw_status rw_shard_put(const rw_shard *shard, size_t element_bytes, const void *local,
                                            size_t local_bytes, void *whole, size_t whole_bytes);
 
+/** What one rank holds of a global tensor, to be saved, filled or digested. */
+typedef struct rw_tensor {
+    const char *name; /**< "OBJECT/NAME" in UTF-8, such as "model/layers.0.weight". */
+    rw_dtype dtype;
+    const rw_shard *shard;
+    void *data; /**< The shard's elements, contiguous. A save only reads them. NULL for an empty shard. */
+} rw_tensor;
+
 #ifdef __cplusplus
 }
 #endif

@@ -111,7 +111,8 @@ RW_API RW_NODISCARD rw_status rw_random_dropout(rw_key key, const rw_shard *shar
                                                 const void *in, size_t in_bytes, void *out, size_t out_bytes,
                                                 const rw_random_options *options);
 
-/** A set of named streams, for code that draws from a stateful generator. docs/named-streams.md is the guide. */
+/** A set of named streams, for code that draws from a stateful generator. docs/named-streams.md is the guide.
+ */
 typedef struct rw_streams rw_streams;
 
 /** How a tensor lies on a mesh. Give exactly one of the two forms, and leave the other NULL. */
@@ -146,7 +147,8 @@ RW_API RW_NODISCARD rw_status rw_streams_seed(rw_streams *streams, uint64_t seed
 
 /** Finds or makes `rank`'s stream: the same along replicated and partial axes, different along sharded ones.
  *  Like every name from the set, `*name` lasts until the set is restored or destroyed. */
-RW_API RW_NODISCARD rw_status rw_streams_name(rw_streams *streams, const rw_mesh *mesh, int rank, const rw_stream_layout *layout, const char **name);
+RW_API RW_NODISCARD rw_status rw_streams_name(rw_streams *streams, const rw_mesh *mesh, int rank,
+                                              const rw_stream_layout *layout, const char **name);
 
 /** Adds a stream by hand; adding it again changes nothing. RW_ERR_MISMATCH if the name has another key, or
  *  another name has the same rw_key_to_seed(). */
@@ -159,13 +161,15 @@ RW_API const char *rw_streams_name_at(const rw_streams *streams, size_t index);
 
 RW_API RW_NODISCARD rw_status rw_streams_key(const rw_streams *streams, const char *name, rw_key *out);
 
-/** A fresh key for one draw: the stream's key folded with 0, then 1, and so on. NULL is the current stream. */
+/** A fresh key for one draw: the stream's key folded with 0, then 1, and so on. NULL is the current stream.
+ */
 RW_API RW_NODISCARD rw_status rw_streams_next_key(rw_streams *streams, const char *name, rw_key *out);
 
 /** Opens a scope: saves the generator's state and swaps the stream's in. On failure no scope is open. */
 RW_API RW_NODISCARD rw_status rw_streams_enter(rw_streams *streams, const char *name);
 
-/** Closes the innermost scope, and swaps the outer state back. It does so even if it fails to save the inner. */
+/** Closes the innermost scope, and swaps the outer state back. It does so even if it fails to save the inner.
+ */
 RW_API RW_NODISCARD rw_status rw_streams_leave(rw_streams *streams);
 
 /** The innermost scope's stream, or NULL. */
@@ -175,7 +179,8 @@ typedef rw_status (*rw_stream_callback)(void *context, const char *name, rw_key 
 
 /** If control is on, calls `callback` for each stream that it has not accepted since the stream was made,
  *  seeded or restored. Stops at the first failure. The callback may not change the set. */
-RW_API RW_NODISCARD rw_status rw_streams_register(rw_streams *streams, rw_stream_callback callback, void *context);
+RW_API RW_NODISCARD rw_status rw_streams_register(rw_streams *streams, rw_stream_callback callback,
+                                                  void *context);
 
 /** The whole set as JSON, without its open scopes. Release `*json` with rw_free(). */
 RW_API RW_NODISCARD rw_status rw_streams_save(rw_streams *streams, char **json);

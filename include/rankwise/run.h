@@ -88,7 +88,8 @@ RW_API RW_NODISCARD rw_status rw_run_rebuild_tokenizer(rw_run *run);
  *  a model that should not can call rw_padded_vocab_size() with the largest size that it will use. */
 RW_API RW_NODISCARD rw_status rw_run_padded_vocab_size(const rw_run *run, int64_t vocab_size, int64_t *out);
 
-/** The compute threads for each rank, which the program applies. Ask after attaching: a resume restores it. */
+/** The compute threads for each rank, which the program applies. Ask after attaching: a resume restores it.
+ */
 RW_API int rw_run_threads(const rw_run *run);
 
 /** A sentence on how to use this rank's idle cores, or NULL if it has none or the user chose the count. */
@@ -166,7 +167,8 @@ typedef struct rw_step {
     bool logs;  /**< It ends a --log-interval, or the run. */
 } rw_step;
 
-/** Gives the next step, or NULL once the run has finished or stopped. Passes over --skip-steps. Collective. */
+/** Gives the next step, or NULL once the run has finished or stopped. Passes over --skip-steps. Collective.
+ */
 RW_API RW_NODISCARD rw_status rw_run_begin_step(rw_run *run, const rw_step **step);
 
 /** Counts the step, makes one stop decision for all ranks, and saves if it is time to. Collective. */

@@ -1,6 +1,5 @@
 /* Digests of tensors that are spread over ranks, and the check that replicas agree. Ranks first compare a
  * hash of all that they hold, and only the first of each kind sends its list, so replicas cost 8 bytes. */
-#include <rankwise/checkpoint.h>
 #include <rankwise/digest.h>
 
 #include "base/memory.h"

@@ -127,7 +127,8 @@ rw_status rwi_run_check_declared(const rw_options *options)
     for (const rw_option *row = table; row < table + sizeof table / sizeof *table; row++) {
         const rw_option *found;
         if (rw_options_find(options, row->name, &found) != RW_OK || found->type != row->type)
-            return rwi_fail(RW_ERR_INVALID, "the options lack --%s; make them with rw_run_options_create()", row->name);
+            return rwi_fail(RW_ERR_INVALID, "the options lack --%s; make them with rw_run_options_create()",
+                            row->name);
     }
     return RW_OK;
 }

@@ -7,7 +7,8 @@ static rw_run *global_run;
 rw_status rw_globals_open(const rw_options *options, const rw_run_setup *setup)
 {
     if (global_run)
-        return rwi_fail(RW_ERR_STATE, "the process-wide run is set up already; call rw_globals_close() first");
+        return rwi_fail(RW_ERR_STATE,
+                        "the process-wide run is set up already; call rw_globals_close() first");
     return rw_run_open(options, setup, &global_run);
 }
 
@@ -20,7 +21,8 @@ void rw_globals_close(void)
 static rw_status check_open(const char *wanted, const void *argument)
 {
     if (!global_run)
-        return rwi_fail(RW_ERR_STATE, "%s: the process-wide run is not set up; call rw_globals_open() first", wanted);
+        return rwi_fail(RW_ERR_STATE, "%s: the process-wide run is not set up; call rw_globals_open() first",
+                        wanted);
     return argument ? RW_OK : rwi_fail(RW_ERR_INVALID, "%s: an argument is NULL", wanted);
 }
 
@@ -90,7 +92,8 @@ rw_status rw_globals_tokenizer(const rw_tokenizer **out)
 {
     RWI_TRY(check_open(__func__, out));
     *out = rw_run_tokenizer(global_run);
-    return *out ? RW_OK : rwi_fail(RW_ERR_STATE, "the run has no tokenizer; give --tokenizer-type and --vocab-file");
+    return *out ? RW_OK
+                : rwi_fail(RW_ERR_STATE, "the run has no tokenizer; give --tokenizer-type and --vocab-file");
 }
 
 rw_status rw_globals_signal_handler(const rw_signals **out)

@@ -37,8 +37,9 @@ static rw_status add_stragglers(const rw_run *run, const rw_timer_report *report
     for (size_t index = 0; (timer = rw_timer_report_at(report, index)); index++) {
         for (int i = 0; i < timer->straggler_count && i < most; i++) {
             int rank = timer->stragglers[i];
-            char *longer = rwi_format("%s\nstraggler in %s: rank %d took %.2f ms, and the median rank %.2f ms", *text,
-                                      timer->name, rank, 1000 * timer->rank_s[rank], 1000 * timer->median_s);
+            char *longer =
+                rwi_format("%s\nstraggler in %s: rank %d took %.2f ms, and the median rank %.2f ms", *text,
+                           timer->name, rank, 1000 * timer->rank_s[rank], 1000 * timer->median_s);
             if (!longer)
                 return RW_ERR_NOMEM;
             free(*text);

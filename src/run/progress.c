@@ -20,7 +20,8 @@ rw_status rwi_run_write_record(const rw_run *run, const char *state_json, char *
     state_json = state_json ? state_json : "null";
     json_t *parsed = json_loads(state_json, ANY_JSON, &error);
     if (!parsed)
-        return rwi_fail(RW_ERR_INVALID, "the state's JSON is not valid at byte %d: %s", error.position, error.text);
+        return rwi_fail(RW_ERR_INVALID, "the state's JSON is not valid at byte %d: %s", error.position,
+                        error.text);
     json_decref(parsed);
 
     char *options;
@@ -39,7 +40,8 @@ static bool allows_other_data(const rw_run *run)
     const char *const *names = NULL;
     size_t count = 0;
     bool listed = false;
-    for (rw_status status = rw_options_texts(run->options, "allow-change", &names, &count); status == RW_OK && count--;)
+    for (rw_status status = rw_options_texts(run->options, "allow-change", &names, &count);
+         status == RW_OK && count--;)
         listed |= strcmp(names[count], DATA) == 0;
     return listed;
 }
@@ -51,7 +53,8 @@ static rw_status check_options(rw_run *run, const json_t *options, const char *w
     RWI_TRY(rw_options_texts(run->options, "allow-change", &names, &count));
     const char **allowed = rwi_calloc(count, sizeof *allowed);
     char *stored = json_dumps(options, 0);
-    rw_status status = allowed && stored ? RW_OK : rwi_fail(RW_ERR_NOMEM, "out of memory for the stored options");
+    rw_status status =
+        allowed && stored ? RW_OK : rwi_fail(RW_ERR_NOMEM, "out of memory for the stored options");
     if (status == RW_OK)
         status = rw_options_inherit(run->options, stored, where, "threads");
     /* Inheriting has changed the set, and with it the list's address. */
@@ -75,10 +78,12 @@ static rw_status take_record(rw_run *run, json_t *record, const char *where, cha
     const char *fingerprint;
     json_t *options, *state;
     if (json_unpack(record, "{s:I}", "rankwise_run", &format) == 0 && format > RECORD_FORMAT)
-        return rwi_fail(RW_ERR_UNSUPPORTED, "%s is from a newer rankwise than %s; upgrade", where, RW_VERSION_STRING);
+        return rwi_fail(RW_ERR_UNSUPPORTED, "%s is from a newer rankwise than %s; upgrade", where,
+                        RW_VERSION_STRING);
     if (format != RECORD_FORMAT ||
-        json_unpack(record, "{s:I, s:I, s:I, s:s, s:o, s:o}", "step", &step, "samples", &samples, "dataset_size",
-                    &dataset_size, "dataset_fingerprint", &fingerprint, "options", &options, "state", &state) != 0 ||
+        json_unpack(record, "{s:I, s:I, s:I, s:s, s:o, s:o}", "step", &step, "samples", &samples,
+                    "dataset_size", &dataset_size, "dataset_fingerprint", &fingerprint, "options", &options,
+                    "state", &state) != 0 ||
         step < 0 || samples < 0 || dataset_size < 0 || !json_is_object(options))
         return rwi_fail(RW_ERR_INVALID, "%s was not saved by a run, so no run can resume from it", where);
 
@@ -121,15 +126,19 @@ static rw_status check_dataset(const rw_run *run, rwi_dataset given)
 {
     rwi_dataset known = run->dataset;
     if (given.size < 1 || given.size > RW_MAX_SAMPLES)
-        return rwi_fail(RW_ERR_INVALID, "the data set has %" PRIu64 " samples; it needs 1 to 2^63 - 1", given.size);
+        return rwi_fail(RW_ERR_INVALID, "the data set has %" PRIu64 " samples; it needs 1 to 2^63 - 1",
+                        given.size);
     if (allows_other_data(run))
         return RW_OK;
     const char *remedy = "use the same data, or name \"" DATA "\" in --allow-change";
     if (known.size && known.size != given.size)
-        return rwi_fail(RW_ERR_MISMATCH, "the data set has %" PRIu64 " samples, but the run has trained on one of %" PRIu64 "; %s",
+        return rwi_fail(RW_ERR_MISMATCH,
+                        "the data set has %" PRIu64 " samples, but the run has trained on one of %" PRIu64
+                        "; %s",
                         given.size, known.size, remedy);
     if (known.fingerprint && given.fingerprint && known.fingerprint != given.fingerprint)
-        return rwi_fail(RW_ERR_MISMATCH, "the data set's content differs from what the run has trained on; %s", remedy);
+        return rwi_fail(RW_ERR_MISMATCH,
+                        "the data set's content differs from what the run has trained on; %s", remedy);
     return RW_OK;
 }
 
@@ -142,7 +151,8 @@ rw_status rw_run_set_dataset(rw_run *run, uint64_t size, uint64_t fingerprint)
                            : rwi_fail(RW_ERR_STATE, "attach the run's state before describing its data set");
     /* The description is the call's name, so ranks with different data are found and named. */
     char what[96];
-    snprintf(what, sizeof what, "a data set of %" PRIu64 " samples, fingerprint %016" PRIx64, size, fingerprint);
+    snprintf(what, sizeof what, "a data set of %" PRIu64 " samples, fingerprint %016" PRIx64, size,
+             fingerprint);
     RWI_TRY(rw_comm_agree(run->comm, what, status));
     run->dataset = given;
     return RW_OK;

@@ -11,7 +11,8 @@
 
 static uint64_t length_or_endless(const rw_options *options, const char *name)
 {
-    return rw_options_source(options, name) == RW_SOURCE_UNSET ? UINT64_MAX : (uint64_t)rwi_run_integer(options, name);
+    return rw_options_source(options, name) == RW_SOURCE_UNSET ? UINT64_MAX
+                                                               : (uint64_t)rwi_run_integer(options, name);
 }
 
 static rw_status read_limits(rw_run *run)
@@ -27,19 +28,22 @@ static rw_status read_limits(rw_run *run)
         .train_samples = length_or_endless(options, "train-samples"),
     };
     if (run->limits.train_iters != UINT64_MAX && run->limits.train_samples != UINT64_MAX)
-        return rwi_fail(RW_ERR_INVALID, "--train-iters and --train-samples both give the run's length; keep one");
+        return rwi_fail(RW_ERR_INVALID,
+                        "--train-iters and --train-samples both give the run's length; keep one");
     const char *run_dir = rwi_run_text(options, "run-dir");
     if (run_dir && !*run_dir)
         return rwi_fail(RW_ERR_INVALID, "--run-dir is empty; name a directory, or leave the option out");
     if (run->limits.save_interval && !run_dir)
-        return rwi_fail(RW_ERR_INVALID, "--save-interval is set, but there is nowhere to save; give --run-dir");
+        return rwi_fail(RW_ERR_INVALID,
+                        "--save-interval is set, but there is nowhere to save; give --run-dir");
     return rw_options_seed(options, "seed", &run->seed);
 }
 
 static rw_status create_axis_comm(rw_run *run, const char *axis, int size, rw_comm **out)
 {
     int *ranks = rwi_calloc((size_t)size, sizeof *ranks);
-    rw_status status = ranks ? rw_mesh_group(run->mesh, &axis, 1, rw_comm_rank(run->comm), ranks, size) : RW_ERR_NOMEM;
+    rw_status status =
+        ranks ? rw_mesh_group(run->mesh, &axis, 1, rw_comm_rank(run->comm), ranks, size) : RW_ERR_NOMEM;
     if (status == RW_OK)
         status = rw_comm_create_group(run->comm, ranks, size, out);
     free(ranks);
@@ -54,7 +58,8 @@ static rw_status lay_out_ranks(rw_run *run)
     if (world_size % (tp * pp) != 0)
         return rwi_fail(RW_ERR_INVALID,
                         "the mesh does not fit %d rank%s: --tensor-model-parallel-size %" PRId64
-                        " times --pipeline-model-parallel-size %" PRId64 " must divide that; start a multiple of %" PRId64,
+                        " times --pipeline-model-parallel-size %" PRId64
+                        " must divide that; start a multiple of %" PRId64,
                         world_size, world_size == 1 ? "" : "s", tp, pp, tp * pp);
     rw_mesh_axis axes[] = {{"pp", (int)pp}, {"dp", (int)(world_size / (tp * pp))}, {"tp", (int)tp}};
     RWI_TRY(rw_mesh_create(axes, 3, &run->mesh));

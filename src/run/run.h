@@ -67,7 +67,8 @@ RW_NODISCARD rw_status rwi_run_decide_stop(rw_run *run);
 
 /* progress.c. The record of where a run stands, with the program's JSON in it, as checkpoints hold it. */
 RW_NODISCARD rw_status rwi_run_write_record(const rw_run *run, const char *state_json, char **record);
-RW_NODISCARD rw_status rwi_run_read_record(rw_run *run, const char *record, const char *where, char **state_json);
+RW_NODISCARD rw_status rwi_run_read_record(rw_run *run, const char *record, const char *where,
+                                           char **state_json);
 RW_NODISCARD rw_status rwi_run_write_options_file(const rw_run *run);
 
 #endif

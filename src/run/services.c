@@ -44,10 +44,11 @@ rw_status rw_run_tokenizer_create(const rw_options *options, rw_tokenizer **out)
     if (!chosen.type && strcmp(basename(chosen.vocab_file), "tokenizer.json") == 0)
         chosen.type = "HuggingFaceTokenizer";
     if (!chosen.type)
-        return rwi_fail(RW_ERR_INVALID,
-                        "--vocab-file %s does not tell which tokenizer it is for; give --tokenizer-type, such as "
-                        "BertWordPieceLowerCase, or --merge-file",
-                        chosen.vocab_file);
+        return rwi_fail(
+            RW_ERR_INVALID,
+            "--vocab-file %s does not tell which tokenizer it is for; give --tokenizer-type, such as "
+            "BertWordPieceLowerCase, or --merge-file",
+            chosen.vocab_file);
     return rw_tokenizer_create(&chosen, out);
 }
 
@@ -89,11 +90,13 @@ rw_status rwi_run_start_tensorboard(rw_run *run)
     const char *chosen = rwi_run_text(run->options, "tensorboard-dir");
     if (!chosen && !run->store)
         return RW_OK;
-    char *directory = chosen ? rwi_strdup(chosen) : rwi_format("%s/tensorboard", rwi_run_text(run->options, "run-dir"));
+    char *directory =
+        chosen ? rwi_strdup(chosen) : rwi_format("%s/tensorboard", rwi_run_text(run->options, "run-dir"));
     rw_tensorboard_options options = RW_TENSORBOARD_OPTIONS_INIT;
     options.comm = run->comm;
     options.queue_size = (int)rwi_run_integer(run->options, "tensorboard-queue-size");
-    rw_status status = directory ? rw_tensorboard_create(directory, &options, &run->tensorboard) : RW_ERR_NOMEM;
+    rw_status status =
+        directory ? rw_tensorboard_create(directory, &options, &run->tensorboard) : RW_ERR_NOMEM;
     free(directory);
     return status;
 }

@@ -39,7 +39,8 @@ static const char *known_name(int number)
 
 static bool can_stop_a_run(long number)
 {
-    return (number >= SIGRTMIN && number <= SIGRTMAX) || (number > 0 && number < NSIG && known_name((int)number));
+    return (number >= SIGRTMIN && number <= SIGRTMAX) ||
+           (number > 0 && number < NSIG && known_name((int)number));
 }
 
 const char *rw_signal_name(int number)
@@ -60,7 +61,8 @@ rw_status rw_signal_parse(const char *name, int *number)
             parsed = known[i].number;
     }
     if (!can_stop_a_run(parsed))
-        return rwi_fail(RW_ERR_INVALID, "\"%s\" is not a signal that can ask for a stop; try SIGTERM or SIGUSR1", name);
+        return rwi_fail(RW_ERR_INVALID,
+                        "\"%s\" is not a signal that can ask for a stop; try SIGTERM or SIGUSR1", name);
     *number = (int)parsed;
     return RW_OK;
 }
@@ -122,7 +124,8 @@ void rw_signals_destroy(rw_signals *signals)
 int rw_signals_received(const rw_signals *signals)
 {
     for (int number = 1; signals && number < NSIG; number++) {
-        if (signals->catches[number] && atomic_load(&caught[number].deliveries) != signals->deliveries_before[number])
+        if (signals->catches[number] &&
+            atomic_load(&caught[number].deliveries) != signals->deliveries_before[number])
             return number;
     }
     return 0;

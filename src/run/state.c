@@ -27,8 +27,8 @@ static rw_status load_step(void *context, rw_checkpoint *checkpoint)
 {
     rw_run *run = context;
     char *state_json = NULL;
-    RWI_TRY(rwi_run_read_record(run, rw_checkpoint_get_info(checkpoint)->metadata, rw_checkpoint_path(checkpoint),
-                                &state_json));
+    RWI_TRY(rwi_run_read_record(run, rw_checkpoint_get_info(checkpoint)->metadata,
+                                rw_checkpoint_path(checkpoint), &state_json));
     rw_status status = run->state.load(run->state.context, checkpoint, state_json);
     free(state_json);
     return status;
@@ -37,7 +37,8 @@ static rw_status load_step(void *context, rw_checkpoint *checkpoint)
 static bool same_directory(const char *one, const char *other)
 {
     struct stat a, b;
-    return one && other && stat(one, &a) == 0 && stat(other, &b) == 0 && a.st_dev == b.st_dev && a.st_ino == b.st_ino;
+    return one && other && stat(one, &a) == 0 && stat(other, &b) == 0 && a.st_dev == b.st_dev &&
+           a.st_ino == b.st_ino;
 }
 
 /* Rank 0 picks the step, since the other run may still be saving. */
@@ -45,7 +46,8 @@ static rw_status load_from_another_run(rw_run *run, const char *path)
 {
     const char *what = "reading --load";
     rw_checkpoint *checkpoint = NULL;
-    rw_status status = rw_comm_rank(run->comm) == 0 ? rw_checkpoint_open(path, RW_NEWEST_STEP, &checkpoint) : RW_OK;
+    rw_status status =
+        rw_comm_rank(run->comm) == 0 ? rw_checkpoint_open(path, RW_NEWEST_STEP, &checkpoint) : RW_OK;
     uint64_t step = checkpoint ? rw_checkpoint_get_info(checkpoint)->step : 0;
     status = rw_comm_agree(run->comm, what, status);
     if (status == RW_OK)
@@ -105,7 +107,8 @@ rw_status rw_run_attach(rw_run *run, const rw_tensor *tensors, size_t count)
     RWI_REQUIRE(run);
     if (!run->attached)
         run->fixed_state = (rw_state_listing){tensors, count, NULL};
-    return rw_run_attach_state(run, &(rw_run_state){sizeof(rw_run_state), &run->fixed_state, list_fixed, load_fixed});
+    return rw_run_attach_state(
+        run, &(rw_run_state){sizeof(rw_run_state), &run->fixed_state, list_fixed, load_fixed});
 }
 
 static rw_status list_state(rw_run *run, rw_state_listing *listing)
@@ -143,7 +146,8 @@ rw_status rw_run_digest(rw_run *run, const char *prefix, uint64_t *digest)
     RWI_REQUIRE(run);
     rw_tensor *selected = NULL;
     size_t count = 0;
-    rw_status status = rw_comm_agree(run->comm, "listing the state", select_tensors(run, prefix, &selected, &count));
+    rw_status status =
+        rw_comm_agree(run->comm, "listing the state", select_tensors(run, prefix, &selected, &count));
     if (status == RW_OK)
         status = rw_digest_tensors(run->comm, selected, count, NULL, digest);
     free(selected);
@@ -155,7 +159,8 @@ static rw_status prepare_save(rw_run *run, rw_state_listing *listing, char **rec
     if (!run->store)
         return rwi_fail(RW_ERR_STATE, "there is nowhere to save; give --run-dir");
     if (run->in_step)
-        return rwi_fail(RW_ERR_STATE, "cannot save inside step %" PRIu64 ", which is not counted yet; save between steps",
+        return rwi_fail(RW_ERR_STATE,
+                        "cannot save inside step %" PRIu64 ", which is not counted yet; save between steps",
                         run->step.index);
     RWI_TRY(list_state(run, listing));
     /* A resume will not write these points again. */
@@ -173,8 +178,12 @@ rw_status rw_run_save(rw_run *run)
     char *record = NULL;
     rw_status status = rw_comm_agree(run->comm, "preparing a save", prepare_save(run, &listing, &record));
     if (status == RW_OK) {
-        rw_checkpoint_info info = {sizeof info, run->progress.step,           run->progress.samples,
-                                   run->seed,   rw_schedule_text(run->schedule), record};
+        rw_checkpoint_info info = {sizeof info,
+                                   run->progress.step,
+                                   run->progress.samples,
+                                   run->seed,
+                                   rw_schedule_text(run->schedule),
+                                   record};
         status = rw_store_save(run->store, &info, listing.tensors, listing.count);
         run->progress.saved = status == RW_OK;
     }

@@ -12,7 +12,8 @@ static bool is_multiple(uint64_t step, uint64_t interval)
 
 static rw_status batch_after(const rw_run *run, uint64_t samples, rw_batch *batch)
 {
-    return rw_schedule_batch(run->schedule, samples, rw_comm_rank(run->dp_comm), rw_comm_size(run->dp_comm), batch);
+    return rw_schedule_batch(run->schedule, samples, rw_comm_rank(run->dp_comm), rw_comm_size(run->dp_comm),
+                             batch);
 }
 
 /* Everything here is a function of the two counters, so nothing else needs saving. */
@@ -46,13 +47,15 @@ rw_status rw_run_seek(rw_run *run, uint64_t samples, bool check)
 {
     RWI_REQUIRE(run);
     if (run->in_step)
-        return rwi_fail(RW_ERR_STATE, "cannot move to sample %" PRIu64 " inside a step; end it first", samples);
+        return rwi_fail(RW_ERR_STATE, "cannot move to sample %" PRIu64 " inside a step; end it first",
+                        samples);
     rw_batch batch;
     RWI_TRY(batch_after(run, samples, &batch));
     int dp_size = rw_comm_size(run->dp_comm);
     if (check && batch.microbatch_count % dp_size != 0)
         return rwi_fail(RW_ERR_INVALID,
-                        "a batch of %" PRId64 " is %" PRId64 " micro-batches, which %d data-parallel ranks cannot "
+                        "a batch of %" PRId64 " is %" PRId64
+                        " micro-batches, which %d data-parallel ranks cannot "
                         "share evenly; change the batch, or turn the check off and use the tree sum",
                         batch.batch_size, batch.microbatch_count, dp_size);
     return rwi_run_move_to(run, run->progress.step, samples);
@@ -85,9 +88,11 @@ rw_status rw_run_begin_step(rw_run *run, const rw_step **step)
     RWI_REQUIRE(step);
     *step = NULL;
     if (run->in_step)
-        return rwi_fail(RW_ERR_STATE, "step %" PRIu64 " has not ended; call rw_run_end_step() first", run->step.index);
+        return rwi_fail(RW_ERR_STATE, "step %" PRIu64 " has not ended; call rw_run_end_step() first",
+                        run->step.index);
     if (!run->attached && (run->store || rwi_run_text(run->options, "load")))
-        return rwi_fail(RW_ERR_STATE, "the run has nothing to save or resume; attach its state before the first step");
+        return rwi_fail(RW_ERR_STATE,
+                        "the run has nothing to save or resume; attach its state before the first step");
     RWI_TRY(rewind_tensorboard(run));
     run->has_stepped = true;
     while (!run->progress.finished && run->progress.stop == RW_STOP_NONE) {
@@ -111,7 +116,8 @@ rw_status rw_run_end_step(rw_run *run)
     RWI_TRY(advance_to(run, progress->step + 1, progress->samples + (uint64_t)run->step.batch.batch_size));
     if (!progress->finished)
         RWI_TRY(rwi_run_decide_stop(run));
-    bool saves = progress->finished || progress->stop != RW_STOP_NONE || is_multiple(progress->step, run->limits.save_interval);
+    bool saves = progress->finished || progress->stop != RW_STOP_NONE ||
+                 is_multiple(progress->step, run->limits.save_interval);
     return saves && run->store ? rw_run_save(run) : RW_OK;
 }
 

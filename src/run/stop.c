@@ -16,13 +16,16 @@ rw_status rwi_run_catch_signals(rw_run *run)
     size_t count = 0;
     RWI_TRY(rw_options_texts(run->options, "exit-signal", &names, &count));
     if (count > MAX_SIGNALS)
-        return rwi_fail(RW_ERR_OVERFLOW, "--exit-signal lists %zu signals; the limit is %d", count, MAX_SIGNALS);
+        return rwi_fail(RW_ERR_OVERFLOW, "--exit-signal lists %zu signals; the limit is %d", count,
+                        MAX_SIGNALS);
     int numbers[MAX_SIGNALS];
     for (size_t i = 0; i < count; i++) {
         if (rw_signal_parse(names[i], &numbers[i]) != RW_OK)
             return rwi_fail(RW_ERR_INVALID, "--exit-signal: %s", rw_last_error());
     }
-    return rwi_run_flag(run->options, "exit-signal-handler") ? rw_signals_create(numbers, count, &run->signals) : RW_OK;
+    return rwi_run_flag(run->options, "exit-signal-handler")
+               ? rw_signals_create(numbers, count, &run->signals)
+               : RW_OK;
 }
 
 void rw_run_request_stop(rw_run *run)
@@ -57,7 +60,8 @@ typedef struct ballot {
 static bool wished_for_it(const void *context, int rank)
 {
     const ballot *cast = context;
-    return cast->by_rank[rank].reason == cast->chosen.reason && cast->by_rank[rank].signal == cast->chosen.signal;
+    return cast->by_rank[rank].reason == cast->chosen.reason &&
+           cast->by_rank[rank].signal == cast->chosen.signal;
 }
 
 /* The reason with the lowest number wins. */

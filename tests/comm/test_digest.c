@@ -1,7 +1,6 @@
 #include "ranks.h"
 #include "testing.h"
 
-#include <rankwise/checkpoint.h>
 #include <rankwise/digest.h>
 
 #define TRY(call) rank_expect((call) == RW_OK)

@@ -37,7 +37,7 @@ static rw_status read_more(rwi_corpus *corpus, rwi_chunk *chunk)
     rwi_bytes *text = &chunk->text;
     size_t count;
     RWI_TRY(rwi_reserve(&text->data, &text->capacity, text->count + READ_BYTES + 1, 1));
-    RWI_TRY(rwi_stream_read(corpus->stream, text->data + text->count, READ_BYTES, &count));
+    RWI_TRY(rwi_input_read(corpus->stream, text->data + text->count, READ_BYTES, &count));
     text->count += count;
     chunk->ends_input = count < READ_BYTES;
     return RW_OK;
@@ -45,7 +45,7 @@ static rw_status read_more(rwi_corpus *corpus, rwi_chunk *chunk)
 
 static rw_status begin_input(rwi_corpus *corpus, rwi_chunk *chunk)
 {
-    RWI_TRY(rwi_stream_open(*corpus->paths, corpus->stop, &corpus->stream));
+    RWI_TRY(rwi_input_open(*corpus->paths, corpus->stop, &corpus->stream));
     RWI_TRY(read_more(corpus, chunk));
     corpus->format = corpus->options->input_format;
     if (corpus->format == RW_CORPUS_AUTO)
@@ -90,7 +90,7 @@ static rw_status end_at_a_line(rwi_corpus *corpus, rwi_chunk *chunk)
 
 rw_status rwi_corpus_next(rwi_corpus *corpus, rwi_chunk *chunk)
 {
-    chunk->input_name = rwi_stream_name(*corpus->paths);
+    chunk->input_name = rwi_input_name(*corpus->paths);
     chunk->is_overlong = false;
     chunk->text.count = 0;
     RWI_TRY(rwi_bytes_append(&chunk->text, corpus->unfinished_line.data, corpus->unfinished_line.count));
@@ -102,9 +102,9 @@ rw_status rwi_corpus_next(rwi_corpus *corpus, rwi_chunk *chunk)
         RWI_TRY(end_at_a_line(corpus, chunk));
 
     chunk->format = corpus->format;
-    chunk->input_bytes = corpus->finished_input_bytes + rwi_stream_stored_bytes(corpus->stream);
+    chunk->input_bytes = corpus->finished_input_bytes + rwi_input_stored_bytes(corpus->stream);
     if (chunk->ends_input) {
-        rwi_stream_close(corpus->stream);
+        rwi_input_close(corpus->stream);
         corpus->stream = NULL;
         corpus->is_discarding = false;
         corpus->finished_input_bytes = chunk->input_bytes;
@@ -116,6 +116,6 @@ rw_status rwi_corpus_next(rwi_corpus *corpus, rwi_chunk *chunk)
 
 void rwi_corpus_clear(rwi_corpus *corpus)
 {
-    rwi_stream_close(corpus->stream);
+    rwi_input_close(corpus->stream);
     free(corpus->unfinished_line.data);
 }

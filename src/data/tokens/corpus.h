@@ -12,7 +12,7 @@ typedef struct rwi_corpus {
     const rw_tokenize_options *options;
     const atomic_bool *stop;
 
-    rwi_stream *stream;
+    rwi_input *stream;
     rw_corpus_format format;
     rwi_bytes unfinished_line;
     bool is_discarding; /* The rest of an overlong line is still to come. */

@@ -13,7 +13,7 @@
 #define STOP_CHECK_MS 100
 #define GZIP_WINDOW_BITS (16 + MAX_WBITS)
 
-struct rwi_stream {
+struct rwi_input {
     const char *name;
     const atomic_bool *stop;
     int fd;
@@ -23,12 +23,12 @@ struct rwi_stream {
     unsigned char buffer[1 << 16];
 };
 
-const char *rwi_stream_name(const char *path)
+const char *rwi_input_name(const char *path)
 {
     return strcmp(path, "-") == 0 ? "standard input" : path;
 }
 
-static rw_status read_stored(rwi_stream *stream, void *data, size_t bytes, size_t *count)
+static rw_status read_stored(rwi_input *stream, void *data, size_t bytes, size_t *count)
 {
     for (*count = 0; *count < bytes && !stream->at_end;) {
         if (atomic_load(stream->stop))
@@ -46,7 +46,7 @@ static rw_status read_stored(rwi_stream *stream, void *data, size_t bytes, size_
     return RW_OK;
 }
 
-static rw_status refill(rwi_stream *stream)
+static rw_status refill(rwi_input *stream)
 {
     size_t count;
     RWI_TRY(read_stored(stream, stream->buffer, sizeof stream->buffer, &count));
@@ -55,7 +55,7 @@ static rw_status refill(rwi_stream *stream)
     return RW_OK;
 }
 
-static rw_status begin(rwi_stream *stream, const char *path)
+static rw_status begin(rwi_input *stream, const char *path)
 {
     /* Without O_NONBLOCK, opening a named pipe would wait for its writer, deaf to `stop`. */
     stream->owns_fd = strcmp(path, "-") != 0;
@@ -69,22 +69,22 @@ static rw_status begin(rwi_stream *stream, const char *path)
     return stream->is_gzip ? RW_OK : rwi_fail(RW_ERR_NOMEM, "out of memory to unpack %s", stream->name);
 }
 
-rw_status rwi_stream_open(const char *path, const atomic_bool *stop, rwi_stream **out)
+rw_status rwi_input_open(const char *path, const atomic_bool *stop, rwi_input **out)
 {
     *out = rwi_calloc(1, sizeof **out);
     if (!*out)
         return RW_ERR_NOMEM;
-    (*out)->name = rwi_stream_name(path);
+    (*out)->name = rwi_input_name(path);
     (*out)->stop = stop;
     rw_status status = begin(*out, path);
     if (status != RW_OK) {
-        rwi_stream_close(*out);
+        rwi_input_close(*out);
         *out = NULL;
     }
     return status;
 }
 
-void rwi_stream_close(rwi_stream *stream)
+void rwi_input_close(rwi_input *stream)
 {
     if (stream && stream->is_gzip)
         inflateEnd(&stream->zlib);
@@ -94,7 +94,7 @@ void rwi_stream_close(rwi_stream *stream)
 }
 
 /* A gzip file may be several members end to end, and be padded with zeros. */
-static rw_status read_gzip(rwi_stream *stream, char *data, size_t bytes, size_t *count)
+static rw_status read_gzip(rwi_input *stream, char *data, size_t bytes, size_t *count)
 {
     z_stream *zlib = &stream->zlib;
     zlib->next_out = (Bytef *)data;
@@ -124,7 +124,7 @@ static rw_status read_gzip(rwi_stream *stream, char *data, size_t bytes, size_t 
     return RW_OK;
 }
 
-rw_status rwi_stream_read(rwi_stream *stream, char *data, size_t bytes, size_t *count)
+rw_status rwi_input_read(rwi_input *stream, char *data, size_t bytes, size_t *count)
 {
     if (stream->is_gzip)
         return read_gzip(stream, data, bytes, count);
@@ -137,7 +137,7 @@ rw_status rwi_stream_read(rwi_stream *stream, char *data, size_t bytes, size_t *
     return RW_OK;
 }
 
-uint64_t rwi_stream_stored_bytes(const rwi_stream *stream)
+uint64_t rwi_input_stored_bytes(const rwi_input *stream)
 {
     return stream->stored_bytes;
 }

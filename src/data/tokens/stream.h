@@ -6,19 +6,19 @@
 
 #include <stdatomic.h>
 
-typedef struct rwi_stream rwi_stream;
+typedef struct rwi_input rwi_input;
 
 /* How messages name an input. */
-const char *rwi_stream_name(const char *path);
+const char *rwi_input_name(const char *path);
 
 /* "-" is standard input. A wait for a pipe fails soon after `*stop` is set. */
-RW_NODISCARD rw_status rwi_stream_open(const char *path, const atomic_bool *stop, rwi_stream **out);
-void rwi_stream_close(rwi_stream *stream);
+RW_NODISCARD rw_status rwi_input_open(const char *path, const atomic_bool *stop, rwi_input **out);
+void rwi_input_close(rwi_input *stream);
 
 /* Fewer than `bytes` come only at the end. */
-RW_NODISCARD rw_status rwi_stream_read(rwi_stream *stream, char *data, size_t bytes, size_t *count);
+RW_NODISCARD rw_status rwi_input_read(rwi_input *stream, char *data, size_t bytes, size_t *count);
 
 /* How much has been read, before decompression. */
-uint64_t rwi_stream_stored_bytes(const rwi_stream *stream);
+uint64_t rwi_input_stored_bytes(const rwi_input *stream);
 
 #endif

@@ -301,7 +301,7 @@ static rw_status survey_inputs(pipeline *all)
         const char *path = all->corpus.paths[i];
         if (!path)
             return rwi_fail(RW_ERR_INVALID, "rw_tokenize: input %zu is NULL", i);
-        const char *name = rwi_stream_name(path);
+        const char *name = rwi_input_name(path);
         struct stat info;
         if (name != path ? fstat(STDIN_FILENO, &info) != 0
                          : stat(path, &info) != 0 || access(path, R_OK) != 0)
@@ -346,7 +346,7 @@ static rw_status resolve_options(const rw_tokenize_options *given, rw_tokenize_o
 
 static rw_status tokenize(pipeline *all, const char *output_prefix)
 {
-    const char *first_name = rwi_stream_name(all->corpus.paths[0] ? all->corpus.paths[0] : "");
+    const char *first_name = rwi_input_name(all->corpus.paths[0] ? all->corpus.paths[0] : "");
     bool has_several = all->corpus.paths_left > 1;
     RWI_TRY(rwi_token_writer_create(output_prefix, all->options.output_format,
                                     rw_tokenizer_vocab_size(all->tokenizer), &all->out.writer));
