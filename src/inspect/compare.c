@@ -138,9 +138,9 @@ static void name_sharers(rwi_exam *exam, const json_t *ranks, json_t *groups, co
         }
     }
     if (example)
-        rwi_exam_warn(exam, remedy, "%s share %s: for one, %s have %s on %s",
-                      name_members(exam, ranks, sharers).text, what, name_members(exam, ranks, example).text,
-                      strchr(example_key, ' ') + 1, host_of_first(ranks, example));
+        rwi_exam_warn(exam, remedy, "%s share %s, such as %s on %s (%s)",
+                      name_members(exam, ranks, sharers).text, what, strchr(example_key, ' ') + 1,
+                      host_of_first(ranks, example), name_members(exam, ranks, example).text);
     json_decref(sharers);
     json_decref(groups);
 }
@@ -155,8 +155,7 @@ static void name_collisions(rwi_exam *exam, const json_t *ranks)
         if (json_is_string(json_object_get(record, "gpu")))
             join_group(exam, by_gpu, key, rank);
         for (size_t i = 0; i < json_array_size(cores); i++) {
-            snprintf(key, sizeof key, "%s the core of CPU %zu", text_at(record, "machine"),
-                     member_at(cores, i));
+            snprintf(key, sizeof key, "%s CPU %zu's", text_at(record, "machine"), member_at(cores, i));
             join_group(exam, by_core, key, rank);
         }
     }

@@ -1,0 +1,1 @@
+target_link_libraries(env_env PRIVATE PkgConfig::jansson)

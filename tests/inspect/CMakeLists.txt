@@ -1,0 +1,1 @@
+target_link_libraries(inspect_compare PRIVATE PkgConfig::jansson)
