@@ -1,0 +1,26 @@
+from collections.abc import Callable
+
+import numpy as np
+from numpy.typing import NDArray
+
+def tokenize(
+    tokenizer: object,
+    inputs: tuple[bytes, ...],
+    output_prefix: bytes,
+    input_format: int,
+    output_format: int,
+    json_key: str | None,
+    flags: int,
+    threads: int,
+    max_line_bytes: int,
+    skip_bad_lines: bool,
+    progress: Callable[[tuple[int, int, int, int, int]], object],
+    /,
+) -> tuple[int, int, int, int, int]: ...
+def probe(path: bytes, /) -> bool: ...
+def open_file(path: bytes, /) -> tuple[object, int, str, int, int, int]: ...
+def max_id(tokens: object, /) -> int: ...
+def document(tokens: object, index: int, /) -> tuple[int, int]: ...
+def read(tokens: object, first: int, ids: NDArray[np.int64], /) -> None: ...
+def sample_count(tokens: object, seq_length: int, /) -> int: ...
+def sample(tokens: object, index: int, ids: NDArray[np.int64], /) -> None: ...
