@@ -132,6 +132,9 @@ RW_API void rw_timers_set_synchronize(rw_timers *timers, rw_synchronize synchron
 /** Replaces the communicator; NULL is this process alone. */
 RW_API void rw_timers_set_comm(rw_timers *timers, rw_comm *comm);
 
+/** The communicator, or NULL. */
+RW_API rw_comm *rw_timers_comm(const rw_timers *timers);
+
 /** Finds or makes a timer, which lasts as long as the set. Restating another level is an error. */
 RW_API RW_NODISCARD rw_status rw_timers_get(rw_timers *timers, const char *name, int level, rw_timer **out);
 
@@ -188,6 +191,13 @@ typedef struct rw_timer_selection {
  *  Here and below, a NULL selection is RW_TIMER_SELECTION_INIT. */
 RW_API RW_NODISCARD rw_status rw_timers_line(rw_timers *timers, const rw_timer_selection *selection,
                                              const char **line);
+
+/** Receives one timer's normalized seconds. A failure ends the reading, and nothing is reset. */
+typedef rw_status (*rw_timer_reader)(void *context, const char *name, double seconds);
+
+/** Gives this rank's times to `reader`, for a logger of the program's own. */
+RW_API RW_NODISCARD rw_status rw_timers_read(rw_timers *timers, const rw_timer_selection *selection,
+                                             rw_timer_reader reader, void *context);
 
 /** Writes this rank's seconds as the scalars "NAME-time". */
 RW_API RW_NODISCARD rw_status rw_timers_write(rw_timers *timers, const rw_timer_selection *selection,

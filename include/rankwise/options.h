@@ -152,6 +152,9 @@ RW_API const rw_option *rw_options_at(const rw_options *options, size_t index);
 RW_API RW_NODISCARD rw_status rw_options_find(const rw_options *options, const char *name,
                                               const rw_option **out);
 
+/** The declared name that `name` is within a slip of the finger of, or NULL. */
+RW_API const char *rw_options_near_miss(const rw_options *options, const char *name);
+
 /* Text for people and files. Release each `*out` with rw_free(). */
 
 /** The text of --help. `heading`, such as a usage line and a summary, comes first and may be NULL. */

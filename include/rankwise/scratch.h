@@ -3,7 +3,8 @@
  *
  *  A set holds one flat, uninitialised, grow-only buffer for each name and element type, and a request views
  *  the start of it. So all views of one buffer share their memory. A view lives until a larger request for
- *  the same name and type, rw_scratch_clear() or rw_scratch_destroy(). Growth copies nothing.
+ *  the same name and type, rw_scratch_clear() or rw_scratch_destroy(), unless its block is retained. Growth
+ *  copies nothing.
  *
  *  The library never touches the memory, so an allocator may hand out a device's. A set is for one thread at
  *  a time. Nothing here is collective. */
@@ -19,6 +20,9 @@ extern "C" {
 #define RW_SCRATCH_MAX_DIMS 16
 
 typedef struct rw_scratch rw_scratch;
+
+/** One allocation of a buffer. */
+typedef struct rw_scratch_block rw_scratch_block;
 
 typedef struct rw_scratch_options {
     size_t struct_size;
@@ -39,11 +43,12 @@ typedef struct rw_scratch_view {
     size_t bytes;
     int64_t shape[RW_SCRATCH_MAX_DIMS];
     int64_t strides[RW_SCRATCH_MAX_DIMS]; /**< In elements. */
+    rw_scratch_block *block;
 } rw_scratch_view;
 
 typedef struct rw_scratch_stats {
     size_t buffers;
-    size_t bytes;      /**< Held now. */
+    size_t bytes;      /**< Held now, without blocks that only a caller retains. */
     size_t peak_bytes; /**< The most held at once; during growth that is the old buffer and the new. */
     uint64_t requests;
     uint64_t allocations; /**< Stops rising once the set is warm. */
@@ -67,6 +72,11 @@ RW_API RW_NODISCARD rw_status rw_scratch_get(rw_scratch *scratch, const char *na
 /** The same for `count` elements in a row. */
 RW_API RW_NODISCARD rw_status rw_scratch_get_flat(rw_scratch *scratch, const char *name, rw_dtype dtype,
                                                   int64_t count, void **data);
+
+/** Keeps a view's memory, past growth and even past the set's end, until a matching release. The last release
+ *  runs the allocator's, on the calling thread. Any thread may call these. */
+RW_API void rw_scratch_block_retain(rw_scratch_block *block);
+RW_API void rw_scratch_block_release(rw_scratch_block *block);
 
 /** Releases every buffer. The totals of requests and allocations, and the peak, remain. */
 RW_API void rw_scratch_clear(rw_scratch *scratch);

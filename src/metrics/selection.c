@@ -78,17 +78,35 @@ rw_status rwi_write_time(rw_tensorboard *board, const char *name, double seconds
     return rw_tensorboard_scalar(board, tag, seconds, step);
 }
 
-rw_status rw_timers_write(rw_timers *timers, const rw_timer_selection *selection, rw_tensorboard *board,
-                          uint64_t step)
+rw_status rw_timers_read(rw_timers *timers, const rw_timer_selection *selection, rw_timer_reader reader,
+                         void *context)
 {
     RWI_REQUIRE(timers);
-    RWI_REQUIRE(board);
+    RWI_REQUIRE(reader);
     rw_timer_selection chosen;
     RWI_TRY(rwi_timers_select(timers, selection, &chosen));
     for (size_t i = 0; i < timers->selected_count; i++) {
         const rw_timer *timer = timers->selected[i];
-        RWI_TRY(rwi_write_time(board, timer->name, rwi_timer_seconds(timer, chosen.normalizer), step));
+        RWI_TRY(reader(context, timer->name, rwi_timer_seconds(timer, chosen.normalizer)));
     }
     rwi_timers_finish(timers, &chosen);
     return RW_OK;
+}
+
+typedef struct destination {
+    rw_tensorboard *board;
+    uint64_t step;
+} destination;
+
+static rw_status write_one(void *context, const char *name, double seconds)
+{
+    const destination *to = context;
+    return rwi_write_time(to->board, name, seconds, to->step);
+}
+
+rw_status rw_timers_write(rw_timers *timers, const rw_timer_selection *selection, rw_tensorboard *board,
+                          uint64_t step)
+{
+    RWI_REQUIRE(board);
+    return rw_timers_read(timers, selection, write_one, &(destination){board, step});
 }

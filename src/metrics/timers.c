@@ -59,6 +59,11 @@ void rw_timers_set_comm(rw_timers *timers, rw_comm *comm)
         timers->options.comm = comm;
 }
 
+rw_comm *rw_timers_comm(const rw_timers *timers)
+{
+    return timers ? timers->options.comm : NULL;
+}
+
 rw_timer *rwi_timers_find(const rw_timers *timers, const char *name)
 {
     uint64_t hash = XXH3_64bits(name, strlen(name));

@@ -3,6 +3,7 @@
 #include "base/memory.h"
 
 #include <inttypes.h>
+#include <stdatomic.h>
 #include <stdlib.h>
 #include <string.h>
 
@@ -11,10 +12,17 @@
 
 #define DEFAULT_ALIGNMENT 64
 
+struct rw_scratch_block {
+    atomic_size_t holders;
+    rw_allocator allocator;
+    void *data;
+    size_t bytes;
+};
+
 typedef struct buffer {
     uint64_t hash;
     rw_scratch_buffer info;
-    void *data;
+    rw_scratch_block *block;
 } buffer;
 
 struct rw_scratch {
@@ -44,10 +52,24 @@ rw_status rw_scratch_create(const rw_scratch_options *options, rw_scratch **out)
     return RW_OK;
 }
 
-static void release(rw_scratch *scratch, void *data, size_t bytes)
+void rw_scratch_block_retain(rw_scratch_block *block)
 {
-    scratch->stats.bytes -= bytes;
-    scratch->allocator.release(scratch->allocator.context, data, bytes);
+    if (block)
+        atomic_fetch_add(&block->holders, 1);
+}
+
+void rw_scratch_block_release(rw_scratch_block *block)
+{
+    if (!block || atomic_fetch_sub(&block->holders, 1) > 1)
+        return;
+    block->allocator.release(block->allocator.context, block->data, block->bytes);
+    free(block);
+}
+
+static void release(rw_scratch *scratch, rw_scratch_block *block)
+{
+    scratch->stats.bytes -= block->bytes;
+    rw_scratch_block_release(block);
 }
 
 void rw_scratch_clear(rw_scratch *scratch)
@@ -55,7 +77,7 @@ void rw_scratch_clear(rw_scratch *scratch)
     while (scratch && scratch->stats.buffers > 0) {
         buffer last = scratch->buffers[--scratch->stats.buffers];
         free((char *)last.info.name);
-        release(scratch, last.data, last.info.bytes);
+        release(scratch, last.block);
     }
 }
 
@@ -72,23 +94,27 @@ void rw_scratch_destroy(rw_scratch *scratch)
 static rw_status grow(rw_scratch *scratch, buffer *held, size_t bytes)
 {
     size_t alignment = RWI_MAX(scratch->alignment, rw_dtype_size(held->info.dtype));
-    void *data = scratch->allocator.allocate(scratch->allocator.context, bytes, alignment);
-    if (!data)
+    rw_scratch_block *block = malloc(sizeof *block);
+    void *data = block ? scratch->allocator.allocate(scratch->allocator.context, bytes, alignment) : NULL;
+    if (!data) {
+        free(block);
         return rwi_fail(RW_ERR_NOMEM,
                         "out of memory for %zu bytes of the scratch buffer \"%s\"; the set holds %zu", bytes,
                         held->info.name, scratch->stats.bytes);
+    }
+    *block = (rw_scratch_block){1, scratch->allocator, data, bytes};
     scratch->stats.bytes += bytes;
     if ((uintptr_t)data & (alignment - 1)) {
-        release(scratch, data, bytes);
+        release(scratch, block);
         return rwi_fail(RW_ERR_INVALID,
                         "the allocator gave the scratch buffer \"%s\" memory not aligned to %zu",
                         held->info.name, alignment);
     }
     scratch->stats.peak_bytes = RWI_MAX(scratch->stats.peak_bytes, scratch->stats.bytes);
     scratch->stats.allocations++;
-    if (held->data)
-        release(scratch, held->data, held->info.bytes);
-    held->data = data;
+    if (held->block)
+        release(scratch, held->block);
+    held->block = block;
     held->info.bytes = bytes;
     held->info.allocations++;
     return RW_OK;
@@ -107,7 +133,8 @@ static rw_status add(rw_scratch *scratch, const char *name, uint64_t hash, rw_dt
     return status;
 }
 
-static rw_status obtain(rw_scratch *scratch, const char *name, rw_dtype dtype, int64_t count, void **data)
+static rw_status obtain(rw_scratch *scratch, const char *name, rw_dtype dtype, int64_t count,
+                        rw_scratch_block **block)
 {
     size_t bytes, element = rw_dtype_size(dtype);
     if (element == 0)
@@ -131,7 +158,7 @@ static rw_status obtain(rw_scratch *scratch, const char *name, rw_dtype dtype, i
         RWI_TRY(grow(scratch, held, bytes));
     held->info.requests++;
     scratch->stats.requests++;
-    *data = held->data;
+    *block = held->block;
     return RW_OK;
 }
 
@@ -164,12 +191,14 @@ rw_status rw_scratch_get(rw_scratch *scratch, const char *name, rw_dtype dtype, 
 {
     RWI_REQUIRE(out);
     out->data = NULL;
+    out->block = NULL;
     RWI_REQUIRE(scratch);
     RWI_REQUIRE(name);
     if (ndim > 0)
         RWI_REQUIRE(shape);
     RWI_TRY(lay_out(name, shape, ndim, out));
-    RWI_TRY(obtain(scratch, name, dtype, out->count, &out->data));
+    RWI_TRY(obtain(scratch, name, dtype, out->count, &out->block));
+    out->data = out->block->data;
     out->dtype = dtype;
     out->bytes = (size_t)out->count * rw_dtype_size(dtype);
     return RW_OK;

@@ -77,6 +77,11 @@ const char *rwi_options_suggest(const rw_options *options, const char *name, siz
     return best;
 }
 
+const char *rw_options_near_miss(const rw_options *options, const char *name)
+{
+    return options && name ? rwi_options_suggest(options, name, SIZE_MAX, false) : NULL;
+}
+
 rw_status rwi_options_resolve(const rw_options *options, const char *name, const rwi_spelling **out)
 {
     if (!options || !name)

@@ -1,0 +1,318 @@
+#include "integers.h"
+#include "services.h"
+
+static void destroy_options(void *options)
+{
+    rw_options_destroy(options);
+}
+
+static PyObject *wrap(rw_status status, rw_options *options)
+{
+    return status == RW_OK ? py_wrap_service(PY_OPTIONS, options, destroy_options) : py_raise(status);
+}
+
+static int to_changeable(PyObject *capsule, void *out)
+{
+    const py_service *service = py_unwrap_service(PY_OPTIONS, capsule);
+    if (!service)
+        return 0;
+    if (!service->destroy) {
+        py_raise(rw_set_error(RW_ERR_STATE, "an open run's options cannot be changed in place; change a "
+                                            "copy(), and give it to set_args()"));
+        return 0;
+    }
+    *(rw_options **)out = service->handle;
+    return 1;
+}
+
+static PyObject *create(PyObject *Py_UNUSED(module), PyObject *for_run)
+{
+    rw_options *options;
+    rw_status status = for_run == Py_True ? rw_run_options_create(&options) : rw_options_create(&options);
+    return wrap(status, options);
+}
+
+static PyObject *copy(PyObject *Py_UNUSED(module), PyObject *capsule)
+{
+    rw_options *options, *made;
+    if (!py_to_options(capsule, &options))
+        return NULL;
+    rw_status status = rw_options_copy(options, &made);
+    return wrap(status, made);
+}
+
+static int to_row(PyObject *fields, void *out)
+{
+    rw_option *row = out;
+    int type = 0;
+    int read = PyArg_ParseTuple(fields, "sizzzIzzzzzzziz", &row->name, &type, &row->default_value, &row->help,
+                                &row->group, &row->marks, &row->aliases, &row->negations, &row->choices,
+                                &row->min, &row->max, &row->above, &row->below, &row->count, &row->metavar);
+    row->type = (rw_option_type)type;
+    return read;
+}
+
+static PyObject *declare(PyObject *Py_UNUSED(module), PyObject *args)
+{
+    rw_options *options;
+    PyObject *rows;
+    if (!PyArg_ParseTuple(args, "O&O", to_changeable, &options, &rows))
+        return NULL;
+    int count;
+    rw_option *table = py_to_array(rows, sizeof *table, to_row, &count);
+    if (!table)
+        return NULL;
+    rw_status status = rw_options_declare(options, table, (size_t)count, sizeof *table);
+    PyMem_Free(table);
+    return py_none_or_raise(status);
+}
+
+static PyObject *from_row(const void *item)
+{
+    const rw_option *row = item;
+    return Py_BuildValue("sizzzIzzzzzzziz", row->name, (int)row->type, row->default_value, row->help,
+                         row->group, row->marks, row->aliases, row->negations, row->choices, row->min,
+                         row->max, row->above, row->below, row->count, row->metavar);
+}
+
+static PyObject *row_at(PyObject *Py_UNUSED(module), PyObject *args)
+{
+    const rw_options *options;
+    Py_ssize_t index;
+    if (!PyArg_ParseTuple(args, "O&n", py_to_options, &options, &index))
+        return NULL;
+    const rw_option *row = rw_options_at(options, (size_t)index);
+    return row ? from_row(row) : Py_NewRef(Py_None);
+}
+
+/* `value` is None, a str, or a tuple of a list's items. */
+static PyObject *set(PyObject *Py_UNUSED(module), PyObject *args)
+{
+    rw_options *options;
+    const char *name, *text;
+    PyObject *value;
+    if (!PyArg_ParseTuple(args, "O&sO", to_changeable, &options, &name, &value))
+        return NULL;
+    if (!PyTuple_Check(value))
+        return PyArg_Parse(value, "z", &text) ? py_none_or_raise(rw_options_set(options, name, text)) : NULL;
+    size_t count;
+    const char **items = py_to_texts(value, &count);
+    if (!items)
+        return NULL;
+    rw_status status = rw_options_set_list(options, name, items, count);
+    PyMem_Free(items);
+    return py_none_or_raise(status);
+}
+
+static PyObject *set_default(PyObject *Py_UNUSED(module), PyObject *args)
+{
+    rw_options *options;
+    const char *name, *text;
+    if (!PyArg_ParseTuple(args, "O&sz", to_changeable, &options, &name, &text))
+        return NULL;
+    return py_none_or_raise(rw_options_set_default(options, name, text));
+}
+
+static PyObject *from_integer(const void *item)
+{
+    return PyLong_FromLongLong(*(const int64_t *)item);
+}
+
+static PyObject *from_text(const void *item)
+{
+    return py_from_text(*(const char *const *)item);
+}
+
+static PyObject *read_value(const rw_options *options, const char *name, rw_option_type type)
+{
+    bool flag;
+    int64_t integer;
+    uint64_t seed;
+    double real;
+    const char *text, *const *texts;
+    const int64_t *integers;
+    size_t count;
+    switch (type) {
+    case RW_OPTION_FLAG:
+        return rw_options_flag(options, name, &flag) ? NULL : PyBool_FromLong(flag);
+    case RW_OPTION_INTEGER:
+        return rw_options_integer(options, name, &integer) ? NULL : PyLong_FromLongLong(integer);
+    case RW_OPTION_SEED:
+        return rw_options_seed(options, name, &seed) ? NULL : PyLong_FromUnsignedLongLong(seed);
+    case RW_OPTION_REAL:
+        return rw_options_real(options, name, &real) ? NULL : PyFloat_FromDouble(real);
+    case RW_OPTION_INTEGERS:
+        return rw_options_integers(options, name, &integers, &count)
+                   ? NULL
+                   : py_from_array(integers, count, sizeof *integers, from_integer);
+    case RW_OPTION_TEXTS:
+        return rw_options_texts(options, name, &texts, &count)
+                   ? NULL
+                   : py_from_array(texts, count, sizeof *texts, from_text);
+    default:
+        return rw_options_text(options, name, &text) ? NULL : py_from_text(text);
+    }
+}
+
+/* Gives (value, source, origin). */
+static PyObject *get(PyObject *Py_UNUSED(module), PyObject *args)
+{
+    const rw_options *options;
+    const char *name;
+    if (!PyArg_ParseTuple(args, "O&s", py_to_options, &options, &name))
+        return NULL;
+    const rw_option *row;
+    rw_status status = rw_options_find(options, name, &row);
+    if (status != RW_OK)
+        return py_raise(status);
+    rw_option_source source = rw_options_source(options, name);
+    PyObject *value = source == RW_SOURCE_UNSET ? Py_NewRef(Py_None) : read_value(options, name, row->type);
+    if (!value)
+        return py_raise(RW_ERR_INVALID);
+    return Py_BuildValue("NiN", value, (int)source, py_from_text(rw_options_origin(options, name)));
+}
+
+static PyObject *near_miss(PyObject *Py_UNUSED(module), PyObject *args)
+{
+    const rw_options *options;
+    const char *name;
+    if (!PyArg_ParseTuple(args, "O&s", py_to_options, &options, &name))
+        return NULL;
+    return py_from_text(rw_options_near_miss(options, name));
+}
+
+static int to_argument(PyObject *bytes, void *out)
+{
+    return PyArg_Parse(bytes, "y", out);
+}
+
+/* Gives the arguments that were kept, or None if they ask for help. */
+static PyObject *parse(PyObject *Py_UNUSED(module), PyObject *args)
+{
+    rw_options *options;
+    PyObject *words;
+    int keep_unknown, environment, count;
+    if (!PyArg_ParseTuple(args, "O&Opp", to_changeable, &options, &words, &keep_unknown, &environment))
+        return NULL;
+    const char **arguments = py_to_array(words, sizeof *arguments, to_argument, &count);
+    if (!arguments)
+        return NULL;
+    unsigned mode = (keep_unknown ? RW_PARSE_KEEP_UNKNOWN : 0) | (environment ? 0 : RW_PARSE_NO_ENVIRONMENT);
+    rw_status status = rw_options_parse(options, arguments, (size_t)count, mode);
+    PyMem_Free(arguments);
+    if (status != RW_OK || rw_options_wants_help(options))
+        return py_none_or_raise(status);
+    size_t kept;
+    const char *const *unknown = rw_options_unknown(options, &kept);
+    return py_from_array(unknown, kept, sizeof *unknown, from_text);
+}
+
+static PyObject *read_environment(PyObject *Py_UNUSED(module), PyObject *capsule)
+{
+    rw_options *options;
+    return to_changeable(capsule, &options) ? py_none_or_raise(rw_options_read_environment(options)) : NULL;
+}
+
+static PyObject *read_file(PyObject *Py_UNUSED(module), PyObject *args)
+{
+    rw_options *options;
+    const char *path;
+    if (!PyArg_ParseTuple(args, "O&y", to_changeable, &options, &path))
+        return NULL;
+    return py_none_or_raise(rw_options_read_file(options, path));
+}
+
+static PyObject *check(PyObject *Py_UNUSED(module), PyObject *capsule)
+{
+    const rw_options *options;
+    return py_to_options(capsule, &options) ? py_none_or_raise(rw_options_check(options)) : NULL;
+}
+
+static PyObject *help(PyObject *Py_UNUSED(module), PyObject *args)
+{
+    const rw_options *options;
+    const char *heading;
+    if (!PyArg_ParseTuple(args, "O&z", py_to_options, &options, &heading))
+        return NULL;
+    char *text;
+    rw_status status = rw_options_help(options, heading, &text);
+    return py_take_text(status, text);
+}
+
+static PyObject *render(PyObject *capsule, rw_status (*write)(const rw_options *, char **))
+{
+    const rw_options *options;
+    if (!py_to_options(capsule, &options))
+        return NULL;
+    char *text;
+    rw_status status = write(options, &text);
+    return py_take_text(status, text);
+}
+
+static PyObject *markdown(PyObject *Py_UNUSED(module), PyObject *capsule)
+{
+    return render(capsule, rw_options_markdown);
+}
+
+static PyObject *describe(PyObject *Py_UNUSED(module), PyObject *capsule)
+{
+    return render(capsule, rw_options_describe);
+}
+
+static PyObject *to_json(PyObject *Py_UNUSED(module), PyObject *capsule)
+{
+    return render(capsule, rw_options_to_json);
+}
+
+static PyObject *compare(PyObject *Py_UNUSED(module), PyObject *args)
+{
+    const rw_options *options;
+    const char *stored, *where;
+    PyObject *names;
+    if (!PyArg_ParseTuple(args, "O&ssO", py_to_options, &options, &stored, &where, &names))
+        return NULL;
+    size_t count;
+    const char **allowed = py_to_texts(names, &count);
+    if (!allowed)
+        return NULL;
+    rw_status status = rw_options_compare(options, stored, where, allowed, count);
+    PyMem_Free(allowed);
+    return py_none_or_raise(status);
+}
+
+/* Takes a set that no other thread can reach, because it releases the GIL. */
+static PyObject *agree(PyObject *Py_UNUSED(module), PyObject *args)
+{
+    const rw_options *options;
+    PyObject *capsule;
+    if (!PyArg_ParseTuple(args, "O&O", py_to_options, &options, &capsule))
+        return NULL;
+    rw_comm *comm = py_unwrap_handle(capsule, "rw_comm");
+    if (!comm)
+        return NULL;
+    rw_status status;
+    PY_WITHOUT_GIL(status, rw_options_agree(options, comm));
+    return py_none_or_raise(status);
+}
+
+PyMethodDef py_options_methods[] = {
+    {"create", create, METH_O, NULL},
+    {"copy", copy, METH_O, NULL},
+    {"declare", declare, METH_VARARGS, NULL},
+    {"row_at", row_at, METH_VARARGS, NULL},
+    {"set", set, METH_VARARGS, NULL},
+    {"set_default", set_default, METH_VARARGS, NULL},
+    {"get", get, METH_VARARGS, NULL},
+    {"near_miss", near_miss, METH_VARARGS, NULL},
+    {"parse", parse, METH_VARARGS, NULL},
+    {"read_environment", read_environment, METH_O, NULL},
+    {"read_file", read_file, METH_VARARGS, NULL},
+    {"check", check, METH_O, NULL},
+    {"help", help, METH_VARARGS, NULL},
+    {"markdown", markdown, METH_O, NULL},
+    {"describe", describe, METH_O, NULL},
+    {"to_json", to_json, METH_O, NULL},
+    {"compare", compare, METH_VARARGS, NULL},
+    {"agree", agree, METH_VARARGS, NULL},
+    {NULL, NULL, 0, NULL},
+};
