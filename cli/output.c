@@ -22,3 +22,11 @@ json_t *cli_json_text(const char *text)
     free(ascii);
     return value;
 }
+
+void cli_json_append(json_t **list, json_t *item)
+{
+    if (json_array_append_new(*list, item) != 0) {
+        json_decref(*list);
+        *list = NULL;
+    }
+}

@@ -1,4 +1,4 @@
-/* JSON and tables for the commands that describe the machine. */
+/* JSON for the commands that describe the machine. */
 #ifndef CLI_OUTPUT_H
 #define CLI_OUTPUT_H
 
@@ -12,5 +12,8 @@ json_t *cli_json_number(int value);
 /* null for NULL. Environment variables may hold any bytes: in text that is not UTF-8, all but ASCII become ?.
  */
 json_t *cli_json_text(const char *text);
+
+/* Takes `item`. Without memory the list is released and becomes NULL, which cli_print_json() reports. */
+void cli_json_append(json_t **list, json_t *item);
 
 #endif

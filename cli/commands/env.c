@@ -9,9 +9,9 @@ static int print_json(const rw_launch *launch)
     json_t *evidence = json_array();
     for (size_t i = 0; i < launch->evidence_count; i++) {
         const rw_evidence *item = &launch->evidence[i];
-        json_array_append_new(evidence, json_pack("{ss so sb ss}", "variable", item->variable, "value",
-                                                  cli_json_text(item->value), "believed", item->believed,
-                                                  "reason", item->reason));
+        cli_json_append(&evidence, json_pack("{ss so sb ss}", "variable", item->variable, "value",
+                                             cli_json_text(item->value), "believed", item->believed, "reason",
+                                             item->reason));
     }
     /* clang-format off */
     return cli_print_json(json_pack("{ss ss si si so so so so si so so so so}",
@@ -33,6 +33,8 @@ static int print_json(const rw_launch *launch)
 
 static int print_exports(const rw_launch *launch)
 {
+    if (!launch->master_addr && launch->node_count != 1)
+        fputs("rankwise env: no variable names rank 0's host; set MASTER_ADDR to it\n", stderr);
     rw_variable *variables;
     size_t count;
     char *text = NULL;

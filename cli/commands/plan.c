@@ -17,7 +17,7 @@ static json_t *json_numbers(const int *numbers, int count)
 {
     json_t *list = json_array();
     for (int i = 0; i < count; i++)
-        json_array_append_new(list, json_integer(numbers[i]));
+        cli_json_append(&list, json_integer(numbers[i]));
     return list;
 }
 
@@ -27,7 +27,7 @@ static int print_json(const rw_plan *plan)
     for (int i = 0; i < plan->rank_count; i++) {
         const rw_binding *rank = plan->ranks[i];
         /* clang-format off */
-        json_array_append_new(ranks, json_pack("{si ss? so so so si si sb sb}",
+        cli_json_append(&ranks, json_pack("{si ss? so so so si si sb sb}",
             "local_rank", rank->local_rank,
             "gpu", rank->gpu_address[0] ? rank->gpu_address : NULL,
             "gpu_ordinal", cli_json_number(rank->gpu_ordinal),

@@ -7,7 +7,6 @@ from collections.abc import Iterable, Mapping
 from typing import NamedTuple, TypeVar
 
 from rankwise._core import env as _c
-from rankwise.errors import InvalidError
 
 __all__ = [
     "Evidence",
@@ -115,7 +114,7 @@ def format_variables(variables: Mapping[str, str], *, quote: bool = False, expor
     for name, value in variables.items():
         try:
             lines.append(_c.format_line(os.fsencode(name), os.fsencode(value), style))
-        except InvalidError as error:
+        except ValueError as error:  # The library's refusal, or a NUL.
             warnings.warn(f"skipping a variable: {error}", stacklevel=2)
     return lines
 

@@ -57,6 +57,16 @@ class Gpus(NamedTuple):
     warnings: tuple[tuple[str, str], ...]
     """Each message with its remedy."""
 
+    @property
+    def names(self) -> list[str | None]:
+        """The visible GPUs' names."""
+        return [gpu.name for gpu in self.visible]
+
+    @property
+    def fp8(self) -> bool:
+        """Whether there is a visible GPU, and every one is known to compute in FP8."""
+        return bool(self.visible) and all(gpu.fp8 for gpu in self.visible)
+
 
 class NumaNode(NamedTuple):
     """A bank of memory, and the CPUs near it."""

@@ -24,7 +24,7 @@ bool rwi_has_applied_binding(void);
 /* `memory_matters` says whether a refused memory policy deserves a warning. */
 RW_NODISCARD rw_status rwi_apply_binding(const rw_binding *binding, bool memory_matters);
 
-/* The CPUs of the launcher that started this rank, if it has bound the rank to fewer of its own. */
+/* Has the launcher bound this rank to `mask`, a part of its own CPUs? If so, those are `launcher_mask`. */
 bool rwi_launcher_has_bound(const rw_launch *launch, hwloc_const_bitmap_t mask, hwloc_bitmap_t launcher_mask);
 
 #endif

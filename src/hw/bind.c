@@ -6,6 +6,7 @@
 
 #include <pthread.h>
 #include <stdlib.h>
+#include <string.h>
 
 /* One attempt, and what it holds. */
 typedef struct attempt {
@@ -110,17 +111,44 @@ static rw_status stay(attempt *self, const char *outcome, bool restore)
     return RW_OK;
 }
 
+/* A rank that sees one GPU cannot tell whether the others see that one too, unless it is told. */
+static rw_status has_private_gpu(const attempt *self, bool *out)
+{
+    bool by_slurm = strcmp(self->launch->started_by, "slurm") == 0 && getenv("SLURM_GPUS_PER_TASK");
+    RWI_TRY(rw_env_flag("RANKWISE_PRIVATE_GPU", by_slurm, out));
+    *out &= self->topology->gpus->visible_count == 1;
+    return RW_OK;
+}
+
+/* The cores near a private GPU are cut into a share for each GPU there, rather than for each local rank. */
+static rw_status choose_share(const attempt *self, int *share, int *shares)
+{
+    bool is_private;
+    *shares = 0;
+    RWI_TRY(has_private_gpu(self, &is_private));
+    if (is_private)
+        RWI_TRY(rwi_topology_gpu_place((const rwi_topology *)self->topology, share, shares));
+    if (*shares == 0 || *shares >= self->options.local_world_size) {
+        *share = self->options.local_rank;
+        *shares = self->options.local_world_size;
+    }
+    return RW_OK;
+}
+
 static rw_status follow_plan(attempt *self)
 {
-    const rw_bind_options *options = &self->options;
-    RWI_TRY(rw_plan_create(self->topology, options->local_world_size, options->strategy, &self->plan));
-    if (rw_plan_apply(self->plan, options->local_rank) != RW_OK) {
+    int share, shares;
+    RWI_TRY(choose_share(self, &share, &shares));
+    RWI_TRY(rw_plan_create(self->topology, shares, self->options.strategy, &self->plan));
+    if (rwi_plan_apply_quietly(self->plan, share) != RW_OK) {
         rwi_log(RW_LOG_WARNING, "running unbound: %s", rw_last_error());
         return stay(self, "refused", false);
     }
-    if (!(self->result = rwi_binding_copy(self->plan->ranks[options->local_rank])))
+    if (!(self->result = rwi_binding_copy(self->plan->ranks[share])))
         return RW_ERR_NOMEM;
+    self->result->local_rank = self->options.local_rank;
     self->result->outcome = "bound";
+    rwi_binding_log(self->result, "bound");
     return RW_OK;
 }
 
@@ -155,7 +183,7 @@ static rw_status bind_process(attempt *self)
 
 static rw_status bind_afresh(const rw_bind_options *options)
 {
-    attempt self = {.options = *options, .mask = hwloc_bitmap_alloc(), .launcher_mask = hwloc_bitmap_alloc()};
+    attempt self = {.options = *options, .mask = rwi_set_create(), .launcher_mask = rwi_set_create()};
     rw_status status = self.mask && self.launcher_mask ? bind_process(&self)
                                                        : rwi_fail(RW_ERR_NOMEM, "cannot allocate a CPU mask");
     if (status == RW_OK) {

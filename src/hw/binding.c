@@ -89,7 +89,7 @@ static int survey_cores(const rwi_topology *topology, hwloc_const_bitmap_t cpus,
 rw_binding *rwi_binding_create(const rwi_topology *topology, int local_rank, int gpu_ordinal,
                                hwloc_const_bitmap_t cpus, bool with_memory)
 {
-    hwloc_bitmap_t nodes = hwloc_bitmap_alloc();
+    hwloc_bitmap_t nodes = rwi_set_create();
     if (!nodes) {
         rwi_record("cannot allocate a binding");
         return NULL;
@@ -119,7 +119,7 @@ rw_binding *rwi_binding_create(const rwi_topology *topology, int local_rank, int
 
 void rwi_binding_log(const rw_binding *binding, const char *outcome)
 {
-    rwi_log(RW_LOG_DEBUG, "local rank %d is %s: CPUs %s, NUMA nodes %s, GPU %s", binding->local_rank, outcome,
+    rwi_log(RW_LOG_DEBUG, "local rank %d: %s, CPUs %s, NUMA nodes %s, GPU %s", binding->local_rank, outcome,
             binding->cpu_list, binding->numa_node_count ? binding->numa_list : "any",
             binding->gpu_ordinal == RW_UNKNOWN ? "none" : binding->gpu_address);
 }

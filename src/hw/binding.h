@@ -11,6 +11,9 @@ rw_binding *rwi_binding_copy(const rw_binding *binding);
 
 void rwi_binding_log(const rw_binding *binding, const char *outcome);
 
+/* rw_plan_apply() without its line in the log. */
+RW_NODISCARD rw_status rwi_plan_apply_quietly(const rw_plan *plan, int local_rank);
+
 /* Replaces RW_BIND_DEFAULT, and checks the others. */
 RW_NODISCARD rw_status rwi_resolve_strategy(rw_bind_strategy *strategy);
 

@@ -3,6 +3,7 @@
 #include "hw/affinity.h"
 #include "hw/inventory.h"
 #include "hw/nvml_api.h"
+#include "hw/topology.h"
 
 #include <dlfcn.h>
 #include <limits.h>
@@ -107,8 +108,7 @@ static void read_abilities(const rwi_nvml *nvml, rwi_gpu *device)
             gpu->links += state == RWI_NVML_LINK_ACTIVE;
     }
     unsigned long mask[RWI_MASK_WORDS] = {0};
-    if (SUCCEEDS(nvml, nvmlDeviceGetCpuAffinity, device->nvml_device, RWI_MASK_WORDS, mask) &&
-        (device->local_cpus = hwloc_bitmap_alloc()))
+    if (SUCCEEDS(nvml, nvmlDeviceGetCpuAffinity, device->nvml_device, RWI_MASK_WORDS, mask))
         hwloc_bitmap_from_ulongs(device->local_cpus, RWI_MASK_WORDS, mask);
 }
 
@@ -229,8 +229,10 @@ static bool read_system(rwi_inventory *inventory, const rwi_nvml *nvml)
     }
     for (unsigned index = 0; index < RWI_MIN(count, MAX_GPUS); index++) {
         rwi_gpu *device = rwi_inventory_add(inventory, RWI_NVIDIA);
-        if (!device)
-            break;
+        if (!device || !(device->local_cpus = rwi_set_create())) {
+            inventory->out_of_memory = true;
+            return false;
+        }
         status = read_device(nvml, index, device);
         if (status == RWI_NVML_SUCCESS)
             usable++;

@@ -290,10 +290,10 @@ static rw_status run_planner(const rwi_topology *topology, int rank_count, rw_bi
     self.groups = rwi_calloc((size_t)rank_count, sizeof(group));
     self.cores = rwi_calloc((size_t)rank_count, sizeof(hwloc_bitmap_t));
     self.users = rwi_calloc((size_t)self.core_count, sizeof(int));
-    hwloc_bitmap_t scratch = hwloc_bitmap_alloc();
+    hwloc_bitmap_t scratch = rwi_set_create();
     bool allocated = self.domains && self.groups && self.cores && self.users && scratch;
     for (int rank = 0; allocated && rank < rank_count; rank++)
-        allocated = (self.cores[rank] = hwloc_bitmap_alloc()) != NULL;
+        allocated = (self.cores[rank] = rwi_set_create()) != NULL;
 
     rw_status status = allocated ? make_plan(&self, strategy, scratch, ranks)
                                  : rwi_fail(RW_ERR_NOMEM, "cannot allocate a plan for %d ranks", rank_count);
@@ -343,7 +343,7 @@ void rw_plan_destroy(rw_plan *plan)
     free(self);
 }
 
-rw_status rw_plan_apply(const rw_plan *plan, int local_rank)
+rw_status rwi_plan_apply_quietly(const rw_plan *plan, int local_rank)
 {
     RWI_REQUIRE(plan);
     const owned_plan *self = (const owned_plan *)plan;
@@ -354,7 +354,12 @@ rw_status rw_plan_apply(const rw_plan *plan, int local_rank)
         return rwi_fail(RW_ERR_STATE,
                         "the plan is for a recorded topology, not for this machine; if HWLOC_XMLFILE or "
                         "HWLOC_SYNTHETIC is set, unset it or set HWLOC_THISSYSTEM=1");
-    RWI_TRY(rwi_apply_binding(self->ranks[local_rank], self->memory_matters));
-    rwi_binding_log(self->ranks[local_rank], "bound");
+    return rwi_apply_binding(self->ranks[local_rank], self->memory_matters);
+}
+
+rw_status rw_plan_apply(const rw_plan *plan, int local_rank)
+{
+    RWI_TRY(rwi_plan_apply_quietly(plan, local_rank));
+    rwi_binding_log(plan->ranks[local_rank], "bound");
     return RW_OK;
 }

@@ -5,10 +5,22 @@
 #include "hw/affinity.h"
 #include "hw/inventory.h"
 
+#include <ctype.h>
 #include <stdlib.h>
 #include <string.h>
 
 #define MAX_XML_BYTES ((size_t)64 << 20)
+
+hwloc_bitmap_t rwi_set_create(void)
+{
+    hwloc_bitmap_t set = hwloc_bitmap_alloc();
+    if (!set || hwloc_bitmap_set(set, RWI_MAX_CPUS - 1) != 0) {
+        hwloc_bitmap_free(set);
+        return NULL;
+    }
+    hwloc_bitmap_zero(set);
+    return set;
+}
 
 char *rwi_set_text(hwloc_const_bitmap_t set)
 {
@@ -19,6 +31,28 @@ char *rwi_set_text(hwloc_const_bitmap_t set)
     return text;
 }
 
+static bool has_attribute(const char *tag, size_t bytes, const char *name)
+{
+    size_t length = strlen(name);
+    for (const char *at = tag; (at = memmem(at + 1, bytes - (size_t)(at + 1 - tag), name, length));) {
+        if (isspace((unsigned char)at[-1]) && at[length + strspn(at + length, " \t\r\n")] == '=')
+            return true;
+    }
+    return false;
+}
+
+/* hwloc crashes on an object that has a set but not the complete set that goes with it. */
+static bool has_complete_sets(const char *xml)
+{
+    for (const char *tag = xml; (tag = strstr(tag, "<object")); tag++) {
+        size_t bytes = strcspn(tag + 1, "<") + 1;
+        if (has_attribute(tag, bytes, "cpuset") != has_attribute(tag, bytes, "complete_cpuset") ||
+            has_attribute(tag, bytes, "nodeset") != has_attribute(tag, bytes, "complete_nodeset"))
+            return false;
+    }
+    return true;
+}
+
 static rw_status load_xml(hwloc_topology_t hwloc, const char *path)
 {
     char *xml;
@@ -26,7 +60,13 @@ static rw_status load_xml(hwloc_topology_t hwloc, const char *path)
     RWI_TRY(rwi_read_file(path, MAX_XML_BYTES, &xml, &bytes));
     hwloc_topology_set_type_filter(hwloc, HWLOC_OBJ_OS_DEVICE, HWLOC_TYPE_FILTER_KEEP_ALL);
     rw_status status = RW_OK;
-    if (hwloc_topology_set_xmlbuffer(hwloc, xml, (int)bytes + 1) != 0 || hwloc_topology_load(hwloc) != 0) {
+    if (!has_complete_sets(xml)) {
+        status = rwi_fail(RW_ERR_FORMAT,
+                          "%s is damaged: an object has only one of cpuset and complete_cpuset, or of "
+                          "nodeset and complete_nodeset; write it again with \"lstopo FILE.xml\"",
+                          path);
+    } else if (hwloc_topology_set_xmlbuffer(hwloc, xml, (int)bytes + 1) != 0 ||
+               hwloc_topology_load(hwloc) != 0) {
         if (strstr(xml, "<topology version=\"3"))
             status = rwi_fail(RW_ERR_FORMAT,
                               "%s is in hwloc's format 3, which this hwloc cannot read; export it "
@@ -169,7 +209,7 @@ static rw_status build(rwi_topology *self, const rw_topology_options *options)
     rw_topology *info = &self->topology;
     rw_gpus_options gpu_options = RW_GPUS_OPTIONS_INIT;
     RWI_TRY(rwi_copy_options(&gpu_options, sizeof gpu_options, options->gpus));
-    if (!(self->allowed = hwloc_bitmap_alloc()) || hwloc_topology_init(&self->hwloc) != 0)
+    if (!(self->allowed = rwi_set_create()) || hwloc_topology_init(&self->hwloc) != 0)
         return rwi_fail(RW_ERR_NOMEM, "cannot allocate a topology");
     RWI_TRY(load(self->hwloc, options));
 
@@ -239,4 +279,37 @@ hwloc_obj_t rwi_topology_gpu_home(const rwi_topology *topology, int ordinal)
     hwloc_obj_t home =
         device->local_cpus ? hwloc_get_obj_covering_cpuset(topology->hwloc, device->local_cpus) : NULL;
     return home ? home : hwloc_get_root_obj(topology->hwloc);
+}
+
+/* MIG instances and AMD's partitions have their GPU's address, so several ranks may. */
+static bool is_whole(const rw_gpus *gpus, const rw_gpu *gpu)
+{
+    int alike = 0;
+    for (int i = 0; i < gpus->installed_count; i++)
+        alike += strcmp(gpus->installed[i]->pci_address, gpu->pci_address) == 0;
+    return alike == 1 && !gpu->is_mig_instance;
+}
+
+rw_status rwi_topology_gpu_place(const rwi_topology *topology, int *index, int *count)
+{
+    *index = RW_UNKNOWN;
+    *count = 0;
+    const rw_gpu *own = topology->gpus->visible[0];
+    hwloc_obj_t home = rwi_topology_gpu_home(topology, 0);
+    if (!is_whole(topology->gpus, own) || !hwloc_bitmap_intersects(home->cpuset, topology->allowed))
+        return RW_OK;
+    rw_gpus *on_bus;
+    RWI_TRY(rwi_read_recorded_gpus(topology->hwloc, true, &on_bus));
+    int beside = 0;
+    for (int i = 0; i < on_bus->installed_count; i++) {
+        const char *address = on_bus->installed[i]->pci_address;
+        hwloc_obj_t pci = hwloc_get_pcidev_by_busidstring(topology->hwloc, address);
+        if (strcmp(address, own->pci_address) == 0)
+            *index = beside;
+        beside += pci && hwloc_bitmap_isequal(hwloc_get_non_io_ancestor_obj(topology->hwloc, pci)->cpuset,
+                                              home->cpuset);
+    }
+    *count = *index == RW_UNKNOWN ? 0 : beside;
+    rw_gpus_destroy(on_bus);
+    return RW_OK;
 }

@@ -25,6 +25,13 @@ typedef struct rwi_topology {
 /* The object that holds the CPUs local to a visible GPU; the root if that is unknown. */
 hwloc_obj_t rwi_topology_gpu_home(const rwi_topology *topology, int ordinal);
 
+/* An empty set with room for every CPU, so that adding to it cannot fail. NULL if there is no memory. */
+hwloc_bitmap_t rwi_set_create(void);
+
+/* Where the only visible GPU comes among those on the PCI bus that have the same local CPUs, hidden ones
+ * included. `*count` is 0 if the GPU is not whole, is not on the bus, or has no allowed CPU nearby. */
+RW_NODISCARD rw_status rwi_topology_gpu_place(const rwi_topology *topology, int *index, int *count);
+
 /* A set as "0-3,8", for free(). */
 char *rwi_set_text(hwloc_const_bitmap_t set);
 

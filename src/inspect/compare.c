@@ -31,7 +31,7 @@ static void summarise_gpus(const rw_gpus *gpus, char *text, size_t bytes)
     }
 }
 
-json_t *rwi_describe_rank(const rwi_exam *exam)
+json_t *rwi_describe_rank(rwi_exam *exam)
 {
     char host[KEY_BYTES] = "", boot[64], models[KEY_BYTES] = "";
     gethostname(host, sizeof host - 1);
@@ -41,8 +41,8 @@ json_t *rwi_describe_rank(const rwi_exam *exam)
     const rwi_topology *topology = (const rwi_topology *)exam->topology;
     json_t *cores = json_array();
     for (int i = 0; topology && i < topology->topology.allowed_core_count; i++)
-        json_array_append_new(cores,
-                              json_integer(hwloc_bitmap_first(topology->cores[i].object->complete_cpuset)));
+        rwi_exam_append(exam, cores,
+                        json_integer(hwloc_bitmap_first(topology->cores[i].object->complete_cpuset)));
     if (topology)
         summarise_gpus(topology->gpus, models, sizeof models);
     const rw_gpu *gpu = rwi_exam_own_gpu(exam);
@@ -65,8 +65,7 @@ static void join_group(rwi_exam *exam, json_t *groups, const char *key, size_t r
 {
     if (!json_object_get(groups, key))
         json_object_set_new_nocheck(groups, key, json_array());
-    exam->out_of_memory |=
-        json_array_append_new(json_object_get(groups, key), json_integer((json_int_t)rank)) != 0;
+    rwi_exam_append(exam, json_object_get(groups, key), json_integer((json_int_t)rank));
 }
 
 static size_t member_at(const json_t *members, size_t index)
@@ -131,16 +130,19 @@ static void name_sharers(rwi_exam *exam, const json_t *ranks, json_t *groups, co
     {
         if (json_array_size(members) < 2)
             continue;
-        json_array_extend(sharers, members);
+        exam->out_of_memory |= json_array_extend(sharers, members) != 0;
         if (!example) {
             example = members;
             example_key = key;
         }
     }
-    if (example)
-        rwi_exam_warn(exam, remedy, "%s share %s, such as %s on %s (%s)",
-                      name_members(exam, ranks, sharers).text, what, strchr(example_key, ' ') + 1,
-                      host_of_first(ranks, example), name_members(exam, ranks, example).text);
+    if (example) {
+        rwi_rank_list all = name_members(exam, ranks, sharers), some = name_members(exam, ranks, example);
+        bool are_same = strcmp(all.text, some.text) == 0;
+        rwi_exam_warn(exam, remedy, "%s share %s: on %s, %s have %s", all.text, what,
+                      host_of_first(ranks, example), are_same ? "they" : some.text,
+                      strchr(example_key, ' ') + 1);
+    }
     json_decref(sharers);
     json_decref(groups);
 }
@@ -155,7 +157,8 @@ static void name_collisions(rwi_exam *exam, const json_t *ranks)
         if (json_is_string(json_object_get(record, "gpu")))
             join_group(exam, by_gpu, key, rank);
         for (size_t i = 0; i < json_array_size(cores); i++) {
-            snprintf(key, sizeof key, "%s CPU %zu's", text_at(record, "machine"), member_at(cores, i));
+            snprintf(key, sizeof key, "%s the core of CPU %zu", text_at(record, "machine"),
+                     member_at(cores, i));
             join_group(exam, by_core, key, rank);
         }
     }

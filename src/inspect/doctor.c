@@ -12,7 +12,7 @@ static void compare_answers(rwi_exam *exam, const rw_blob *answers, int count)
     json_t *ranks = json_array();
     for (int rank = 0; rank < count; rank++) {
         json_t *record = json_loadb(answers[rank].data, answers[rank].bytes, 0, NULL);
-        exam->out_of_memory |= json_array_append_new(ranks, record ? record : json_object()) != 0;
+        rwi_exam_append(exam, ranks, record ? record : json_object());
     }
     rwi_compare_ranks(exam, ranks);
     json_decref(ranks);

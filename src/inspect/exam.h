@@ -34,6 +34,9 @@ void rwi_exam_section(rwi_exam *exam, const char *key, const char *title);
 /* Takes `facts` as the section's JSON. */
 void rwi_exam_facts(rwi_exam *exam, json_t *facts);
 
+/* Takes `item`. */
+void rwi_exam_append(rwi_exam *exam, json_t *list, json_t *item);
+
 void rwi_exam_line(rwi_exam *exam, const char *label, const char *format, ...) RWI_PRINTF(3);
 void rwi_exam_warn(rwi_exam *exam, const char *remedy, const char *format, ...) RWI_PRINTF(3);
 
@@ -53,7 +56,7 @@ void rwi_check_shared_memory(rwi_exam *exam);
 const rw_gpu *rwi_exam_own_gpu(const rwi_exam *exam);
 
 /* What one rank tells the others of itself. */
-json_t *rwi_describe_rank(const rwi_exam *exam);
+json_t *rwi_describe_rank(rwi_exam *exam);
 
 /* Names the ranks that differ or collide, given each one's description in rank order. */
 void rwi_compare_ranks(rwi_exam *exam, json_t *ranks);

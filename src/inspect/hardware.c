@@ -32,7 +32,7 @@ static rw_status load_topology(rwi_exam *exam, const rw_gpus_options *gpus)
     rw_gpus_options gpu_options = RW_GPUS_OPTIONS_INIT;
     RWI_TRY(rwi_copy_options(&gpu_options, sizeof gpu_options, gpus));
     gpu_options.quiet = true;
-    hwloc_bitmap_t mask = hwloc_bitmap_alloc();
+    hwloc_bitmap_t mask = rwi_set_create();
     if (!mask)
         return rwi_fail(RW_ERR_NOMEM, "cannot allocate a CPU mask");
     rwi_current_mask(mask);
@@ -126,9 +126,10 @@ static void check_numa(rwi_exam *exam)
         snprintf(label, sizeof label, "node %d", node->number);
         rwi_exam_line(exam, label, "%.1f GiB%s, near CPUs %s", (double)node->memory_bytes / RWI_GIB,
                       node->is_gpu_memory ? " of GPU memory" : "", node->cpu_list);
-        json_array_append_new(nodes, json_pack("{si sI ss sb}", "node", node->number, "memory_bytes",
-                                               (json_int_t)node->memory_bytes, "cpus", node->cpu_list,
-                                               "is_gpu_memory", node->is_gpu_memory));
+        rwi_exam_append(exam, nodes,
+                        json_pack("{si sI ss sb}", "node", node->number, "memory_bytes",
+                                  (json_int_t)node->memory_bytes, "cpus", node->cpu_list, "is_gpu_memory",
+                                  node->is_gpu_memory));
     }
     rwi_exam_facts(exam, nodes);
     if (topology->numa_node_count < 2)
@@ -245,7 +246,7 @@ static void check_gpus(rwi_exam *exam)
 
     json_t *visible = json_array();
     for (int ordinal = 0; ordinal < gpus->visible_count; ordinal++)
-        json_array_append_new(visible, report_gpu(exam, ordinal, gpus->visible[ordinal]));
+        rwi_exam_append(exam, visible, report_gpu(exam, ordinal, gpus->visible[ordinal]));
     json_t *peer_to_peer = report_verdict(exam, "peer-to-peer", gpus->peer_to_peer);
     json_t *infiniband = report_verdict(exam, "InfiniBand", gpus->infiniband);
     /* clang-format off */

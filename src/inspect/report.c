@@ -54,6 +54,11 @@ void rwi_exam_facts(rwi_exam *exam, json_t *facts)
     exam->out_of_memory |= json_object_set_new(exam->root, exam->section, facts) != 0;
 }
 
+void rwi_exam_append(rwi_exam *exam, json_t *list, json_t *item)
+{
+    exam->out_of_memory |= json_array_append_new(list, item) != 0;
+}
+
 void rwi_exam_line(rwi_exam *exam, const char *label, const char *format, ...)
 {
     va_list args;
@@ -70,7 +75,7 @@ static void add_finding(rwi_exam *exam, const char *severity, const char *messag
     rwi_exam_line(exam, "  remedy", "%s", remedy);
     json_t *finding = json_pack("{ss ss so so}", "section", exam->section, "severity", severity, "message",
                                 rwi_json_text(message), "remedy", rwi_json_text(remedy));
-    exam->out_of_memory |= json_array_append_new(exam->findings, finding) != 0;
+    rwi_exam_append(exam, exam->findings, finding);
 }
 
 void rwi_exam_warn(rwi_exam *exam, const char *remedy, const char *format, ...)

@@ -56,8 +56,8 @@ void rwi_check_plugins(rwi_exam *exam)
     for (size_t i = 0; i < RWI_COUNT(families); i++) {
         char *path;
         bool exists = rw_comm_find_plugin(families[i], &path) == RW_OK;
-        rwi_exam_line(exam, families[i], "%s", exists ? path : "not built");
-        json_object_set_new(found, families[i], rwi_json_text(path));
+        rwi_exam_line(exam, families[i], "%s", exists ? path : "not found");
+        exam->out_of_memory |= json_object_set_new(found, families[i], rwi_json_text(path)) != 0;
         rw_free(path);
     }
     rwi_exam_facts(exam, found);

@@ -52,14 +52,15 @@ TEST(ranks_that_differ_or_collide_are_named)
     change(ranks, 3, "driver", json_string("535.1"));
     change(ranks, 7, "gpus", json_null());
     change(ranks, 5, "gpu", json_string("0000:00:00.0"));
+    change(ranks, 1, "cores", json_pack("[i]", 1));
     change(ranks, 7, "cores", json_pack("[ii]", 1, 2));
     change(ranks, 6, "findings", json_pack("[{ss ss}]", "message", "a GPU is lost", "remedy", "reboot"));
     static const char *const expected[] = {
         "rankwise versions differ: 0.0.9 on rank 0 (node0), but 0.1.0 on ranks 1-7",
         "GPU drivers differ: 535.1 on ranks 2-3 (node1), but 570.86 on ranks 0-1, 4-7",
         "visible GPUs differ: none on rank 7 (node3), but 2 x H100 on ranks 0-6",
-        "ranks 4-5 share a GPU, such as 0000:00:00.0 on node2 (ranks 4-5)",
-        "ranks 6-7 share cores, such as CPU 1's on node3 (ranks 6-7)",
+        "ranks 4-5 share a GPU: on node2, they have 0000:00:00.0",
+        "ranks 0-1, 6-7 share cores: on node0, ranks 0-1 have the core of CPU 1",
         "on rank 6 (node3): a GPU is lost",
     };
     rw_report *report = compare(ranks);
