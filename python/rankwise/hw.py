@@ -5,6 +5,7 @@ from collections.abc import Iterable, Iterator
 from typing import Any, Literal, NamedTuple
 
 from rankwise._core import hw as _c
+from rankwise.errors import InvalidError
 
 __all__ = ["Binding", "Gpu", "Gpus", "NumaNode", "Plan", "Strategy", "Topology", "Verdict", "bind", "gpus"]
 
@@ -165,6 +166,8 @@ class Topology:
 
     def plan(self, ranks: int | None = None, strategy: Strategy | None = None) -> Plan:
         """Share the machine among `ranks` local ranks, by default one for each GPU. It binds nothing."""
+        if ranks == 0:  # To the library, that means the default.
+            raise InvalidError("cannot plan for 0 ranks; give at least 1, or None for one for each GPU")
         handle, bindings = _c.create_plan(self._handle, ranks or 0, strategy)
         return Plan(handle, tuple(map(Binding._make, bindings)))
 
