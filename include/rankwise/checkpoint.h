@@ -32,6 +32,40 @@ typedef struct rw_checkpoint_info {
         .struct_size = sizeof(rw_checkpoint_info)                                                            \
     }
 
+/** Lets a save or a read reach memory that the CPU cannot address, such as a GPU's. Pass one to
+ *  rw_store_save_staged() or rw_checkpoint_read_staged(), with each device tensor's address as its `data`:
+ *
+ *      static rw_status to_host(void *gpu, const rw_tensor *tensor, size_t offset, void *host, size_t bytes)
+ *      {
+ *          return gpu_copy_and_wait(gpu, host, (char *)tensor->data + offset, bytes);
+ *      }
+ *      rw_staging staging = {sizeof staging, gpu, .to_host = to_host};
+ *      rw_store_save_staged(store, &info, tensors, count, &staging);
+ *
+ *  The bytes pass through one host buffer, a bufferful at a time, and the files are the same as from host
+ *  memory. The library never reads through a device tensor's `data`, and only compares it to find tied
+ *  weights. The functions run on the calling thread, get a pointer into the caller's own array of tensors,
+ * and must make no collective call. Ranks may differ in what they stage. */
+typedef struct rw_staging {
+    size_t struct_size;
+    void *context;
+    /** Whether a tensor is on the device, so that host tensors can go in the same call. NULL says all are. */
+    bool (*on_device)(void *context, const rw_tensor *tensor);
+    /** Each copies `bytes` (never 0), at byte `offset` of the tensor's shard, and returns once that is done.
+     *  `host` is the start of the buffer. A failure, made with rw_set_error(), ends the save or the read.
+     *  A save needs only the first, and a read only the second. */
+    rw_status (*to_host)(void *context, const rw_tensor *tensor, size_t offset, void *host, size_t bytes);
+    rw_status (*from_host)(void *context, const rw_tensor *tensor, size_t offset, const void *host,
+                           size_t bytes);
+    void *buffer;        /**< Such as pinned memory. NULL takes it from the C heap, for the call. */
+    size_t buffer_bytes; /**< At least RW_STAGING_MIN_BYTES. With no `buffer`, 0 selects 16 MiB. */
+} rw_staging;
+#define RW_STAGING_MIN_BYTES ((size_t)256 << 10)
+#define RW_STAGING_INIT                                                                                      \
+    {                                                                                                        \
+        .struct_size = sizeof(rw_staging)                                                                    \
+    }
+
 /* Reading one step. Nothing here is collective, takes the lease or changes the run directory. */
 
 typedef struct rw_checkpoint rw_checkpoint;
@@ -75,6 +109,10 @@ RW_API const rw_saved_tensor *rw_checkpoint_find_tensor(const rw_checkpoint *che
  *  type or global shape, before any data changes. RW_ERR_FORMAT for damage, after some may have. */
 RW_API RW_NODISCARD rw_status rw_checkpoint_read(rw_checkpoint *checkpoint, const rw_tensor *tensors,
                                                  size_t count);
+
+/** Likewise into device memory. With NULL `staging` it is rw_checkpoint_read(). */
+RW_API RW_NODISCARD rw_status rw_checkpoint_read_staged(rw_checkpoint *checkpoint, const rw_tensor *tensors,
+                                                        size_t count, const rw_staging *staging);
 
 /** Checks every byte of the step. RW_ERR_FORMAT names the first damage. */
 RW_API RW_NODISCARD rw_status rw_checkpoint_verify(rw_checkpoint *checkpoint);
@@ -145,6 +183,11 @@ RW_API RW_NODISCARD rw_status rw_store_resume(rw_store *store, rw_store_loader l
  *  lost. A failure leaves earlier steps whole. Collective. */
 RW_API RW_NODISCARD rw_status rw_store_save(rw_store *store, const rw_checkpoint_info *info,
                                             const rw_tensor *tensors, size_t count);
+
+/** Likewise from device memory. With NULL `staging` it is rw_store_save(), and ranks may call either. */
+RW_API RW_NODISCARD rw_status rw_store_save_staged(rw_store *store, const rw_checkpoint_info *info,
+                                                   const rw_tensor *tensors, size_t count,
+                                                   const rw_staging *staging);
 
 /** Gives the newest committed step, the same on every rank, or returns false. Not collective. */
 RW_API bool rw_store_newest_step(const rw_store *store, uint64_t *step);

@@ -5,7 +5,7 @@ from __future__ import annotations
 import _thread
 import operator
 import os
-from typing import TYPE_CHECKING, Any, Self
+from typing import TYPE_CHECKING, Any, Self, TypeAlias
 
 import numpy as np
 
@@ -20,11 +20,13 @@ if TYPE_CHECKING:
     from numpy.typing import NDArray
 
     _Path = str | bytes | os.PathLike[str] | os.PathLike[bytes]
+    _Tensor: TypeAlias = "NDArray[Any] | LocalTensor | DeviceTensor"
 
-__all__ = ["Checkpoint", "LocalTensor", "SavedTensor", "Store", "lease_holder", "saved_steps"]
+__all__ = ["Checkpoint", "DeviceTensor", "LocalTensor", "SavedTensor", "Store", "lease_holder", "saved_steps"]
 
 # NumPy lacks these types, so they are read as their bits.
 _BITS = {"bfloat16": "uint16", "float8_e4m3fn": "uint8", "float8_e5m2": "uint8"}
+_STAGING_BYTES = 16 << 20
 
 
 class LocalTensor:
@@ -58,6 +60,37 @@ class LocalTensor:
         return name, self.dtype or array.dtype.name, shard._handle, dense.reshape(-1).view(np.uint8)
 
 
+class DeviceTensor:
+    """One rank's contiguous memory for a tensor, where the CPU cannot address it, such as on a GPU."""
+
+    __slots__ = ("address", "dtype", "from_host", "shard", "to_host")
+
+    def __init__(
+        self,
+        address: int,
+        shard: TensorShard | Sequence[int],
+        dtype: str,
+        *,
+        to_host: Callable[[int, NDArray[np.uint8]], object] | None = None,
+        from_host: Callable[[int, NDArray[np.uint8]], object] | None = None,
+    ) -> None:
+        """`address` is only compared, to find tied weights. `shard` may be a shape, for a whole tensor.
+
+        A save calls `to_host(offset, host)`, which fills the bytes `host` from that byte of the shard on, and
+        a read calls `from_host(offset, host)` for the reverse. Each returns once its copy is done.
+        """
+        self.address, self.dtype = operator.index(address), dtype
+        self.shard = shard if isinstance(shard, TensorShard) else TensorShard(shard)
+        self.to_host, self.from_host = to_host, from_host
+
+    def _fields(self, name: str, writable: bool) -> tuple[str, str, object, object]:
+        if (self.from_host if writable else self.to_host) is None:
+            raise InvalidError(
+                f'"{name}" is on a device; give it a {"from" if writable else "to"}_host function'
+            )
+        return name, self.dtype, self.shard._handle, self.address
+
+
 def _as_array(name: str, data: Any, raw: bool) -> NDArray[Any]:
     try:
         array = np.asarray(data if isinstance(data, (np.ndarray, np.generic)) else memoryview(data))
@@ -71,9 +104,51 @@ def _as_array(name: str, data: Any, raw: bool) -> NDArray[Any]:
 
 def _as_fields(tensors: Mapping[str, Any], writable: bool) -> tuple[tuple[str, str, object, object], ...]:
     return tuple(
-        (tensor if isinstance(tensor, LocalTensor) else LocalTensor(tensor))._fields(name, writable)
+        (tensor if isinstance(tensor, (LocalTensor, DeviceTensor)) else LocalTensor(tensor))._fields(
+            name, writable
+        )
         for name, tensor in tensors.items()
     )
+
+
+class _Callback:
+    """Runs a caller's code for the library, and keeps what that raises for when the library returns."""
+
+    error: BaseException | None = None
+
+    def guard(self, function: Callable[..., object], *arguments: object) -> tuple[int, str]:
+        self.error = None
+        try:
+            function(*arguments)
+        except BaseException as error:
+            self.error = error
+            return _to_status(error)
+        return 0, ""
+
+    def __enter__(self) -> None:
+        pass
+
+    def __exit__(self, kind: object, raised: BaseException | None, traceback: object) -> None:
+        error, self.error = self.error, None
+        # The library's own errors come back with more to say, such as that every step is damaged.
+        if isinstance(raised, Error) and error is not None and not isinstance(error, Error):
+            raise error from error.__cause__
+
+
+def _stage(request: object, tensors: Mapping[str, Any], reading: bool, staging: Any) -> _Callback:
+    """Give the request a way to its device tensors, if it has any."""
+    callback, listed = _Callback(), list(tensors.values())
+    if any(isinstance(tensor, DeviceTensor) for tensor in listed):
+        buffer = np.empty(_STAGING_BYTES, np.uint8) if staging is None else np.frombuffer(staging, np.uint8)
+        if not buffer.flags.writeable:
+            raise InvalidError("the staging buffer is read-only; give writeable memory")
+
+        def copy(index: int, offset: int, count: int) -> tuple[int, str]:
+            tensor = listed[index]
+            return callback.guard(tensor.from_host if reading else tensor.to_host, offset, buffer[:count])
+
+        _c.stage(request, copy, buffer)
+    return callback
 
 
 class SavedTensor:
@@ -140,9 +215,14 @@ class Checkpoint:
         self.read_into({name: LocalTensor(array, shard, dtype=saved.dtype)})
         return array
 
-    def read_into(self, tensors: Mapping[str, NDArray[Any] | LocalTensor]) -> None:
-        """Fill arrays in place, reading only the blocks that they need. Names and shapes are checked first."""
-        self._call(_c.read, _c.prepare(_as_fields(tensors, True), True))
+    def read_into(self, tensors: Mapping[str, _Tensor], *, staging: Any = None) -> None:
+        """Fill tensors in place, reading only the blocks that they need. Names and shapes are checked first.
+
+        `staging` is as for `Store.save`.
+        """
+        request = _c.prepare(_as_fields(tensors, True), True)
+        with _stage(request, tensors, True, staging):
+            self._call(_c.read, request)
 
     def verify(self) -> None:
         """Check every byte, and raise `FormatError` at the first damage."""
@@ -162,26 +242,19 @@ class Checkpoint:
         return f"Checkpoint({self.path!r})"
 
 
-class _Loading:
-    """Lends each step that the library tries to a caller's function, and keeps what that raises."""
+class _Loading(_Callback):
+    """Lends each step that the library tries to a caller's function."""
 
     def __init__(self, load: Callable[[Checkpoint], object]) -> None:
         self._load = load
         self.checkpoint: Checkpoint | None = None
-        self.error: BaseException | None = None
 
     def __call__(self, handle: object) -> tuple[int, str]:
         checkpoint = self.checkpoint = Checkpoint.__new__(Checkpoint)._adopt(handle)
-        self.error = None
-        try:
-            self._load(checkpoint)
-        except BaseException as error:
-            self.error = error
-            return _to_status(error)
-        finally:
-            with checkpoint._lock:
-                checkpoint._handle = None
-        return 0, ""
+        outcome = self.guard(self._load, checkpoint)
+        with checkpoint._lock:
+            checkpoint._handle = None
+        return outcome
 
 
 class Store:
@@ -229,14 +302,8 @@ class Store:
         any rank meets damage. Without it, the ranks first share the work of checking every byte.
         """
         loading = None if load is None else _Loading(load)
-        try:
+        with loading or _Callback():
             handle = _c.resume(self._open_handle(), loading)
-        except Error:
-            error = loading.error if loading else None
-            # The library's own errors come back with more to say, such as that every step is damaged.
-            if error is None or isinstance(error, Error):
-                raise
-            raise error from error.__cause__
         if handle is None:
             return None
         if loading is None or loading.checkpoint is None:
@@ -247,22 +314,27 @@ class Store:
     def save(
         self,
         step: int,
-        tensors: Mapping[str, NDArray[Any] | LocalTensor],
+        tensors: Mapping[str, _Tensor],
         *,
         samples: int = 0,
         seed: int = 0,
         schedule: str = "",
         metadata: Any = None,
+        staging: Any = None,
     ) -> None:
         """Commit a step durably. Only arrays that are not contiguous are copied.
 
         Names are "OBJECT/NAME". Ranks with equal shards of a name are taken to hold equal values. `schedule`
         and `metadata` are rank 0's; `rankwise.state.encode` makes a JSON value of any nested state.
+        Device tensors pass through `staging`, a buffer of at least 256 KiB such as pinned memory, or else
+        through 16 MiB of ordinary memory.
         """
         with self._comm.together("checking a checkpoint's tensors"):
             text = _as_json(metadata) if self._comm.rank == 0 else "null"
             request = _c.prepare(_as_fields(tensors, False), False, step, samples, seed, schedule, text)
-        _c.save(self._open_handle(), request)
+            copying = _stage(request, tensors, False, staging)
+        with copying:
+            _c.save(self._open_handle(), request)
 
     def close(self) -> None:
         """Give the lease back. It also happens when the store is collected, but not in a forked child."""

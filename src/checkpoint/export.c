@@ -1,8 +1,8 @@
 #include "base/file.h"
 #include "base/memory.h"
 #include "checkpoint/directory.h"
+#include "checkpoint/parts.h"
 #include "checkpoint/process.h"
-#include "checkpoint/reader.h"
 #include "checkpoint/safetensors.h"
 
 #include <fcntl.h>
@@ -165,7 +165,7 @@ rw_status rw_checkpoint_export(rw_checkpoint *checkpoint, const char *path, cons
     rwi_path destination;
     RWI_TRY(resolve_destination(path, &destination));
 
-    exporter job = {.checkpoint = checkpoint, .manifest = rwi_checkpoint_manifest(checkpoint)};
+    exporter job = {.checkpoint = checkpoint, .manifest = &checkpoint->manifest};
     char *temporary =
         rwi_format("%s.tmp-%.64s-%ld", destination.text, rwi_process_self().host, (long)gettid());
     rw_status status = temporary ? choose_tensors(&job, &opts) : RW_ERR_NOMEM;

@@ -9,6 +9,7 @@
 #include <string.h>
 
 typedef struct stocktaking {
+    const rwi_stage *stage;
     rwi_table names, regions, memories;
     rwi_inventory catalogue;
 } stocktaking;
@@ -60,22 +61,14 @@ static rw_status number_name(stocktaking *stock, const char *name, size_t index)
     return RW_OK;
 }
 
-static rw_status number_region(stocktaking *stock, const rw_shard *shard, size_t *number)
-{
-    rwi_region *region;
-    RWI_TRY(rwi_region_from_shard(shard, &region));
-    rw_status status = rwi_table_add(&stock->regions, region, (size_t)region->bytes, number);
-    free(region);
-    return status;
-}
-
 static rw_status add_item(stocktaking *stock, const rw_tensor *tensor, size_t index)
 {
     size_t region, memory = SIZE_MAX;
     RWI_TRY(rwi_tensor_check(tensor, index));
     RWI_TRY(number_name(stock, tensor->name, index));
-    RWI_TRY(number_region(stock, tensor->shard, &region));
-    uint64_t identity[] = {(uintptr_t)tensor->data, tensor->dtype, region};
+    RWI_TRY(rwi_region_number(&stock->regions, tensor->shard, &region));
+    uint64_t identity[] = {(uintptr_t)tensor->data, rwi_stage_holds(stock->stage, tensor), tensor->dtype,
+                           region};
     if (rw_shard_local_count(tensor->shard) > 0)
         RWI_TRY(rwi_table_add(&stock->memories, identity, sizeof identity, &memory));
 
@@ -102,10 +95,11 @@ static rw_status compose(stocktaking *stock, const rw_tensor *tensors, size_t co
     return RW_OK;
 }
 
-rw_status rwi_inventory_take(const rw_tensor *tensors, size_t count, rwi_inventory *out)
+rw_status rwi_inventory_take(const rw_tensor *tensors, size_t count, const rwi_stage *stage,
+                             rwi_inventory *out)
 {
     *out = (rwi_inventory){0};
-    stocktaking stock = {0};
+    stocktaking stock = {.stage = stage};
     rw_status status = compose(&stock, tensors, count, out);
     rwi_table_clear(&stock.names);
     rwi_table_clear(&stock.regions);

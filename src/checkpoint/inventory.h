@@ -8,6 +8,7 @@
 #include <rankwise/checkpoint.h>
 
 #include "checkpoint/region.h"
+#include "checkpoint/staging.h"
 
 /* The message is this, the regions end to end, and then the catalogue's items end to end. */
 typedef struct rwi_inventory_head {
@@ -32,6 +33,7 @@ typedef struct rwi_inventory {
 RW_NODISCARD rw_status rwi_tensor_check(const rw_tensor *tensor, size_t index);
 
 /* Checks the tensors. free() `out->message`, whatever the result. */
-RW_NODISCARD rw_status rwi_inventory_take(const rw_tensor *tensors, size_t count, rwi_inventory *out);
+RW_NODISCARD rw_status rwi_inventory_take(const rw_tensor *tensors, size_t count, const rwi_stage *stage,
+                                          rwi_inventory *out);
 
 #endif

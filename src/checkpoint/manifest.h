@@ -77,10 +77,21 @@ static inline int rwi_part_writer(const rwi_piece *piece, const rwi_listed_tenso
     return piece->ranks[((size_t)tensor->turn + (size_t)part) % piece->rank_count];
 }
 
+/* The inverse: the part that falls to number `place` of a piece's ranks. It is none if it is past the last.
+ */
+static inline int rwi_part_of_place(size_t place, size_t rank_count, int turn)
+{
+    return (int)((place + rank_count - (size_t)turn % rank_count) % rank_count);
+}
+
 /* free() `*text`. */
 RW_NODISCARD rw_status rwi_manifest_format(const rwi_manifest *manifest, char **text, size_t *bytes);
 
+/* Reads the text of a step's manifest. free() `*text`, whatever the result. */
+RW_NODISCARD rw_status rwi_manifest_load(const char *step_dir, char **text, size_t *bytes);
+
 /* RW_ERR_FORMAT for damage, and RW_ERR_UNSUPPORTED for a newer format. Clear `out` whatever the result. */
-RW_NODISCARD rw_status rwi_manifest_read(const char *path, rwi_manifest *out);
+RW_NODISCARD rw_status rwi_manifest_parse(const char *step_dir, const char *text, size_t bytes,
+                                          rwi_manifest *out);
 
 #endif

@@ -284,39 +284,41 @@ static rw_status parse_root(const json_t *root, const char *path, rwi_manifest *
     return parse_files(root, out);
 }
 
-static rw_status parse_text(const char *text, size_t bytes, const char *path, rwi_manifest *out)
+rw_status rwi_manifest_parse(const char *step_dir, const char *text, size_t bytes, rwi_manifest *out)
 {
+    rwi_path path = rwi_path_join(step_dir, RWI_MANIFEST_NAME);
     json_error_t error;
     json_t *root = json_loadb(text, bytes, JSON_REJECT_DUPLICATES, &error);
-    /* Jansson can report a failed allocation as bad syntax, or as nothing. A sealed text is not damaged. */
+    /* Jansson can report a failed allocation as bad syntax, and that must not get a good step moved aside. */
     bool sealed = is_sealed(text, bytes);
-    if (!root && sealed && (!error.text[0] || json_error_code(&error) == json_error_out_of_memory))
-        return rwi_fail(RW_ERR_NOMEM, "out of memory for %s", path);
-    rw_status status = root ? parse_root(root, path, out)
+    if (!root && sealed)
+        return rwi_fail(RW_ERR_NOMEM,
+                        "%s matches its checksum but cannot be parsed, most likely for lack of memory (%s)",
+                        path.text, error.text);
+    rw_status status = root ? parse_root(root, path.text, out)
                             : malformed("it is truncated or not JSON (line %d: %s)", error.line, error.text);
     json_decref(root);
     if (status == RW_OK && !sealed)
-        status = malformed("it does not match its checksum");
-    return status == RW_ERR_FORMAT ? malformed("%s is damaged: %s", path, rw_last_error()) : status;
+        status = malformed("it does not match its checksum, so it has changed since it was saved");
+    return status == RW_ERR_FORMAT ? malformed("%s is damaged: %s", path.text, rw_last_error()) : status;
 }
 
-rw_status rwi_manifest_read(const char *path, rwi_manifest *out)
+rw_status rwi_manifest_load(const char *step_dir, char **text, size_t *bytes)
 {
+    *text = NULL;
+    rwi_path path = rwi_path_join(step_dir, RWI_MANIFEST_NAME);
     int fd;
-    uint64_t bytes;
-    RWI_TRY(rwi_open_regular(path, &fd, &bytes));
-    char *text = NULL;
+    uint64_t size;
+    RWI_TRY(rwi_open_regular(path.text, &fd, &size));
     rw_status status;
-    if (bytes > RWI_MANIFEST_MAX_BYTES) {
-        status = malformed("%s is damaged: its %" PRIu64 " bytes are past the limit of %zu", path, bytes,
+    if (size > RWI_MANIFEST_MAX_BYTES) {
+        status = malformed("%s is damaged: its %" PRIu64 " bytes are past the limit of %zu", path.text, size,
                            RWI_MANIFEST_MAX_BYTES);
     } else {
-        text = rwi_calloc(bytes, 1);
-        status = text ? rwi_read_at(fd, path, text, bytes, 0) : RW_ERR_NOMEM;
+        *bytes = size;
+        *text = rwi_calloc(size, 1);
+        status = *text ? rwi_read_at(fd, path.text, *text, size, 0) : RW_ERR_NOMEM;
     }
     close(fd);
-    if (status == RW_OK)
-        status = parse_text(text, bytes, path, out);
-    free(text);
     return status;
 }

@@ -262,14 +262,15 @@ static int largest_first(const void *a, const void *b)
     return (left->number > right->number) - (left->number < right->number);
 }
 
-static rw_status assign(planner *plan, size_t number)
+static rw_status assign(planner *plan, size_t number, const mentions *all)
 {
     rwi_listed_tensor *tensor = &plan->manifest->tensors[number];
     choose_writers(plan, tensor);
-    const mentions *all = &plan->by_name[number];
-    for (const mention *m = all->list; m < all->list + all->count; m++)
-        RWI_TRY(add_order(
-            plan, (rwi_order){m->sender, (int32_t)tensor->layout, m->index, tensor->turn, tensor->parts}));
+    for (const mention *m = all->list; m < all->list + all->count; m++) {
+        if (m->item->memory >= 0)
+            RWI_TRY(add_order(plan, (rwi_order){m->sender, (int32_t)tensor->layout, m->index, tensor->turn,
+                                                tensor->parts}));
+    }
     return RW_OK;
 }
 
@@ -287,7 +288,7 @@ static rw_status share_the_writing(planner *plan)
     qsort(queue, manifest->tensor_count, sizeof *queue, largest_first);
     rw_status status = RW_OK;
     for (size_t i = 0; i < manifest->tensor_count && queue[i].bytes > 0 && status == RW_OK; i++)
-        status = assign(plan, queue[i].number);
+        status = assign(plan, queue[i].number, &plan->by_name[queue[i].number]);
     free(queue);
     return status;
 }
@@ -312,7 +313,7 @@ static rw_status make(planner *plan, const rw_blob *inventories, const uint64_t 
         return RW_ERR_NOMEM;
     for (; manifest->tensor_count < names; manifest->tensor_count++)
         RWI_TRY(list_tensor(plan, manifest->tensor_count));
-    return share_the_writing(plan);
+    return plan->by_name ? share_the_writing(plan) : RW_OK;
 }
 
 rw_status rwi_plan_make(const rw_blob *inventories, const uint64_t *catalogue_hashes, int world_size,
@@ -355,7 +356,7 @@ rw_status rwi_plan_shares(const rwi_orders *orders, int rank, int catalogue_send
             seats[order.layout] = order;
         if (order.item < 0 || order.rank != catalogue_sender || seat.count == 0)
             continue;
-        int part = (seat.place + seat.count - order.place % seat.count) % seat.count;
+        int part = rwi_part_of_place((size_t)seat.place, (size_t)seat.count, order.place);
         if (part < order.count)
             shares[order.item] =
                 rwi_part_range(rw_shard_local_count(tensors[order.item].shard), order.count, part);

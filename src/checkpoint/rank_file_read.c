@@ -99,10 +99,12 @@ static rw_status parse_header(header *from, const char *text, uint64_t checksum,
     json_error_t error;
     json_t *root =
         json_loadb(text + LENGTH_BYTES, from->data_offset - LENGTH_BYTES, JSON_REJECT_DUPLICATES, &error);
-    if (!root && (!error.text[0] || json_error_code(&error) == json_error_out_of_memory))
-        return rwi_fail(RW_ERR_NOMEM, "out of memory for the header of %s", from->path);
+    /* Jansson can report a failed allocation as bad syntax, and that must not get a good step moved aside. */
     if (!root)
-        return rwi_fail(RW_ERR_FORMAT, "%s is damaged: its header is not JSON (%s)", from->path, error.text);
+        return rwi_fail(
+            RW_ERR_NOMEM,
+            "the header of %s matches its checksum but cannot be parsed, most likely for lack of memory (%s)",
+            from->path, error.text);
     rw_status status = index_entries(from, root, out);
     json_decref(root);
     return status;

@@ -17,6 +17,7 @@
 typedef struct contents {
     const rw_tensor *tensors;
     const rw_range *shares;
+    const rwi_stage *stage;
     rwi_safetensor *entries;
     size_t count;
     int64_t *lengths; /* The shapes of parts, by tensor. */
@@ -76,18 +77,30 @@ static rw_status make_header(const contents *file, char **header, size_t *bytes)
     return status;
 }
 
-static rw_status write_tensors(contents *file, rwi_output *output)
+/* `data` starts at a block's edge. Spells its blocks' checksums at `*digits`, and moves that past them. */
+static rw_status write_blocks(rwi_output *output, const char *data, size_t bytes, char **digits)
 {
-    char *digits = file->digits;
-    for (const rwi_safetensor *entry = file->entries; entry < file->entries + file->count; entry++) {
-        const char *data = file->tensors[entry->number].data;
-        data += (size_t)file->shares[entry->number].start * rw_dtype_size(entry->dtype);
-        for (size_t done = 0; done < entry->bytes; done += CHUNK_BYTES) {
-            size_t end = RWI_MIN(done + CHUNK_BYTES, entry->bytes);
-            for (size_t at = done; at < end; at += RWI_BLOCK_BYTES, digits += RWI_CHECKSUM_DIGITS)
-                rwi_checksum_spell(rwi_checksum(data + at, RWI_MIN(end - at, RWI_BLOCK_BYTES)), digits);
-            RWI_TRY(rwi_output_write(output, data + done, end - done));
-        }
+    for (size_t done = 0; done < bytes; done += CHUNK_BYTES) {
+        size_t end = RWI_MIN(done + CHUNK_BYTES, bytes);
+        for (size_t at = done; at < end; at += RWI_BLOCK_BYTES, *digits += RWI_CHECKSUM_DIGITS)
+            rwi_checksum_spell(rwi_checksum(data + at, RWI_MIN(end - at, RWI_BLOCK_BYTES)), *digits);
+        RWI_TRY(rwi_output_write(output, data + done, end - done));
+    }
+    return RW_OK;
+}
+
+static rw_status write_tensor(const contents *file, const rwi_safetensor *entry, rwi_output *output,
+                              char **digits)
+{
+    const rw_tensor *tensor = &file->tensors[entry->number];
+    const rwi_stage *stage = file->stage;
+    size_t offset = (size_t)file->shares[entry->number].start * rw_dtype_size(entry->dtype);
+    if (!rwi_stage_holds(stage, tensor))
+        return write_blocks(output, (const char *)tensor->data + offset, entry->bytes, digits);
+    for (size_t done = 0; done < entry->bytes; done += stage->bytes) {
+        size_t bytes = RWI_MIN(stage->bytes, entry->bytes - done);
+        RWI_TRY(rwi_stage_fetch(stage, tensor, offset + done, bytes));
+        RWI_TRY(write_blocks(output, stage->buffer, bytes, digits));
     }
     return RW_OK;
 }
@@ -108,7 +121,9 @@ static rw_status fill(contents *file, int fd, const char *path, rwi_listed_file 
 {
     rwi_output output = {.fd = fd, .path = path}, again = output;
     RWI_TRY(write_header(file, &output, &out->header_checksum));
-    RWI_TRY(write_tensors(file, &output));
+    char *digits = file->digits;
+    for (size_t i = 0; i < file->count; i++)
+        RWI_TRY(write_tensor(file, &file->entries[i], &output, &digits));
     out->bytes = output.offset;
     if (lseek(fd, 0, SEEK_SET) != 0)
         return rwi_fail_errno(RW_ERR_IO, "cannot seek in %s", path);
@@ -128,10 +143,11 @@ static rw_status create(contents *file, const char *path, rwi_listed_file *out)
 }
 
 rw_status rwi_rank_file_write(const char *step_dir, int rank, const rw_tensor *tensors,
-                              const rw_range *shares, size_t count, rwi_listed_file *out)
+                              const rw_range *shares, size_t count, const rwi_stage *stage,
+                              rwi_listed_file *out)
 {
     *out = (rwi_listed_file){.rank = rank};
-    contents file = {.tensors = tensors, .shares = shares};
+    contents file = {.tensors = tensors, .shares = shares, .stage = stage};
     rw_status status = list_contents(&file, count);
     if (status == RW_OK && file.count > 0)
         status = create(&file, rwi_path_join(step_dir, RWI_RANK_FILE_NAME, rank).text, out);

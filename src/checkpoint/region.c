@@ -120,6 +120,15 @@ rw_status rwi_region_from_shard(const rw_shard *shard, rwi_region **out)
                              rw_shard_is_flat(shard), dims, out);
 }
 
+rw_status rwi_region_number(rwi_table *regions, const rw_shard *shard, size_t *number)
+{
+    rwi_region *region;
+    RWI_TRY(rwi_region_from_shard(shard, &region));
+    rw_status status = rwi_table_add(regions, region, (size_t)region->bytes, number);
+    free(region);
+    return status;
+}
+
 int rwi_region_dims(const rwi_region *region, rw_dim_ranges dims[RW_MAX_DIMS])
 {
     int local_ndim = region->flat ? 1 : (int)region->ndim;
@@ -327,6 +336,60 @@ rw_status rwi_region_overlap(const rwi_region *source, const rwi_region *target,
             RWI_TRY(overlap_boxes(&from, &to, visit, context));
     }
     return RW_OK;
+}
+
+static rw_status stop_at_once(void *meet, int64_t from, int64_t to, int64_t count)
+{
+    (void)from;
+    (void)to;
+    (void)count;
+    *(bool *)meet = true;
+    return RW_ERR_STATE;
+}
+
+rw_status rwi_regions_meet(const rwi_region *one, const rwi_region *other, bool *meet)
+{
+    *meet = false;
+    rw_status status = rwi_region_overlap(one, other, stop_at_once, meet);
+    return *meet ? RW_OK : status;
+}
+
+/* The ranges that hold `count` of the dimension's local indices from `first`. `room` holds as many as it has.
+ */
+static rw_dim_ranges slice_dim(rw_dim_ranges dim, int64_t first, int64_t count, rw_range *room)
+{
+    size_t found = 0;
+    for (const rw_range *range = dim.ranges; range < dim.ranges + dim.count && count > 0; range++) {
+        int64_t length = range->stop - range->start, taken = RWI_MIN(length - first, count);
+        if (taken > 0) {
+            room[found++] = (rw_range){range->start + first, range->start + first + taken};
+            count -= taken;
+        }
+        first = RWI_MAX(first - length, 0);
+    }
+    return (rw_dim_ranges){room, found};
+}
+
+rw_status rwi_region_window(const rwi_region *region, int64_t offset, int64_t max_elements, rwi_region **out)
+{
+    rw_dim_ranges dims[RW_MAX_DIMS];
+    int ndim = rwi_region_dims(region, dims);
+    rw_range *ranges = rwi_calloc((size_t)region->bytes, 1), *room = ranges;
+    if (!ranges)
+        return RW_ERR_NOMEM;
+    /* One index of each outer dimension, a run of the first whose slices fit, and all of those within. */
+    int64_t stride = region->elements, slices = 0;
+    for (int d = 0; d < ndim && slices == 0; d++) {
+        int64_t extent = extent_of(dims[d]);
+        stride /= extent; /* NOLINT(clang-analyzer-core.DivideZero): a region with a window is not empty. */
+        int64_t index = offset / stride % extent;
+        slices = RWI_MIN(max_elements / stride, extent - index);
+        dims[d] = slice_dim(dims[d], index, RWI_MAX(slices, 1), room);
+        room += dims[d].count;
+    }
+    rw_status status = assemble(region->words, (int)region->ndim, region->flat, dims, out);
+    free(ranges);
+    return status;
 }
 
 rwi_shape_text rwi_describe_shape(const int64_t *shape, int ndim)

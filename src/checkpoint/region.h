@@ -5,6 +5,8 @@
 
 #include <rankwise/mesh.h>
 
+#include "checkpoint/table.h"
+
 typedef struct rwi_region {
     int64_t bytes; /* Of this whole structure. */
     int64_t flat, ndim;
@@ -20,6 +22,9 @@ RW_NODISCARD rw_status rwi_region_create(const int64_t *shape, int ndim, bool fl
                                          rwi_region **out);
 RW_NODISCARD rw_status rwi_region_from_shard(const rw_shard *shard, rwi_region **out);
 
+/* Adds the shard's region to a table of them, unless it is there. */
+RW_NODISCARD rw_status rwi_region_number(rwi_table *regions, const rw_shard *shard, size_t *number);
+
 /* Gives the ranges of each local dimension, and returns how many dimensions that is. */
 int rwi_region_dims(const rwi_region *region, rw_dim_ranges dims[RW_MAX_DIMS]);
 
@@ -34,6 +39,13 @@ typedef rw_status (*rwi_run_visitor)(void *context, int64_t from, int64_t to, in
 /* Visits the elements that two regions of one tensor share, roughly in the source's order. */
 RW_NODISCARD rw_status rwi_region_overlap(const rwi_region *source, const rwi_region *target,
                                           rwi_run_visitor visit, void *context);
+
+RW_NODISCARD rw_status rwi_regions_meet(const rwi_region *one, const rwi_region *other, bool *meet);
+
+/* A region of at most `max_elements`, but at least one, that is the same as `region` from local `offset` on.
+ * Each offset is 0 or the end of the window before. free() `*out`. */
+RW_NODISCARD rw_status rwi_region_window(const rwi_region *region, int64_t offset, int64_t max_elements,
+                                         rwi_region **out);
 
 /* A shape as "[2, 3]", for messages. */
 typedef struct rwi_shape_text {

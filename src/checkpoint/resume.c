@@ -1,7 +1,8 @@
 #include "checkpoint/store.h"
 
 #include "base/log.h"
-#include "checkpoint/reader.h"
+#include "base/memory.h"
+#include "checkpoint/parts.h"
 
 #include <stdio.h>
 #include <stdlib.h>
@@ -18,18 +19,36 @@ typedef struct search {
     char newest_damage[RWI_MESSAGE_BYTES];
 } search;
 
+/* Rank 0 alone reads the manifest, which grows with the ranks: the file system would serve their square. */
+static rw_status share_manifest(const rw_store *store, const rwi_path *directory, char **text, size_t *bytes)
+{
+    rw_comm *comm = store->comm;
+    RWI_TRY(rw_comm_agree(comm, RESUMING,
+                          store->rank == 0 ? rwi_manifest_load(directory->text, text, bytes) : RW_OK));
+    RWI_TRY(rw_comm_broadcast(comm, RESUMING, 0, bytes, sizeof *bytes));
+    if (store->rank != 0)
+        *text = rwi_calloc(*bytes, 1);
+    RWI_TRY(rw_comm_agree(comm, RESUMING, *text ? RW_OK : RW_ERR_NOMEM));
+    return rw_comm_broadcast(comm, RESUMING, 0, *text, *bytes);
+}
+
 /* A failure that is not `damaged` says nothing about the step: it may be this node's, or the caller's. */
 static rw_status load_here(const search *job, uint64_t step, rw_checkpoint **out, bool *damaged)
 {
     const rw_store *store = job->store;
-    rw_status status = rwi_checkpoint_open_step(store->run_dir.text, step, out);
+    rwi_path directory = rwi_step_path(store->run_dir.text, step);
+    char *text = NULL;
+    size_t bytes = 0;
+    rw_status status = share_manifest(store, &directory, &text, &bytes);
+    if (status == RW_OK)
+        status = rwi_checkpoint_open_text(&directory, step, text, bytes, out);
+    free(text);
     *damaged = status == RW_ERR_FORMAT;
     RWI_TRY(status);
     status = job->load ? job->load(job->context, *out)
                        : rwi_checkpoint_verify_share(*out, store->rank, store->size);
-    const char *damage = rwi_checkpoint_damage(*out);
-    *damaged = damage != NULL;
-    return damage ? rwi_fail(RW_ERR_FORMAT, "%s", damage) : status;
+    *damaged = (*out)->damage[0] != '\0';
+    return *damaged ? rwi_fail(RW_ERR_FORMAT, "%s", (*out)->damage) : status;
 }
 
 /* Sets `*damaged` alike on every rank. If it is set, rw_last_error() describes the damage. */

@@ -1,7 +1,7 @@
 #include "checkpoint/store.h"
 
 #include "base/log.h"
-#include "checkpoint/reader.h"
+#include "checkpoint/parts.h"
 
 #include <stdlib.h>
 

@@ -22,6 +22,8 @@ typedef struct saving {
     rw_checkpoint_info info;
     const rw_tensor *tensors;
     size_t count;
+    const rw_staging *staging;
+    rwi_stage stage;
     rwi_path directory;
     rwi_inventory inventory;
     uint64_t *catalogue_hashes;
@@ -64,7 +66,8 @@ static rw_status take_stock(saving *save, const rw_checkpoint_info *info)
     save->shares = rwi_calloc(save->count, sizeof *save->shares);
     if (!save->catalogue_hashes || !save->shares)
         return RW_ERR_NOMEM;
-    return rwi_inventory_take(save->tensors, save->count, &save->inventory);
+    RWI_TRY(rwi_stage_open(save->staging, true, &save->stage));
+    return rwi_inventory_take(save->tensors, save->count, &save->stage, &save->inventory);
 }
 
 static rw_status agree_on_inputs(saving *save, const rw_checkpoint_info *info)
@@ -164,7 +167,7 @@ static rw_status write_files(saving *save)
         rwi_plan_shares(&save->orders, store->rank, save->catalogue_sender, save->tensors, save->shares);
     if (status == RW_OK)
         status = rwi_rank_file_write(save->directory.text, store->rank, save->tensors, save->shares,
-                                     save->count, &mine);
+                                     save->count, &save->stage, &mine);
     RWI_TRY(rw_comm_agree(store->comm, SAVING, status));
 
     rw_blob *files;
@@ -229,13 +232,25 @@ rw_status rw_store_save(rw_store *store, const rw_checkpoint_info *info, const r
                         size_t count)
 {
     RWI_REQUIRE(store);
-    saving save = {.store = store, .info = RW_CHECKPOINT_INFO_INIT, .tensors = tensors, .count = count};
+    return rw_store_save_staged(store, info, tensors, count, NULL);
+}
+
+rw_status rw_store_save_staged(rw_store *store, const rw_checkpoint_info *info, const rw_tensor *tensors,
+                               size_t count, const rw_staging *staging)
+{
+    RWI_REQUIRE(store);
+    saving save = {.store = store,
+                   .info = RW_CHECKPOINT_INFO_INIT,
+                   .tensors = tensors,
+                   .count = count,
+                   .staging = staging};
     rw_status status = run_phases(&save, info);
     discard(&save);
     free(save.inventory.message);
     free(save.catalogue_hashes);
     free(save.orders.list);
     free(save.shares);
+    rwi_stage_close(&save.stage);
     rwi_manifest_clear(&save.manifest);
     if (status == RW_ERR_IO)
         rwi_record("%s; step %" PRIu64 " is not saved, and earlier steps are untouched", rw_last_error(),

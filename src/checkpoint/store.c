@@ -48,6 +48,8 @@ static rw_status take_directory(rw_store *store, announcement *out)
 {
     RWI_TRY(rwi_make_directories(rwi_steps_path(store->run_dir.text).text));
     RWI_TRY(rwi_lease_take(store->run_dir.text, store->options.lease_ms, &store->lease));
+    /* A job that was killed may have made the steps' directory, and not synced its name. */
+    RWI_TRY(rwi_sync_directory(store->run_dir.text));
     out->proof = rwi_lease_prove(store->lease);
     return rwi_store_find_newest(store, &out->newest_step);
 }

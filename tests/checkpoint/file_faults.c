@@ -1,5 +1,6 @@
-/* A library for LD_PRELOAD that numbers the operations that change files under a directory, fails one of them,
- * and records the others so that a power loss can be played out afterwards. Processes share the numbering.
+/* A library for LD_PRELOAD that numbers the operations that change files under a directory, fails one of
+ * them, and records the others so that a power loss can be played out afterwards. Processes share the
+ * numbering.
  *
  *   FAULT_ROOT   the directory, as an absolute path with no links in it
  *   FAULT_STATE  an empty directory for the count, the journal, and each file's content when it was synced
@@ -128,7 +129,8 @@ static long finish(const operation *op, long result)
     return result;
 }
 
-static operation *on_path(operation *op, const char *verb, bool needs_space, const char *path, const char *other)
+static operation *on_path(operation *op, const char *verb, bool needs_space, const char *path,
+                          const char *other)
 {
     op->verb = verb;
     op->needs_space = needs_space;
@@ -153,7 +155,8 @@ static int open_file(const char *path, int flags, va_list args)
     if (!(flags & O_CREAT))
         return (int)syscall(SYS_openat, AT_FDCWD, path, flags, mode);
     operation op;
-    return (int)finish(&op, ATTEMPT(on_path(&op, "create", true, path, NULL), SYS_openat, AT_FDCWD, path, flags, mode));
+    return (int)finish(
+        &op, ATTEMPT(on_path(&op, "create", true, path, NULL), SYS_openat, AT_FDCWD, path, flags, mode));
 }
 
 /* glibc's headers give these parameters reserved names. */
@@ -205,31 +208,36 @@ EXPORT int fdatasync(int fd) __attribute__((alias("fsync")));
 EXPORT int mkdir(const char *path, mode_t mode)
 {
     operation op;
-    return (int)finish(&op, ATTEMPT(on_path(&op, "mkdir", true, path, NULL), SYS_mkdirat, AT_FDCWD, path, mode));
+    return (int)finish(&op,
+                       ATTEMPT(on_path(&op, "mkdir", true, path, NULL), SYS_mkdirat, AT_FDCWD, path, mode));
 }
 
 EXPORT int rename(const char *from, const char *to)
 {
     operation op;
-    return (int)finish(&op, ATTEMPT(on_path(&op, "rename", false, from, to), SYS_renameat2, AT_FDCWD, from, AT_FDCWD, to, 0));
+    return (int)finish(&op, ATTEMPT(on_path(&op, "rename", false, from, to), SYS_renameat2, AT_FDCWD, from,
+                                    AT_FDCWD, to, 0));
 }
 
 EXPORT int link(const char *from, const char *to)
 {
     operation op;
-    return (int)finish(&op, ATTEMPT(on_path(&op, "link", true, from, to), SYS_linkat, AT_FDCWD, from, AT_FDCWD, to, 0));
+    return (int)finish(
+        &op, ATTEMPT(on_path(&op, "link", true, from, to), SYS_linkat, AT_FDCWD, from, AT_FDCWD, to, 0));
 }
 
 EXPORT int unlink(const char *path)
 {
     operation op;
-    return (int)finish(&op, ATTEMPT(on_path(&op, "remove", false, path, NULL), SYS_unlinkat, AT_FDCWD, path, 0));
+    return (int)finish(&op,
+                       ATTEMPT(on_path(&op, "remove", false, path, NULL), SYS_unlinkat, AT_FDCWD, path, 0));
 }
 
 EXPORT int rmdir(const char *path)
 {
     operation op;
-    return (int)finish(&op, ATTEMPT(on_path(&op, "remove", false, path, NULL), SYS_unlinkat, AT_FDCWD, path, AT_REMOVEDIR));
+    return (int)finish(
+        &op, ATTEMPT(on_path(&op, "remove", false, path, NULL), SYS_unlinkat, AT_FDCWD, path, AT_REMOVEDIR));
 }
 
 /* NOLINTEND(readability-inconsistent-declaration-parameter-name) */

@@ -58,7 +58,9 @@ def test_the_commit_order_is_the_documented_one(scene):
     trial, _ = scene.attempt("error", 0)
     rows = [(verb, path.name.split(".tmp")[0]) for _, verb, path, _ in trial.journal() if verb != "write"]
     second = rows[rows.index(("mkdir", "step-000000002")) :]
-    assert sorted(second[1:5]) == [(verb, f"rank-0000{r}.safetensors") for verb in ("create", "sync") for r in (0, 1)]
+    assert sorted(second[1:5]) == [
+        (verb, f"rank-0000{r}.safetensors") for verb in ("create", "sync") for r in (0, 1)
+    ]
     assert second[5:13] == [
         ("sync", "step-000000002"),
         ("create", "manifest.json"),
@@ -84,7 +86,8 @@ def test_death_and_power_loss_at_every_operation(scene):
 
 
 @pytest.mark.parametrize(
-    ("mode", "reason"), [("error", "Input/output error"), ("full", "No space left"), ("readonly", "Read-only")]
+    ("mode", "reason"),
+    [("error", "Input/output error"), ("full", "No space left"), ("readonly", "Read-only")],
 )
 def test_an_error_at_every_operation(scene, mode, reason):
     failed_saves = 0

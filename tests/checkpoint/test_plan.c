@@ -30,7 +30,8 @@ static void become(job *world, int rank)
     }
     /* Planning never reads the data, so any distinct addresses serve. */
     for (int i = 0; i < TENSORS; i++)
-        world->tensors[i] = (rw_tensor){world->names[i], RW_FLOAT32, world->shards[i % SHAPES], world->names[i]};
+        world->tensors[i] =
+            (rw_tensor){world->names[i], RW_FLOAT32, world->shards[i % SHAPES], world->names[i]};
 }
 
 static void make_plan(job *world)
@@ -44,9 +45,10 @@ static void make_plan(job *world)
     for (int rank = 0; rank < size; rank++) {
         become(world, rank);
         rwi_inventory inventory;
-        assert_ok(rwi_inventory_take(world->tensors, TENSORS, &inventory));
+        assert_ok(rwi_inventory_take(world->tensors, TENSORS, &(rwi_stage){0}, &inventory));
         hashes[rank] = inventory.catalogue_hash;
-        size_t bytes = rwi_catalogue_sender(hashes, rank) == rank ? inventory.bytes : inventory.catalogue_offset;
+        size_t bytes =
+            rwi_catalogue_sender(hashes, rank) == rank ? inventory.bytes : inventory.catalogue_offset;
         blobs[rank] = (rw_blob){realloc(inventory.message, bytes), bytes};
         world->gathered_bytes += bytes;
     }
@@ -69,11 +71,10 @@ static size_t write_and_read_manifest(rwi_manifest *manifest)
     char *text;
     size_t bytes;
     assert_ok(rwi_manifest_format(manifest, &text, &bytes));
-    assert_ok(rwi_publish_file(testing_path("manifest.json"), text, bytes));
-    free(text);
     rwi_manifest read = {0};
     int64_t start_ns = rwi_monotonic_ns();
-    assert_ok(rwi_manifest_read(testing_path("manifest.json"), &read));
+    assert_ok(rwi_manifest_parse(".", text, bytes, &read));
+    free(text);
     printf("read %zu bytes in %.3f s\n", bytes, (double)(rwi_monotonic_ns() - start_ns) / 1e9);
     assert_int_equal(read.layout_count, SHAPES);
     rwi_manifest_clear(&read);
@@ -88,7 +89,8 @@ static void check_job(const char *mesh, rw_placement outer)
     world->placements[0] = outer;
     world->placements[1] = (rw_placement)RW_SHARD(0);
     make_plan(world);
-    printf("gathered %zu bytes, broadcast %zu\n", world->gathered_bytes, world->orders.count * sizeof(rwi_order));
+    printf("gathered %zu bytes, broadcast %zu\n", world->gathered_bytes,
+           world->orders.count * sizeof(rwi_order));
     assert_in_range(world->gathered_bytes, 1, 12 << 20);
     assert_in_range(world->orders.count * sizeof(rwi_order), 1, 2 << 20);
     assert_in_range(write_and_read_manifest(&world->manifest), 1, 8 << 20);

@@ -1,4 +1,4 @@
-#include "fixture.h"
+#include "device.h"
 
 #include "base/file.h"
 
@@ -72,7 +72,8 @@ static rw_status compare_all(void *context, rw_checkpoint *checkpoint)
 {
     for (int i = 0; i < TENSORS; i++)
         RWI_TRY(read_and_compare(checkpoint, ((const rw_tensor *)context)[i]));
-    return RW_OK;
+    fake_device device = {0};
+    return read_to_device_and_compare(checkpoint, context, TENSORS, &device);
 }
 
 static rw_status save_or_load(rw_comm *comm, void *context)

@@ -139,7 +139,8 @@ TEST(a_run_with_only_damaged_steps_never_starts_afresh)
     flip(file_of(1, "rank-00000.safetensors"), -1, 1);
     flip(file_of(2, "rank-00001.safetensors"), 20, 1);
     for (int start = 0; start < 2; start++)
-        assert_fails(testing_run_ranks(3, resume, &(expectation){load_piece, 0}, NULL), RW_ERR_FORMAT, "every step");
+        assert_fails(testing_run_ranks(3, resume, &(expectation){load_piece, 0}, NULL), RW_ERR_FORMAT,
+                     "every step");
     assert_string_equal(steps_in("run"), "1 2");
 }
 
@@ -220,7 +221,8 @@ TEST(a_step_is_never_overwritten)
 {
     save((series){5, 5, 0, 0});
     for (uint64_t step = 4; step <= 5; step++)
-        assert_fails(testing_run_ranks(2, save_series, &(series){step, step, 1, 0}, NULL), RW_ERR_STATE, "already has step 5");
+        assert_fails(testing_run_ranks(2, save_series, &(series){step, step, 1, 0}, NULL), RW_ERR_STATE,
+                     "already has step 5");
     assert_ok(testing_run_ranks(1, resume, &(expectation){NULL, 5}, NULL));
 }
 
@@ -304,7 +306,8 @@ static pid_t start_frozen_holder(int64_t lease_ms)
         if (open_for(NULL, "run", lease_ms, &store) != RW_OK)
             _exit(2);
         raise(SIGSTOP);
-        bool refused = save_step(store, 9, NULL, 0) == RW_ERR_STATE && strstr(rw_last_error(), "lost its lease");
+        bool refused =
+            save_step(store, 9, NULL, 0) == RW_ERR_STATE && strstr(rw_last_error(), "lost its lease");
         rw_store_close(store);
         _exit(!refused);
     }

@@ -10,7 +10,7 @@ import pytest
 
 import harness
 from rankwise import errors, state
-from rankwise.checkpoint import Checkpoint, LocalTensor, Store, lease_holder, saved_steps
+from rankwise.checkpoint import Checkpoint, DeviceTensor, LocalTensor, Store, lease_holder, saved_steps
 from rankwise.mesh import TensorShard
 
 DTYPES = [
@@ -100,6 +100,58 @@ def test_reading_into_memory_that_would_not_change_is_refused(tmp_path):
     for target in (frozen, np.zeros(8, np.int64)[::2], np.zeros(4, ">i8"), np.int64(0)):
         with pytest.raises(errors.InvalidError, match="in place"):
             Checkpoint(tmp_path).read_into({"model/w": target})
+
+
+def on_fake_device(array, hosts):
+    memory = array.reshape(-1).view(np.uint8)
+
+    def to_host(offset, host):
+        hosts.append(host)
+        host[:] = memory[offset : offset + len(host)]
+
+    def from_host(offset, host):
+        hosts.append(host)
+        memory[offset : offset + len(host)] = host
+
+    return DeviceTensor(
+        id(array) | 1 << 63, array.shape, array.dtype.name, to_host=to_host, from_host=from_host
+    )
+
+
+@pytest.mark.parametrize("staging", [None, bytearray(256 << 10)], ids=["default", "own"])
+def test_device_tensors_pass_through_one_buffer(tmp_path, staging):
+    weight, hosts = np.arange(300_000.0).reshape(300, 1000), []
+    tensors = {
+        "model/w": on_fake_device(weight, hosts),
+        "step": np.int64(3),
+        "model/tied": on_fake_device(weight, hosts),
+    }
+    with Store(tmp_path) as store:
+        store.save(1, tensors, staging=staging)
+    checkpoint, loaded, step = Checkpoint(tmp_path), np.zeros_like(weight), np.zeros((), np.int64)
+    checkpoint.read_into({"step": step, "model/tied": on_fake_device(loaded, hosts)}, staging=staging)
+    assert np.array_equal(loaded, weight) and step == 3
+    assert checkpoint.tensors["model/tied"].same_as == "model/w"
+    assert sum(map(len, hosts)) == 2 * weight.nbytes
+    assert staging is None or all(np.shares_memory(host, np.frombuffer(staging)) for host in hosts)
+
+
+def test_a_failed_or_missing_device_copy_is_raised(tmp_path):
+    def fail(offset, host):
+        raise ZeroDivisionError
+
+    save_steps(tmp_path, 1)
+    broken = {"model/w": DeviceTensor(8, (4,), "int64", to_host=fail, from_host=fail)}
+    with Store(tmp_path) as store:
+        with pytest.raises(ZeroDivisionError):
+            store.save(2, broken)
+        with pytest.raises(ZeroDivisionError):
+            store.resume(lambda checkpoint: checkpoint.read_into(broken))
+        with pytest.raises(errors.InvalidError, match="to_host"):
+            store.save(2, {"model/w": DeviceTensor(8, (4,), "int64")})
+        with pytest.raises(errors.InvalidError, match="read-only"):
+            store.save(2, broken, staging=bytes(1 << 20))
+    assert saved_steps(tmp_path) == [1]
 
 
 def test_resume_falls_back_loudly_and_disarms_the_damaged_step(tmp_path, caplog):

@@ -12,6 +12,8 @@ typedef struct request {
     rw_tensor *tensors;
     Py_buffer *views;
     size_t count;
+    PyObject *copy; /* For device tensors, which have no view: copy(index, offset, bytes). */
+    Py_buffer stage;
 } request;
 
 static void destroy_request(void *handle)
@@ -19,6 +21,8 @@ static void destroy_request(void *handle)
     request *self = handle;
     for (size_t i = 0; i < self->count; i++)
         PyBuffer_Release(&self->views[i]);
+    PyBuffer_Release(&self->stage);
+    Py_XDECREF(self->copy);
     Py_XDECREF(self->arguments);
     PyMem_Free(self->tensors);
     PyMem_Free(self->views);
@@ -45,8 +49,25 @@ static int to_store(PyObject *capsule, void *out)
     return (*(rw_store **)out = py_unwrap_handle(capsule, "rw_store")) != NULL;
 }
 
+static bool add_device_tensor(request *self, PyObject *fields)
+{
+    rw_tensor *tensor = &self->tensors[self->count];
+    PyObject *address;
+    if (!PyArg_ParseTuple(fields, "sO&O&O", &tensor->name, py_to_dtype, &tensor->dtype, to_shard,
+                          &tensor->shard, &address))
+        return false;
+    self->count++;
+    tensor->data = PyLong_AsVoidPtr(address);
+    return !PyErr_Occurred();
+}
+
 static bool add_tensor(request *self, PyObject *fields, bool writable)
 {
+    PyObject *data = PyTuple_GetItem(fields, 3);
+    if (!data)
+        return false;
+    if (PyLong_Check(data))
+        return add_device_tensor(self, fields);
     rw_tensor *tensor = &self->tensors[self->count];
     Py_buffer *view = &self->views[self->count];
     if (!PyArg_ParseTuple(fields, writable ? "sO&O&w*" : "sO&O&y*", &tensor->name, py_to_dtype,
@@ -78,8 +99,10 @@ static PyObject *prepare(PyObject *Py_UNUSED(module), PyObject *args)
     if (!self)
         return PyErr_NoMemory();
     size_t count = (size_t)PyTuple_Size(tensors);
-    *self = (request){Py_NewRef(args), info, PyMem_Calloc(count + 1, sizeof(rw_tensor)),
-                      PyMem_Calloc(count + 1, sizeof(Py_buffer)), 0};
+    *self = (request){.arguments = Py_NewRef(args),
+                      .info = info,
+                      .tensors = PyMem_Calloc(count + 1, sizeof(rw_tensor)),
+                      .views = PyMem_Calloc(count + 1, sizeof(Py_buffer))};
     bool ready = self->tensors && self->views;
     if (!ready)
         PyErr_NoMemory();
@@ -89,6 +112,63 @@ static PyObject *prepare(PyObject *Py_UNUSED(module), PyObject *args)
         return py_wrap_handle(self, "request", destroy_request);
     destroy_request(self);
     return NULL;
+}
+
+/* A request that has device tensors needs this before it is used. */
+static PyObject *stage(PyObject *Py_UNUSED(module), PyObject *args)
+{
+    request *self;
+    PyObject *copy;
+    Py_buffer buffer;
+    if (!PyArg_ParseTuple(args, "O&Ow*", to_request, &self, &copy, &buffer))
+        return NULL;
+    PyBuffer_Release(&self->stage);
+    Py_XDECREF(self->copy);
+    self->stage = buffer;
+    self->copy = Py_NewRef(copy);
+    return Py_NewRef(Py_None);
+}
+
+/* Takes what a Python function returned, which is (status, message), or NULL if it was interrupted. */
+static rw_status to_outcome(PyObject *result)
+{
+    int status;
+    const char *message;
+    rw_status outcome = result && PyArg_ParseTuple(result, "is", &status, &message)
+                            ? rw_set_error((rw_status)status, message)
+                            : rw_set_error(RW_ERR_STATE, "it was interrupted");
+    Py_XDECREF(result);
+    return outcome;
+}
+
+static bool on_device(void *context, const rw_tensor *tensor)
+{
+    const request *self = context;
+    return self->views[tensor - self->tensors].obj == NULL;
+}
+
+static rw_status from_host(void *context, const rw_tensor *tensor, size_t offset, const void *Py_UNUSED(host),
+                           size_t bytes)
+{
+    const request *self = context;
+    PyGILState_STATE gil = PyGILState_Ensure();
+    rw_status status = to_outcome(PyObject_CallFunction(
+        self->copy, "nnn", (Py_ssize_t)(tensor - self->tensors), (Py_ssize_t)offset, (Py_ssize_t)bytes));
+    PyGILState_Release(gil);
+    return status;
+}
+
+/* The Python function knows the direction, and owns the buffer. */
+static rw_status to_host(void *context, const rw_tensor *tensor, size_t offset, void *host, size_t bytes)
+{
+    return from_host(context, tensor, offset, host, bytes);
+}
+
+static const rw_staging *staging_of(request *self, rw_staging *room)
+{
+    *room = (rw_staging){sizeof *room,           self, on_device, to_host, from_host, self->stage.buf,
+                         (size_t)self->stage.len};
+    return self->copy ? room : NULL;
 }
 
 static PyObject *from_step(const void *step)
@@ -173,7 +253,9 @@ static PyObject *read_tensors(PyObject *Py_UNUSED(module), PyObject *args)
     if (!PyArg_ParseTuple(args, "O&O&", to_checkpoint, &checkpoint, to_request, &wanted))
         return NULL;
     rw_status status;
-    PY_WITHOUT_GIL(status, rw_checkpoint_read(checkpoint, wanted->tensors, wanted->count));
+    rw_staging staging;
+    PY_WITHOUT_GIL(status, rw_checkpoint_read_staged(checkpoint, wanted->tensors, wanted->count,
+                                                     staging_of(wanted, &staging)));
     return py_none_or_raise(status);
 }
 
@@ -230,7 +312,9 @@ static PyObject *save(PyObject *Py_UNUSED(module), PyObject *args)
     if (!PyArg_ParseTuple(args, "O&O&", to_store, &store, to_request, &given))
         return NULL;
     rw_status status;
-    PY_WITHOUT_GIL(status, rw_store_save(store, &given->info, given->tensors, given->count));
+    rw_staging staging;
+    PY_WITHOUT_GIL(status, rw_store_save_staged(store, &given->info, given->tensors, given->count,
+                                                staging_of(given, &staging)));
     return py_none_or_raise(status);
 }
 
@@ -238,13 +322,8 @@ static PyObject *save(PyObject *Py_UNUSED(module), PyObject *args)
 static rw_status call_loader(void *function, rw_checkpoint *checkpoint)
 {
     PyGILState_STATE gil = PyGILState_Ensure();
-    PyObject *result = PyObject_CallFunction(function, "N", PyCapsule_New(checkpoint, "rw_checkpoint", NULL));
-    int status;
-    const char *message;
-    bool returned = result && PyArg_ParseTuple(result, "is", &status, &message);
-    rw_status outcome = returned ? rw_set_error((rw_status)status, message)
-                                 : rw_set_error(RW_ERR_STATE, "loading was interrupted");
-    Py_XDECREF(result);
+    rw_status outcome =
+        to_outcome(PyObject_CallFunction(function, "N", PyCapsule_New(checkpoint, "rw_checkpoint", NULL)));
     PyGILState_Release(gil);
     return outcome;
 }
@@ -286,6 +365,7 @@ static PyObject *holder(PyObject *Py_UNUSED(module), PyObject *args)
 
 PyMethodDef py_checkpoint_methods[] = {
     {"prepare", prepare, METH_VARARGS, NULL},
+    {"stage", stage, METH_VARARGS, NULL},
     {"list_steps", list_steps, METH_VARARGS, NULL},
     {"open_checkpoint", open_checkpoint, METH_VARARGS, NULL},
     {"describe", describe, METH_O, NULL},

@@ -1,0 +1,25 @@
+/* A caller's rw_staging, checked, for the length of one save or read. A zeroed one stages nothing. */
+#ifndef RWI_CHECKPOINT_STAGING_H
+#define RWI_CHECKPOINT_STAGING_H
+
+#include <rankwise/checkpoint.h>
+
+typedef struct rwi_stage {
+    rw_staging given;
+    char *buffer;
+    size_t bytes; /* A whole number of blocks. */
+} rwi_stage;
+
+/* `given` may be NULL. Close `out` whatever the result. */
+RW_NODISCARD rw_status rwi_stage_open(const rw_staging *given, bool saving, rwi_stage *out);
+void rwi_stage_close(rwi_stage *stage);
+
+bool rwi_stage_holds(const rwi_stage *stage, const rw_tensor *tensor);
+
+/* These copy between the start of the buffer and byte `offset` of the tensor's shard. */
+RW_NODISCARD rw_status rwi_stage_fetch(const rwi_stage *stage, const rw_tensor *tensor, size_t offset,
+                                       size_t bytes);
+RW_NODISCARD rw_status rwi_stage_deliver(const rwi_stage *stage, const rw_tensor *tensor, size_t offset,
+                                         size_t bytes);
+
+#endif
