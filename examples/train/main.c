@@ -52,6 +52,7 @@ typedef struct trainer {
     rw_tensor *state;
     tensor_name *state_names;
     size_t state_count;
+    rw_tensor *gradients;
     rw_timer *compute_timer, *sum_timer, *update_timer;
     bool prints;
 } trainer;
@@ -121,7 +122,8 @@ static rw_status list_state(trainer *self)
     self->state_count = 3 * parameter_count;
     self->state = calloc(self->state_count, sizeof *self->state);
     self->state_names = calloc(self->state_count, sizeof *self->state_names);
-    if (!self->state || !self->state_names)
+    self->gradients = calloc(parameter_count, sizeof *self->gradients);
+    if (!self->state || !self->state_names || !self->gradients)
         FAIL(RW_ERR_NOMEM, "out of memory");
     for (size_t i = 0; i < self->state_count; i++) {
         const parameter *p = &self->network.parameters[i % parameter_count];
@@ -145,12 +147,25 @@ static rw_status differentiate(trainer *self, const rw_batch *batch, uint64_t po
         TRY(rw_sample_indices(key, self->data.sample_count, position + (uint64_t)i, &index, 1));
         TRY(corpus_read(&self->data, index, (int32_t *)tokens + i * (seq_length + 1)));
     }
+    TRY(rw_run_trace_samples(self->run, position, tokens,
+                             (size_t)(batch->micro_batch_size * (seq_length + 1)) * sizeof(int32_t)));
     double loss;
     float scale = 1 / ((float)batch->batch_size * (float)seq_length);
     TRY(model_differentiate(&self->network, tokens, rw_microbatch_key(key, position), scale, &loss,
                             gradient));
     gradient[self->network.weight_count] = (float)loss;
     return RW_OK;
+}
+
+/* Gives `rankwise diff` the step's results. */
+static rw_status trace_results(trainer *self, float *gradient, double loss)
+{
+    for (size_t i = 0; i < self->network.parameter_count; i++) {
+        const parameter *p = &self->network.parameters[i];
+        self->gradients[i] = (rw_tensor){p->name, RW_FLOAT32, p->shard, gradient + p->offset};
+    }
+    TRY(rw_run_trace_gradients(self->run, self->gradients, self->network.parameter_count));
+    return rw_run_trace_loss(self->run, RW_WHOLE_STEP, loss);
 }
 
 static rw_status take_step(trainer *self, const rw_step *step, double *loss, double *norm)
@@ -174,6 +189,7 @@ static rw_status take_step(trainer *self, const rw_step *step, double *loss, dou
     TRY(rw_tree_sum_finish(self->gradient_sum));
     TRY(rw_timer_stop(self->sum_timer));
     *loss = ((const float *)gradient)[elements - 1];
+    TRY(trace_results(self, gradient, *loss));
 
     TRY(rw_timer_start(self->update_timer));
     TRY(optimizer_step(&self->adamw, &self->network, gradient, step->index, norm));
@@ -273,9 +289,11 @@ int main(int argc, char **argv)
     }
     if (status == RW_OK)
         status = rw_options_wants_help(self.options) ? print_help(&self) : train(&self);
+    if (status != RW_OK)
+        rw_run_note_failure(self.run, rw_last_error());
     if (status != RW_OK && rw_comm_give_up(self.comm))
         fprintf(stderr, "rankwise-train: %s\n", rw_last_error());
-    bool stopped = self.run && !rw_run_progress(self.run)->finished;
+    int exit_code = status == RW_OK && !self.run ? EXIT_SUCCESS : rw_run_exit_code(self.run);
 
     rw_tree_sum_destroy(self.gradient_sum);
     optimizer_destroy(&self.adamw);
@@ -284,9 +302,8 @@ int main(int argc, char **argv)
     rw_run_close(self.run);
     free(self.state);
     free(self.state_names);
+    free(self.gradients);
     rw_options_destroy(self.options);
     rw_comm_destroy(self.comm);
-    if (status != RW_OK)
-        return EXIT_FAILURE;
-    return stopped ? RW_EXIT_STOPPED : EXIT_SUCCESS;
+    return exit_code;
 }

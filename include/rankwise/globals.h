@@ -34,6 +34,9 @@ RW_API RW_NODISCARD rw_status rw_globals_memory_buffer(rw_scratch **out);
 /** NULL, with no error, on a rank that does not write. */
 RW_API RW_NODISCARD rw_status rw_globals_tensorboard_writer(rw_tensorboard **out);
 
+/** NULL, with no error, without --adlr-autoresume. */
+RW_API RW_NODISCARD rw_status rw_globals_adlr_autoresume(const rw_auto_resume **out);
+
 /** These two are RW_ERR_STATE, naming the option, if the options did not ask for one. */
 RW_API RW_NODISCARD rw_status rw_globals_tokenizer(const rw_tokenizer **out);
 RW_API RW_NODISCARD rw_status rw_globals_signal_handler(const rw_signals **out);

@@ -13,6 +13,7 @@
 #ifndef RANKWISE_RUN_H
 #define RANKWISE_RUN_H
 
+#include <rankwise/auto_resume.h>
 #include <rankwise/checkpoint.h>
 #include <rankwise/data.h>
 #include <rankwise/hw.h>
@@ -29,6 +30,9 @@ extern "C" {
 /** The exit code for a run that stopped before its end, and can resume: EX_TEMPFAIL. */
 #define RW_EXIT_STOPPED 75
 
+/** The exit code of a process that the watchdog has ended. */
+#define RW_EXIT_HUNG 124
+
 typedef struct rw_run rw_run;
 
 /** A set with the run's own options declared. Add the program's, then parse or set them. */
@@ -38,6 +42,8 @@ typedef struct rw_run_setup {
     size_t struct_size;
     rw_comm *comm;                 /**< Must outlive the run. NULL makes the run create one. */
     const rw_allocator *allocator; /**< For the scratch buffers. NULL is the C heap. */
+    /** Copied. If it is NULL, --adlr-autoresume selects Slurm's requeue. */
+    const rw_auto_resume *auto_resume;
 } rw_run_setup;
 #define RW_RUN_SETUP_INIT                                                                                    \
     {                                                                                                        \
@@ -48,8 +54,16 @@ typedef struct rw_run_setup {
  *  `setup` may be NULL. It fails on every rank or on none. Collective. */
 RW_API RW_NODISCARD rw_status rw_run_open(const rw_options *options, const rw_run_setup *setup, rw_run **out);
 
-/** Saves nothing. Collective if the run created its communicator. */
+/** Saves nothing. Calls rw_run_request_resume(), and only logs its failure. In a forked child it only frees
+ *  memory. Collective if the run created its communicator. */
 RW_API void rw_run_close(rw_run *run);
+
+/** For a program that is giving up: `rankwise status` will show `reason`, which may be rw_last_error().
+ *  Only rank 0's counts, and only once the steps have begun. Accepts a NULL run. Not collective. */
+RW_API void rw_run_note_failure(rw_run *run, const char *reason);
+
+/** 1 for a NULL run or after a noted failure, otherwise 0 if it has finished, or else RW_EXIT_STOPPED. */
+RW_API int rw_run_exit_code(const rw_run *run);
 
 RW_API const rw_options *rw_run_options(const rw_run *run);
 
@@ -77,6 +91,7 @@ RW_API rw_tensorboard *rw_run_tensorboard(const rw_run *run);
 RW_API const rw_signals *rw_run_signals(const rw_run *run);
 RW_API const rw_binding *rw_run_binding(const rw_run *run);
 RW_API const rw_tokenizer *rw_run_tokenizer(const rw_run *run);
+RW_API const rw_auto_resume *rw_run_auto_resume(const rw_run *run);
 
 /** The tokenizer that `options` name, for rw_tokenizer_destroy(), or NULL if they name none. */
 RW_API RW_NODISCARD rw_status rw_run_tokenizer_create(const rw_options *options, rw_tokenizer **out);
@@ -102,6 +117,9 @@ typedef struct rw_state_listing {
     const rw_tensor *tensors;
     size_t count;
     const char *json; /**< Everything that is not a tensor, or NULL. Rank 0's is saved. */
+    /** The last this many tensors may differ between replicas, as batch-norm statistics do. They are saved,
+     *  but left out of digests, of the trace and of the replica check. It starts as 0. */
+    size_t unchecked_count;
 } rw_state_listing;
 
 /** For state whose tensors come and go. Neither function may make a collective call. */
@@ -145,7 +163,13 @@ typedef enum rw_stop_reason {
     RW_STOP_REQUEST = 2,
     RW_STOP_DURATION = 3,
     RW_STOP_INTERVAL = 4,
+    RW_STOP_TIME_LIMIT = 5,
+    RW_STOP_FILE = 6,
+    RW_STOP_AUTO_RESUME = 7,
 } rw_stop_reason;
+
+/** "none", "signal", "request", "duration", "interval", "time_limit", "stop_file" or "auto_resume". */
+RW_API const char *rw_stop_reason_name(rw_stop_reason reason);
 
 /** The same on every rank. Only the library makes one, so fields may be added at the end. */
 typedef struct rw_progress {
@@ -163,15 +187,18 @@ RW_API const rw_progress *rw_run_progress(const rw_run *run);
 typedef struct rw_step {
     uint64_t index; /**< From 0. */
     rw_batch batch;
-    rw_key key; /**< For randomness that belongs to the step, not to a micro-batch. */
-    bool logs;  /**< It ends a --log-interval, or the run. */
+    rw_key key;  /**< For randomness that belongs to the step, not to a micro-batch. */
+    bool logs;   /**< It ends a --log-interval, or the run. */
+    bool traced; /**< If not, the rw_run_trace_*() calls do nothing, so their inputs need not be made. */
 } rw_step;
 
 /** Gives the next step, or NULL once the run has finished or stopped. Passes over --skip-steps. Collective.
  */
 RW_API RW_NODISCARD rw_status rw_run_begin_step(rw_run *run, const rw_step **step);
 
-/** Counts the step, makes one stop decision for all ranks, and saves if it is time to. Collective. */
+/** Counts the step, makes one stop decision for all ranks, and saves if it is time to. Before a save, and
+ * every
+ *  --trace-interval, it lists the state and fails with RW_ERR_MISMATCH if replicas differ. Collective. */
 RW_API RW_NODISCARD rw_status rw_run_end_step(rw_run *run);
 
 /** The step in progress, or else the next one. */
@@ -183,6 +210,43 @@ RW_API RW_NODISCARD rw_status rw_run_seek(rw_run *run, uint64_t samples, bool ch
 
 /** Has every rank save and stop at the end of this step. Any rank, thread or signal handler may call it. */
 RW_API void rw_run_request_stop(rw_run *run);
+
+/** After a saved stop that nobody asked for by hand, has auto-resume start the job again, which under Slurm
+ *  ends this one. It acts once, on rank 0, and otherwise does nothing. Not collective. */
+RW_API RW_NODISCARD rw_status rw_run_request_resume(rw_run *run);
+
+/** Restarts the watchdog's clock, for long work such as an evaluation. Any thread may call it. */
+RW_API void rw_run_keep_alive(rw_run *run);
+
+/** Stops the watchdog's clock until the next step begins, for a program that leaves the loop early. */
+RW_API void rw_run_pause_watchdog(rw_run *run);
+
+/* The trace. Inside a step each rank hands in what it has. None of these calls is collective. */
+
+/** The contents of this rank's sample or micro-batch that begins at `position`, or one part of them, such as
+ *  its labels. The first pipeline stage's count. Without this call the trace has only the samples' indices.
+ */
+RW_API RW_NODISCARD rw_status rw_run_trace_samples(rw_run *run, uint64_t position, const void *data,
+                                                   size_t bytes);
+
+/** Likewise, from a digest of the contents that was made elsewhere. */
+RW_API RW_NODISCARD rw_status rw_run_trace_sample_digest(rw_run *run, uint64_t position, uint64_t digest);
+
+#define RW_WHOLE_STEP UINT64_MAX
+
+/** The loss of this rank's micro-batch that begins at `position`; or with RW_WHOLE_STEP, a loss that is
+ *  already summed over the data-parallel ranks. The last pipeline stage's counts. */
+RW_API RW_NODISCARD rw_status rw_run_trace_loss(rw_run *run, uint64_t position, double loss);
+
+/** Gradients, after their sum. Replicas share the work, so each shard must have its true replica index and
+ *  count, and every replica must hand it in. */
+RW_API RW_NODISCARD rw_status rw_run_trace_gradients(rw_run *run, const rw_tensor *gradients, size_t count);
+
+/** Likewise for one gradient, from its rw_digest_shard() made elsewhere, as on a GPU. Replica 0's counts. */
+RW_API RW_NODISCARD rw_status rw_run_trace_gradient_digest(rw_run *run, const char *name,
+                                                           const rw_shard *shard, uint64_t digest);
+
+/* Logging. */
 
 /** Records a scalar at the number of steps completed, counting the one in progress. It does nothing without
  *  TensorBoard, on ranks that do not write, or off the --tensorboard-log-interval. */

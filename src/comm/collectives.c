@@ -50,6 +50,24 @@ rw_status rwi_comm_spread(rw_comm *comm, const char *what, int root, void *data,
     return RW_OK;
 }
 
+/* The same tree, run toward its root. */
+rw_status rwi_comm_add_up(rw_comm *comm, const char *what, uint64_t *words, uint64_t *spare, size_t count)
+{
+    size_t bytes = count * sizeof *words;
+    for (int64_t distance = 1; distance < comm->size; distance *= 2) {
+        if (comm->rank & distance)
+            return rwi_comm_exchange(comm, what, &(rw_message){(int)(comm->rank - distance), words, bytes}, 1,
+                                     NULL, 0);
+        if (comm->rank + distance >= comm->size)
+            continue;
+        RWI_TRY(rwi_comm_exchange(comm, what, NULL, 0,
+                                  &(rw_message){(int)(comm->rank + distance), spare, bytes}, 1));
+        for (size_t i = 0; i < count; i++)
+            words[i] += spare[i];
+    }
+    return RW_OK;
+}
+
 static const char *or_default(const char *what)
 {
     return what ? what : "a collective";

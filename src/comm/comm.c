@@ -288,9 +288,12 @@ rw_status rwi_comm_exchange(rw_comm *comm, const char *what, const rw_message *s
 
     rwi_link *link = comm->link;
     const char *error = "the transport gave no reason";
+    atomic_fetch_add_explicit(&link->exchanges, 1, memory_order_relaxed);
+    atomic_store_explicit(&link->waiting_ms, link->timeout_ms, memory_order_relaxed);
     status = link->transport.exchange(link->transport.context, link->messages, queued_sends,
                                       link->messages + queued_sends, queued - queued_sends, link->timeout_ms,
                                       &error);
+    atomic_store_explicit(&link->waiting_ms, 0, memory_order_relaxed);
     if (status == RW_OK)
         return RW_OK;
     if (status == RW_ERR_TIMEOUT)

@@ -6,6 +6,7 @@
 
 #include <rankwise/comm.h>
 
+#include <stdatomic.h>
 #include <sys/types.h>
 
 /* What a communicator shares with its groups. */
@@ -20,6 +21,9 @@ typedef struct rwi_link {
     char shared_error[RWI_MESSAGE_BYTES]; /* The latest failure that every rank of the job was told of. */
     bool abandoned_by_another, closed;
     pid_t owner;
+    /* For a watchdog's thread: exchanges begun, and the deadline of the one in progress or else 0. */
+    _Atomic uint64_t exchanges;
+    _Atomic int64_t waiting_ms;
 } rwi_link;
 
 struct rw_comm {
@@ -47,6 +51,10 @@ RW_NODISCARD rw_status rwi_comm_share_blocks(rw_comm *comm, const char *what, vo
                                              const size_t *offsets, size_t block_bytes);
 
 RW_NODISCARD rw_status rwi_comm_spread(rw_comm *comm, const char *what, int root, void *data, size_t bytes);
+
+/* Leaves the wrapping sums of every rank's words on rank 0. `spare` has room for as many. */
+RW_NODISCARD rw_status rwi_comm_add_up(rw_comm *comm, const char *what, uint64_t *words, uint64_t *spare,
+                                       size_t count);
 
 /* The transport for the launcher that started this process. `exchange` is NULL for one process. */
 RW_NODISCARD rw_status rwi_transport_for_launcher(int64_t timeout_ms, rw_transport *out);

@@ -1,5 +1,6 @@
+rw_require(jansson libjansson-dev)
 rw_require(libutf8proc libutf8proc-dev)
 rw_room(metrics
   SOURCES event.c event_file.c histogram.c queue.c report.c report_text.c selection.c tensorboard.c text.c
-          timers.c
-  MODULES libutf8proc)
+          timers.c trace.c
+  MODULES jansson libutf8proc)

@@ -88,6 +88,13 @@ rw_status rw_globals_tensorboard_writer(rw_tensorboard **out)
     return RW_OK;
 }
 
+rw_status rw_globals_adlr_autoresume(const rw_auto_resume **out)
+{
+    RWI_TRY(check_open(__func__, out));
+    *out = rw_run_auto_resume(global_run);
+    return RW_OK;
+}
+
 rw_status rw_globals_tokenizer(const rw_tokenizer **out)
 {
     RWI_TRY(check_open(__func__, out));

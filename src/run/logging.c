@@ -15,6 +15,7 @@ static uint64_t logged_step(const rw_run *run)
 rw_status rw_run_log_scalar(rw_run *run, const char *tag, double value)
 {
     RWI_REQUIRE(run);
+    rwi_watchdog_feed(run->watchdog);
     if (!run->tensorboard || logged_step(run) % run->limits.tensorboard_interval != 0)
         return RW_OK;
     return rw_tensorboard_scalar(run->tensorboard, tag, value, logged_step(run));

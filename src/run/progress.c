@@ -67,6 +67,8 @@ static rw_status check_options(rw_run *run, const json_t *options, const char *w
     }
     if (status == RW_OK)
         status = rw_options_compare(run->options, stored, where, allowed, kept);
+    run->setup_changed =
+        status == RW_OK && kept > 0 && rw_options_compare(run->options, stored, where, NULL, 0) != RW_OK;
     free(stored);
     free(allowed);
     return status;
@@ -154,6 +156,10 @@ rw_status rw_run_set_dataset(rw_run *run, uint64_t size, uint64_t fingerprint)
     snprintf(what, sizeof what, "a data set of %" PRIu64 " samples, fingerprint %016" PRIx64, size,
              fingerprint);
     RWI_TRY(rw_comm_agree(run->comm, what, status));
+    rwi_dataset known = run->dataset;
+    if (!given.fingerprint && given.size == known.size)
+        given.fingerprint = known.fingerprint;
+    run->setup_changed |= given.size != known.size || given.fingerprint != known.fingerprint;
     run->dataset = given;
     return RW_OK;
 }
@@ -164,7 +170,7 @@ rw_status rwi_run_write_options_file(const rw_run *run)
         return RW_OK;
     char *json;
     RWI_TRY(rw_options_to_json(run->options, &json));
-    char *path = rwi_format("%s/options.json", rwi_run_text(run->options, "run-dir"));
+    char *path = rwi_format("%s/options.json", run->directory);
     rw_status status = path ? rwi_publish_file(path, json, strlen(json)) : RW_ERR_NOMEM;
     free(path);
     free(json);

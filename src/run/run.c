@@ -2,17 +2,24 @@
 #include "run/run.h"
 
 #include "base/clock.h"
+#include "base/log.h"
 #include "base/memory.h"
 
 #include <inttypes.h>
 #include <math.h>
 #include <stdio.h>
 #include <stdlib.h>
+#include <unistd.h>
 
 static uint64_t length_or_endless(const rw_options *options, const char *name)
 {
     return rw_options_source(options, name) == RW_SOURCE_UNSET ? UINT64_MAX
                                                                : (uint64_t)rwi_run_integer(options, name);
+}
+
+static int64_t to_ns(double seconds)
+{
+    return (int64_t)ceil(fmin(seconds * 1e9, 4e18));
 }
 
 static rw_status read_limits(rw_run *run)
@@ -23,7 +30,11 @@ static rw_status read_limits(rw_run *run)
         .exit_interval = (uint64_t)rwi_run_integer(options, "exit-interval"),
         .log_interval = (uint64_t)rwi_run_integer(options, "log-interval"),
         .tensorboard_interval = (uint64_t)rwi_run_integer(options, "tensorboard-log-interval"),
-        .duration_ns = (int64_t)ceil(fmin(rwi_run_real(options, "exit-duration-in-mins") * 60e9, 9e18)),
+        .trace_interval = (uint64_t)rwi_run_integer(options, "trace-interval"),
+        .auto_resume_interval = (uint64_t)rwi_run_integer(options, "adlr-autoresume-interval"),
+        .duration_ns = to_ns(60 * rwi_run_real(options, "exit-duration-in-mins")),
+        .save_interval_ns = to_ns(60 * rwi_run_real(options, "save-interval-in-mins")),
+        .margin_ns = to_ns(rwi_run_real(options, "exit-margin")),
         .train_iters = length_or_endless(options, "train-iters"),
         .train_samples = length_or_endless(options, "train-samples"),
     };
@@ -33,9 +44,10 @@ static rw_status read_limits(rw_run *run)
     const char *run_dir = rwi_run_text(options, "run-dir");
     if (run_dir && !*run_dir)
         return rwi_fail(RW_ERR_INVALID, "--run-dir is empty; name a directory, or leave the option out");
-    if (run->limits.save_interval && !run_dir)
+    if ((run->limits.save_interval || run->limits.save_interval_ns) && !run_dir)
         return rwi_fail(RW_ERR_INVALID,
-                        "--save-interval is set, but there is nowhere to save; give --run-dir");
+                        "--save-interval%s is set, but there is nowhere to save; give --run-dir",
+                        run->limits.save_interval ? "" : "-in-mins");
     return rw_options_seed(options, "seed", &run->seed);
 }
 
@@ -84,6 +96,17 @@ static rw_status take_options(rw_run *run, const rw_options *options)
     return timeout_s > 0 ? rw_comm_set_timeout_ms(run->comm, (int64_t)ceil(timeout_s * 1000)) : RW_OK;
 }
 
+/* One process alone may be a notebook that is waiting for its user, so there the watchdog must be asked for.
+ */
+static rw_status start_watchdog(rw_run *run)
+{
+    double limit_s = rwi_run_real(run->options, "watchdog-timeout");
+    if (limit_s == 0 && rw_comm_size(run->comm) > 1)
+        limit_s = 2 * (double)rw_comm_timeout_ms(run->comm) / 1000;
+    bool wanted = limit_s > 0 && rwi_run_flag(run->options, "watchdog");
+    return wanted ? rwi_watchdog_create(run->comm, to_ns(limit_s), &run->watchdog) : RW_OK;
+}
+
 /* Everything that needs no other rank and leaves nothing on disk. */
 static rw_status prepare(rw_run *run, const rw_allocator *allocator)
 {
@@ -92,6 +115,7 @@ static rw_status prepare(rw_run *run, const rw_allocator *allocator)
     RWI_TRY(lay_out_ranks(run));
     RWI_TRY(bind_rank(run));
     RWI_TRY(rwi_run_start_services(run, allocator));
+    RWI_TRY(start_watchdog(run));
     return rwi_run_move_to(run, 0, 0);
 }
 
@@ -109,18 +133,25 @@ static rw_status open_directory(rw_run *run)
 /* A resume may yet be refused, so then the options are written only once the state is attached. */
 static rw_status start_files(rw_run *run)
 {
+    const char *run_dir = rwi_run_text(run->options, "run-dir");
+    if (run->store && !(run->directory = realpath(run_dir, NULL)))
+        return rwi_fail_errno(RW_ERR_IO, "cannot resolve %s", run_dir);
+    RWI_TRY(rwi_run_create_trace(run));
+    rwi_run_recall_status(run);
+    rwi_run_find_time_limit(run);
     uint64_t newest;
     if (run->store && !rw_store_newest_step(run->store, &newest))
         RWI_TRY(rwi_run_write_options_file(run));
     return rwi_run_start_tensorboard(run);
 }
 
-static rw_status set_up(rw_run *run, const rw_options *options, const rw_allocator *allocator)
+static rw_status set_up(rw_run *run, const rw_options *options, const rw_run_setup *setup)
 {
     const char *what = "opening the run";
     RWI_TRY(rw_comm_agree(run->comm, what, take_options(run, options)));
     RWI_TRY(rw_comm_agree(run->comm, what, rw_options_agree(run->options, run->comm)));
-    RWI_TRY(rw_comm_agree(run->comm, what, prepare(run, allocator)));
+    RWI_TRY(rw_comm_agree(run->comm, what, prepare(run, setup->allocator)));
+    RWI_TRY(rwi_run_start_auto_resume(run, setup->auto_resume));
     RWI_TRY(rw_comm_agree(run->comm, what, open_directory(run)));
     return rw_comm_agree(run->comm, what, start_files(run));
 }
@@ -144,9 +175,10 @@ rw_status rw_run_open(const rw_options *options, const rw_run_setup *setup, rw_r
         return RW_ERR_NOMEM;
     }
     run->start_ns = start_ns;
+    run->owner = getpid();
     run->comm = given.comm;
     run->own_comm = own_comm;
-    rw_status status = set_up(run, options, given.allocator);
+    rw_status status = set_up(run, options, &given);
     if (status == RW_OK)
         *out = run;
     else
@@ -158,8 +190,16 @@ void rw_run_close(rw_run *run)
 {
     if (!run)
         return;
+    char error[RWI_MESSAGE_BYTES];
+    snprintf(error, sizeof error, "%s", rw_last_error());
+    rwi_run_write_status(run, true);
+    rwi_run_destroy_trace(run->trace);
     rw_tensorboard_destroy(run->tensorboard);
     rw_store_close(run->store);
+    /* After the lease is given back, because Slurm answers by ending the job. */
+    if (rw_run_request_resume(run) != RW_OK)
+        rwi_log(RW_LOG_WARNING, "the job will not resume by itself: %s", rw_last_error());
+    rwi_watchdog_destroy(run->watchdog);
     rw_tokenizer_destroy(run->tokenizer);
     rw_scratch_destroy(run->scratch);
     rw_timers_destroy(run->timers);
@@ -171,7 +211,38 @@ void rw_run_close(rw_run *run)
     rw_comm_destroy(run->own_comm);
     rw_signals_destroy(run->signals);
     rw_options_destroy(run->options);
+    free(run->directory);
     free(run);
+    rwi_record("%s", error);
+}
+
+void rw_run_note_failure(rw_run *run, const char *reason)
+{
+    if (!run || run->failed)
+        return;
+    run->failed = true;
+    snprintf(run->failure, sizeof run->failure, "%s", reason ? reason : "the program gave no reason");
+    /* Now, since a launcher may kill this rank before it closes. */
+    rwi_run_write_status(run, true);
+}
+
+int rw_run_exit_code(const rw_run *run)
+{
+    if (!run || run->failed)
+        return EXIT_FAILURE;
+    return run->progress.finished ? EXIT_SUCCESS : RW_EXIT_STOPPED;
+}
+
+void rw_run_keep_alive(rw_run *run)
+{
+    if (run)
+        rwi_watchdog_feed(run->watchdog);
+}
+
+void rw_run_pause_watchdog(rw_run *run)
+{
+    if (run)
+        rwi_watchdog_enter(run->watchdog, RWI_PHASE_IDLE, 0);
 }
 
 rw_status rw_run_set_options(rw_run *run, const rw_options *options)

@@ -1,6 +1,7 @@
 /* The program's state: attaching, resuming, saving and digesting it. */
 #include "run/run.h"
 
+#include "base/clock.h"
 #include "base/memory.h"
 
 #include <rankwise/digest.h>
@@ -70,7 +71,7 @@ static rw_status resume(rw_run *run)
 
     /* Megatron's scripts give --load and --save the same directory from the first start on. */
     const char *other = rwi_run_text(run->options, "load");
-    if (run->progress.saved || !other || same_directory(other, rwi_run_text(run->options, "run-dir")))
+    if (run->progress.saved || !other || same_directory(other, run->directory))
         return RW_OK;
     return load_from_another_run(run, other);
 }
@@ -92,7 +93,11 @@ rw_status rw_run_attach_state(rw_run *run, const rw_run_state *state)
     rw_run_state taken = {.struct_size = sizeof taken};
     RWI_TRY(rw_comm_agree(run->comm, what, check_attachable(run, state, &taken)));
     run->state = taken;
+    int64_t start_ns = rwi_monotonic_ns();
     RWI_TRY(resume(run));
+    /* Until a save has been timed, a load is the best guess. */
+    if (run->pace.longest_save_ns == 0)
+        run->pace.longest_save_ns = rwi_monotonic_ns() - start_ns;
     run->attached = true;
     uint64_t digest;
     rw_status status = rw_run_digest(run, "", &digest);
@@ -106,14 +111,14 @@ rw_status rw_run_attach(rw_run *run, const rw_tensor *tensors, size_t count)
 {
     RWI_REQUIRE(run);
     if (!run->attached)
-        run->fixed_state = (rw_state_listing){tensors, count, NULL};
+        run->fixed_state = (rw_state_listing){.tensors = tensors, .count = count};
     return rw_run_attach_state(
         run, &(rw_run_state){sizeof(rw_run_state), &run->fixed_state, list_fixed, load_fixed});
 }
 
 static rw_status list_state(rw_run *run, rw_state_listing *listing)
 {
-    *listing = (rw_state_listing){NULL, 0, NULL};
+    *listing = (rw_state_listing){0};
     if (!run->attached)
         return rwi_fail(RW_ERR_STATE, "the run has no state; attach it first");
     RWI_TRY(run->state.list(run->state.context, listing));
@@ -121,7 +126,15 @@ static rw_status list_state(rw_run *run, rw_state_listing *listing)
         if (!listing->tensors || !listing->tensors[i].name)
             return rwi_fail(RW_ERR_INVALID, "tensor %zu of the run's state has no name", i);
     }
+    if (listing->unchecked_count > listing->count)
+        return rwi_fail(RW_ERR_INVALID, "the run's state has %zu tensors, so %zu cannot be unchecked",
+                        listing->count, listing->unchecked_count);
     return RW_OK;
+}
+
+rw_status rwi_run_list_state(rw_run *run, rw_state_listing *listing)
+{
+    return rw_comm_agree(run->comm, "listing the state", list_state(run, listing));
 }
 
 static rw_status select_tensors(rw_run *run, const char *prefix, rw_tensor **selected, size_t *count)
@@ -132,7 +145,7 @@ static rw_status select_tensors(rw_run *run, const char *prefix, rw_tensor **sel
     if (!(*selected = rwi_calloc(listing.count, sizeof **selected)))
         return RW_ERR_NOMEM;
     size_t length = strlen(prefix);
-    for (size_t i = 0; i < listing.count; i++) {
+    for (size_t i = 0; i < listing.count - listing.unchecked_count; i++) {
         if (strncmp(listing.tensors[i].name, prefix, length) != 0)
             continue;
         (*selected)[*count] = listing.tensors[i];
@@ -169,24 +182,39 @@ static rw_status prepare_save(rw_run *run, rw_state_listing *listing, char **rec
     return rwi_run_write_record(run, listing->json, record);
 }
 
+/* Replicas are compared first, since they share the writing. The trace is made durable before the step is,
+ * so that a resume finds no gap in it. */
+static rw_status save(rw_run *run, char **record)
+{
+    rw_state_listing listing = {0};
+    RWI_TRY(rw_comm_agree(run->comm, "preparing a save", prepare_save(run, &listing, record)));
+    RWI_TRY(rwi_run_trace_tensors(run, &listing));
+    RWI_TRY(rwi_run_flush_trace(run, true));
+    rw_checkpoint_info info = {.struct_size = sizeof info,
+                               .step = run->progress.step,
+                               .samples = run->progress.samples,
+                               .seed = run->seed,
+                               .schedule = rw_schedule_text(run->schedule),
+                               .metadata = *record};
+    return rw_store_save(run->store, &info, listing.tensors, listing.count);
+}
+
 rw_status rw_run_save(rw_run *run)
 {
     RWI_REQUIRE(run);
     if (run->progress.saved && !run->in_step)
         return RW_OK;
-    rw_state_listing listing = {NULL, 0, NULL};
+    int64_t start_ns = rwi_monotonic_ns();
     char *record = NULL;
-    rw_status status = rw_comm_agree(run->comm, "preparing a save", prepare_save(run, &listing, &record));
-    if (status == RW_OK) {
-        rw_checkpoint_info info = {sizeof info,
-                                   run->progress.step,
-                                   run->progress.samples,
-                                   run->seed,
-                                   rw_schedule_text(run->schedule),
-                                   record};
-        status = rw_store_save(run->store, &info, listing.tensors, listing.count);
-        run->progress.saved = status == RW_OK;
-    }
+    rw_status status = save(run, &record);
     free(record);
-    return status;
+    rwi_watchdog_feed(run->watchdog);
+    RWI_TRY(status);
+    run->progress.saved = true;
+    rwi_run_pace *pace = &run->pace;
+    pace->last_save_ns = rwi_monotonic_ns();
+    pace->last_save_took_ns = pace->last_save_ns - start_ns;
+    pace->longest_save_ns = RWI_MAX(pace->longest_save_ns, pace->last_save_took_ns);
+    pace->step_start_ns += pace->last_save_took_ns;
+    return RW_OK;
 }

@@ -1,7 +1,8 @@
 /* The step loop: counters, batches, and when to save. */
 #include "run/run.h"
 
-#include "base/error.h"
+#include "base/clock.h"
+#include "base/memory.h"
 
 #include <inttypes.h>
 
@@ -74,12 +75,77 @@ static bool is_skipped(const rw_run *run)
     return false;
 }
 
-/* Points past the step that the run starts from belong to an attempt that was lost. */
-static rw_status rewind_tensorboard(rw_run *run)
+/* Points and trace lines past the step that the run starts from belong to an attempt that was lost. */
+static rw_status start_loop(rw_run *run)
 {
-    if (run->has_stepped || !run->tensorboard)
-        return RW_OK;
-    return rw_tensorboard_rewind(run->tensorboard, run->progress.step + 1);
+    rw_status status =
+        run->tensorboard ? rw_tensorboard_rewind(run->tensorboard, run->progress.step + 1) : RW_OK;
+    RWI_TRY(rw_comm_agree(run->comm, "starting the steps", status));
+    RWI_TRY(rwi_run_rewind_trace(run));
+    rwi_run_pace *pace = &run->pace;
+    pace->loop_start_ns = pace->step_start_ns = pace->last_save_ns = rwi_monotonic_ns();
+    pace->first_step = run->progress.step;
+    pace->first_samples = run->progress.samples;
+    run->has_stepped = true;
+    rwi_run_write_status(run, false);
+    return RW_OK;
+}
+
+static bool has_ended(const rw_run *run)
+{
+    return run->progress.finished || run->progress.stop != RW_STOP_NONE;
+}
+
+/* Counts the step, and has the ranks agree on what is due after it. */
+static rw_status count_step(rw_run *run, bool skipped, uint8_t *due)
+{
+    rw_progress *progress = &run->progress;
+    rwi_run_pace *pace = &run->pace;
+    RWI_TRY(rwi_run_end_traced_step(run, skipped, due));
+    RWI_TRY(advance_to(run, progress->step + 1, progress->samples + (uint64_t)run->step.batch.batch_size));
+    int64_t now_ns = rwi_monotonic_ns();
+    pace->longest_step_ns = RWI_MAX(pace->longest_step_ns, now_ns - pace->step_start_ns);
+    pace->step_start_ns = pace->step_end_ns = now_ns;
+    if (progress->finished || is_multiple(progress->step, run->limits.save_interval) ||
+        (run->limits.save_interval_ns && now_ns - pace->last_save_ns >= run->limits.save_interval_ns))
+        *due |= RWI_DUE_SAVE;
+    return progress->finished ? RW_OK : rwi_run_decide_stop(run, due);
+}
+
+static rw_status do_what_is_due(rw_run *run, uint8_t due)
+{
+    if (run->store && (due & (RWI_DUE_SAVE | RWI_DUE_STOP))) {
+        rwi_watchdog_enter(run->watchdog, RWI_PHASE_SAVE, run->progress.step);
+        return rw_run_save(run);
+    }
+    if (run->attached && is_multiple(run->progress.step, run->limits.trace_interval)) {
+        rw_state_listing listing;
+        RWI_TRY(rwi_run_list_state(run, &listing));
+        RWI_TRY(rwi_run_trace_tensors(run, &listing));
+        due |= RWI_DUE_TRACE;
+    }
+    return due & RWI_DUE_TRACE ? rwi_run_flush_trace(run, false) : RW_OK;
+}
+
+static rw_status end_step(rw_run *run, bool skipped)
+{
+    run->in_step = false;
+    uint8_t due = 0;
+    rw_status status = count_step(run, skipped, &due);
+    if (status == RW_OK)
+        status = do_what_is_due(run, due);
+    rwi_watchdog_enter(run->watchdog, has_ended(run) ? RWI_PHASE_IDLE : RWI_PHASE_BETWEEN,
+                       run->progress.step);
+    if (status != RW_OK) {
+        rw_run_note_failure(run, rw_last_error());
+        return status;
+    }
+    run->failed = false;
+    if (run->progress.finished || run->progress.stop == RW_STOP_FILE)
+        rwi_run_remove_stop_file(run);
+    if (has_ended(run) || run->pace.step_end_ns >= run->pace.next_status_ns)
+        rwi_run_write_status(run, false);
+    return RW_OK;
 }
 
 rw_status rw_run_begin_step(rw_run *run, const rw_step **step)
@@ -93,16 +159,15 @@ rw_status rw_run_begin_step(rw_run *run, const rw_step **step)
     if (!run->attached && (run->store || rwi_run_text(run->options, "load")))
         return rwi_fail(RW_ERR_STATE,
                         "the run has nothing to save or resume; attach its state before the first step");
-    RWI_TRY(rewind_tensorboard(run));
-    run->has_stepped = true;
-    while (!run->progress.finished && run->progress.stop == RW_STOP_NONE) {
-        run->in_step = true;
-        if (!is_skipped(run)) {
-            *step = &run->step;
-            break;
-        }
-        RWI_TRY(rw_run_end_step(run));
-    }
+    if (!run->has_stepped)
+        RWI_TRY(start_loop(run));
+    while (!has_ended(run) && is_skipped(run))
+        RWI_TRY(end_step(run, true));
+    if (has_ended(run))
+        return RW_OK;
+    rwi_watchdog_enter(run->watchdog, RWI_PHASE_STEP, run->progress.step + 1);
+    run->in_step = true;
+    *step = &run->step;
     return RW_OK;
 }
 
@@ -111,14 +176,7 @@ rw_status rw_run_end_step(rw_run *run)
     RWI_REQUIRE(run);
     if (!run->in_step)
         return rwi_fail(RW_ERR_STATE, "no step is in progress; call rw_run_begin_step() first");
-    run->in_step = false;
-    rw_progress *progress = &run->progress;
-    RWI_TRY(advance_to(run, progress->step + 1, progress->samples + (uint64_t)run->step.batch.batch_size));
-    if (!progress->finished)
-        RWI_TRY(rwi_run_decide_stop(run));
-    bool saves = progress->finished || progress->stop != RW_STOP_NONE ||
-                 is_multiple(progress->step, run->limits.save_interval);
-    return saves && run->store ? rw_run_save(run) : RW_OK;
+    return end_step(run, false);
 }
 
 const rw_step *rw_run_current_step(const rw_run *run)
