@@ -8,6 +8,7 @@
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
+#include <strings.h>
 #include <unistd.h>
 
 #define MAX_ENVIRONMENT_BYTES ((size_t)16 << 20)
@@ -60,17 +61,48 @@ static bool slurm_gave_one_mask(const rw_launch *launch)
     return true;
 }
 
+/* Adds the CPUs of a mask like "0x0F00", and returns its end. */
+static const char *add_hex_mask(const char *text, hwloc_bitmap_t cpus)
+{
+    text += strncasecmp(text, "0x", 2) == 0 ? 2 : 0;
+    size_t digits = strspn(text, "0123456789abcdefABCDEF");
+    for (size_t bit = 0; bit < RWI_MIN(4 * digits, RWI_MAX_CPUS); bit++) {
+        char digit[] = {text[digits - 1 - bit / 4], '\0'};
+        if (strtol(digit, NULL, 16) >> bit % 4 & 1)
+            hwloc_bitmap_set(cpus, (unsigned)bit);
+    }
+    return text + digits;
+}
+
+/* The CPUs of all the step's tasks here. Without cgroups, slurmstepd's own mask has other jobs' CPUs too. */
+static bool read_slurm_masks(const rw_launch *launch, hwloc_bitmap_t cpus)
+{
+    const char *at = getenv("SLURM_CPU_BIND_LIST"), *type = getenv("SLURM_CPU_BIND_TYPE");
+    if (strcmp(launch->started_by, "slurm") != 0 || !at || !type || strcmp(type, "mask_cpu:") != 0)
+        return false;
+    hwloc_bitmap_zero(cpus);
+    while (*(at = add_hex_mask(at, cpus)) == ',')
+        at++;
+    return !*at;
+}
+
 bool rwi_launcher_has_bound(const rw_launch *launch, hwloc_const_bitmap_t mask, hwloc_bitmap_t launcher_mask)
 {
     if (strcmp(launch->launcher, "none") == 0)
         return false;
-    /* After `rankwise exec` has shared out a mask that Slurm gave to all, Slurm's variables are out of date.
-     */
+    /* Once `rankwise exec` has shared out a mask that Slurm gave to all, this rank has its own. */
     if (slurm_gave_one_mask(launch) && !getenv("RANKWISE_BOUND"))
         return false;
+    if (read_slurm_masks(launch, launcher_mask) && hwloc_bitmap_isincluded(mask, launcher_mask))
+        return !hwloc_bitmap_isequal(mask, launcher_mask);
+
     pid_t ancestor = getppid();
     for (int i = 0; i < MAX_ANCESTORS && ancestor > 0 && is_same_rank(ancestor, launch); i++)
         ancestor = parent_of(ancestor);
-    return ancestor > 0 && rwi_mask_of(ancestor, launcher_mask) &&
-           !hwloc_bitmap_isincluded(launcher_mask, mask);
+    if (ancestor > 0 && rwi_mask_of(ancestor, launcher_mask))
+        return !hwloc_bitmap_isincluded(launcher_mask, mask);
+    /* A container with process ids of its own hides the launcher, so only its word is left. */
+    hwloc_bitmap_copy(launcher_mask, mask);
+    return getenv("RANKWISE_BOUND") ||
+           (strcmp(launch->started_by, "openmpi") == 0 && getenv("OMPI_MCA_orte_bound_at_launch"));
 }

@@ -121,6 +121,29 @@ def test_a_rank_that_sees_only_its_own_gpu_gets_that_gpu_s_share(told):
     assert (cpus(0xC1, told), cpus(0xC2, told), cpus(0xC2, {})) == ([0], [1], [0, 1])
 
 
+@pytest.mark.parametrize(
+    ("masks", "own", "flags", "expected"),
+    [
+        ("0x3,0x3", "0,1", [], [0]),
+        ("0x02,0x01", "1", [], [1]),
+        ("0x02,0x01", "1", ["--override-launcher"], [0]),
+        ("0x2,0x02", "1", ["--override-launcher"], [1]),
+    ],
+    ids=["one mask is shared out", "own masks are kept", "or overridden", "within the step's CPUs"],
+)
+def test_slurm_s_masks(masks, own, flags, expected):
+    variables = on_two_sockets("gpus=0", 0, 2) | {"SLURM_CPU_BIND_TYPE": "mask_cpu:", "SLURM_CPU_BIND_LIST": masks}
+    assert report("taskset", "-c", own, *EXEC, *flags, "--", env=variables)["cpus"] == expected
+
+
+def test_open_mpi_s_binding_is_kept_in_a_container_that_hides_mpirun():
+    container = ["unshare", "--pid", "--fork", "--mount-proc"]
+    if run(*container, "true", check=False).returncode != 0:
+        pytest.skip("this user may not create a PID namespace")
+    result = run(*launcher("openmpi", 1), *container, *EXEC, "true", env={"RANKWISE_LOG": "debug"})
+    assert "local rank 0: kept" in result.stderr
+
+
 def test_a_rank_far_from_its_gpu_is_warned():
     result = run("taskset", "-c", "0,1", *EXEC, "true", env=on_two_sockets("gpus=1;bus=0x1a", 0, 1))
     assert "far from its GPU 0000:1a:00.0; ask the scheduler" in result.stderr
