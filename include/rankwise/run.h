@@ -238,11 +238,12 @@ RW_API RW_NODISCARD rw_status rw_run_trace_sample_digest(rw_run *run, uint64_t p
  *  already summed over the data-parallel ranks. The last pipeline stage's counts. */
 RW_API RW_NODISCARD rw_status rw_run_trace_loss(rw_run *run, uint64_t position, double loss);
 
-/** Gradients, after their sum. Replicas share the work, so each shard must have its true replica index and
- *  count, and every replica must hand it in. */
+/** Gradients after their sum, from every rank, which share the work. Data-parallel ranks are taken to hold
+ *  the same ones, and so are tensor-parallel ranks where a shard is its whole tensor. Gradients that are cut
+ *  across data-parallel ranks, as under FSDP, are only sampled, and compare only on one layout. */
 RW_API RW_NODISCARD rw_status rw_run_trace_gradients(rw_run *run, const rw_tensor *gradients, size_t count);
 
-/** Likewise for one gradient, from its rw_digest_shard() made elsewhere, as on a GPU. Replica 0's counts. */
+/** Likewise for one gradient, from its rw_digest_shard() made elsewhere, as on a GPU. */
 RW_API RW_NODISCARD rw_status rw_run_trace_gradient_digest(rw_run *run, const char *name,
                                                            const rw_shard *shard, uint64_t digest);
 

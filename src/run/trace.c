@@ -255,15 +255,27 @@ static rw_status check_gradient(const char *name, const rw_shard *shard)
     return RW_OK;
 }
 
-/* This replica's part of the shard's digest. */
-static rw_status digest_own_part(const rw_tensor *tensor, uint64_t *digest)
+typedef struct replica {
+    int index, count;
+} replica;
+
+/* A shard's own replica numbers will not do: many programs make shards from a mesh of the tp axis alone. */
+static replica place_among_holders(const rw_run *run, const rw_shard *shard)
+{
+    replica dp = {rw_comm_rank(run->dp_comm), rw_comm_size(run->dp_comm)};
+    if (rw_shard_local_count(shard) < rw_shard_global_count(shard))
+        return dp;
+    int tp_size = rw_comm_size(run->tp_comm);
+    return (replica){dp.index * tp_size + rw_comm_rank(run->tp_comm), dp.count * tp_size};
+}
+
+static rw_status digest_own_part(const rw_tensor *tensor, replica place, uint64_t *digest)
 {
     int64_t elements = rw_shard_local_count(tensor->shard), first, count;
     size_t element_bytes = rw_dtype_size(tensor->dtype);
     if (element_bytes == 0 || (elements > 0 && !tensor->data))
         return rwi_fail(RW_ERR_INVALID, "the gradient \"%s\" needs a type and data", tensor->name);
-    RWI_TRY(rw_microbatch_range(elements, rw_shard_replica_index(tensor->shard),
-                                rw_shard_replica_count(tensor->shard), &first, &count));
+    RWI_TRY(rw_microbatch_range(elements, place.index, place.count, &first, &count));
     const rwi_comm_kernels *kernels;
     RWI_TRY(rwi_comm_kernels_current(&kernels));
     rwi_cursor cursor;
@@ -285,7 +297,7 @@ rw_status rw_run_trace_gradients(rw_run *run, const rw_tensor *gradients, size_t
     for (size_t i = 0; run->trace && i < count; i++) {
         uint64_t digest = 0;
         RWI_TRY(check_gradient(gradients[i].name, gradients[i].shard));
-        RWI_TRY(digest_own_part(&gradients[i], &digest));
+        RWI_TRY(digest_own_part(&gradients[i], place_among_holders(run, gradients[i].shard), &digest));
         add_gradient(run, gradients[i].name, digest);
     }
     return RW_OK;
@@ -295,7 +307,7 @@ rw_status rw_run_trace_gradient_digest(rw_run *run, const char *name, const rw_s
 {
     RWI_TRY(check_in_step(run, "gradients"));
     RWI_TRY(check_gradient(name, shard));
-    if (run->trace && rw_shard_replica_index(shard) == 0)
+    if (run->trace && place_among_holders(run, shard).index == 0)
         add_gradient(run, name, digest);
     return RW_OK;
 }

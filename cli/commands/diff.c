@@ -1,0 +1,48 @@
+#include "cli.h"
+
+#include <rankwise/diff.h>
+
+#include <stdio.h>
+
+enum {
+    SAME = 0,
+    DIFFERENT = 1,
+    TROUBLE = 2
+};
+
+static int run(int argc, char **argv)
+{
+    static const struct option options[] = {{"json", no_argument, NULL, 'j'}, {0}};
+    bool json = false;
+    for (int option; (option = cli_next_option(argc, argv, options)) != -1; json = true) {
+        if (option == '?')
+            return CLI_USAGE;
+    }
+    if (argc - optind != 2)
+        return cli_usage("give two run directories");
+    rw_diff *diff;
+    if (rw_diff_runs(argv[optind], argv[optind + 1], &diff) != RW_OK) {
+        cli_fail_library();
+        return TROUBLE;
+    }
+    printf("%s%s", json ? diff->json : diff->page, json ? "\n" : "");
+    int exit_code = diff->cause == RW_DIFF_SAME ? SAME : DIFFERENT;
+    rw_diff_destroy(diff);
+    if (fflush(stdout) == 0)
+        return exit_code;
+    cli_fail("cannot write the output");
+    return TROUBLE;
+}
+
+const cli_command cli_diff = {
+    .summary = "find where two runs part, and why",
+    .help =
+        "usage: rankwise diff [--json] RUN_DIR RUN_DIR\n"
+        "\n"
+        "Compares the steps that both runs have traced, whatever their layouts. It names the first step\n"
+        "that differs, whether data, options or arithmetic did it, and the first tensor known to differ.\n"
+        "It exits 0 if they are the same, 1 if they differ, and 2 if it cannot tell.\n"
+        "\n"
+        "  --json  print one JSON object\n",
+    .run = run,
+};

@@ -1,0 +1,40 @@
+/** @file
+ *  What `rankwise diff` finds, as data: where two runs part, and why. docs/run.md is the manual. */
+#ifndef RANKWISE_DIFF_H
+#define RANKWISE_DIFF_H
+
+#include <rankwise/base.h>
+
+#ifdef __cplusplus
+extern "C" {
+#endif
+
+typedef enum rw_diff_cause {
+    RW_DIFF_SAME = 0,       /**< Every step that both have traced agrees. */
+    RW_DIFF_DATA = 1,       /**< They read different samples, and no option explains it. */
+    RW_DIFF_OPTIONS = 2,    /**< Options that change results differ. */
+    RW_DIFF_ARITHMETIC = 3, /**< The same options and samples gave other numbers. */
+} rw_diff_cause;
+
+/** Steps count from 1, as completed; step 0 is the initial state.
+ *  Only the library allocates one, so fields may be added at the end. */
+typedef struct rw_diff {
+    const char *page; /**< Everything, for people. */
+    const char *json; /**< Everything, as one object. */
+    rw_diff_cause cause;
+    uint64_t step;      /**< The first at which they differ. */
+    const char *tensor; /**< The first tensor known to differ, or NULL. */
+    uint64_t tensor_step;
+    uint64_t steps_compared;
+} rw_diff;
+
+/** Compares the traces of two run directories, which may be in use, in constant memory. RW_ERR_NOT_FOUND
+ *  without a trace, and RW_ERR_MISMATCH if they have no step in common. */
+RW_API RW_NODISCARD rw_status rw_diff_runs(const char *one, const char *other, rw_diff **out);
+RW_API void rw_diff_destroy(rw_diff *diff);
+
+#ifdef __cplusplus
+}
+#endif
+
+#endif

@@ -1,0 +1,42 @@
+/** @file
+ *  A run as seen from outside its job: how it stands, and asking it to stop. docs/run.md is the manual. */
+#ifndef RANKWISE_JOB_H
+#define RANKWISE_JOB_H
+
+#include <rankwise/base.h>
+
+#ifdef __cplusplus
+extern "C" {
+#endif
+
+typedef enum rw_job_state {
+    RW_JOB_RUNNING = 1, /**< A live job holds the directory. */
+    RW_JOB_STOPPED = 2, /**< It ended early, in good order. */
+    RW_JOB_FINISHED = 3,
+    RW_JOB_FAILED = 4, /**< It gave up, or was killed. */
+} rw_job_state;
+
+/** Only the library allocates one, so fields may be added at the end. */
+typedef struct rw_job_status {
+    const char *page; /**< Everything, for people. */
+    const char *json; /**< Everything, as one object. */
+    rw_job_state state;
+    uint64_t step;       /**< As last reported, which a running job does every two seconds. */
+    uint64_t saved_step; /**< 0 if nothing is saved. */
+    double steps_per_second;
+    const char *reason; /**< Why it stopped or failed, or NULL. */
+} rw_job_status;
+
+/** Changes nothing. RW_ERR_NOT_FOUND if no run has used the directory. */
+RW_API RW_NODISCARD rw_status rw_job_status_read(const char *run_dir, rw_job_status **out);
+RW_API void rw_job_status_destroy(rw_job_status *status);
+
+/** Has the job that holds `run_dir` save and stop after its current step, and not ask to be resumed. It does
+ *  not wait. RW_ERR_STATE if no job is running there. */
+RW_API RW_NODISCARD rw_status rw_job_request_stop(const char *run_dir);
+
+#ifdef __cplusplus
+}
+#endif
+
+#endif

@@ -1,0 +1,49 @@
+#include "binding.h"
+
+#include <rankwise/diff.h>
+#include <rankwise/job.h>
+
+static PyObject *diff_runs(PyObject *Py_UNUSED(module), PyObject *args)
+{
+    const char *one, *other;
+    if (!PyArg_ParseTuple(args, "yy", &one, &other))
+        return NULL;
+    rw_diff *diff;
+    rw_status status;
+    PY_WITHOUT_GIL(status, rw_diff_runs(one, other, &diff));
+    PyObject *result =
+        status == RW_OK ? Py_BuildValue("Ns", py_from_text(diff->page), diff->json) : py_raise(status);
+    rw_diff_destroy(diff);
+    return result;
+}
+
+static PyObject *read_status(PyObject *Py_UNUSED(module), PyObject *args)
+{
+    const char *run_dir;
+    if (!PyArg_ParseTuple(args, "y", &run_dir))
+        return NULL;
+    rw_job_status *found;
+    rw_status status;
+    PY_WITHOUT_GIL(status, rw_job_status_read(run_dir, &found));
+    PyObject *result =
+        status == RW_OK ? Py_BuildValue("Ns", py_from_text(found->page), found->json) : py_raise(status);
+    rw_job_status_destroy(found);
+    return result;
+}
+
+static PyObject *request_stop(PyObject *Py_UNUSED(module), PyObject *args)
+{
+    const char *run_dir;
+    if (!PyArg_ParseTuple(args, "y", &run_dir))
+        return NULL;
+    rw_status status;
+    PY_WITHOUT_GIL(status, rw_job_request_stop(run_dir));
+    return py_none_or_raise(status);
+}
+
+PyMethodDef py_job_methods[] = {
+    {"diff_runs", diff_runs, METH_VARARGS, NULL},
+    {"read_status", read_status, METH_VARARGS, NULL},
+    {"request_stop", request_stop, METH_VARARGS, NULL},
+    {NULL, NULL, 0, NULL},
+};

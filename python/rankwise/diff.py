@@ -1,0 +1,40 @@
+"""What `rankwise diff` finds, as data: where two runs part, and why."""
+
+import os
+from typing import Any, Literal, NamedTuple
+
+from rankwise._core import job as _c
+
+__all__ = ["Diff", "compare"]
+
+
+class Diff(NamedTuple):
+    """Prints as the command's page. Steps count from 1, and step 0 is the initial state."""
+
+    same: bool
+    """No difference in the steps that both runs have traced."""
+    steps_compared: int
+    step: int | None
+    """The first at which they differ."""
+    cause: Literal["data", "options", "arithmetic"] | None
+    differs: list[str]
+    """The trace's fields that differ at that step."""
+    options: dict[str, list[Any]]
+    """Each option that changes results and differs, with its two values."""
+    tensors: list[str]
+    """The first tensors known to differ, which they do at `tensor_step`."""
+    tensor_step: int | None
+    runs: list[dict[str, Any]]
+    """Each run's first, last and missing steps, and its first report of replicas that drifted."""
+    page: str
+
+    def __str__(self) -> str:
+        return self.page
+
+
+def compare(one: str | os.PathLike[str], other: str | os.PathLike[str]) -> Diff:
+    """Compare the traces of two run directories, whatever layouts wrote them."""
+    import json  # Slow to import, and few programs get here.
+
+    page, text = _c.diff_runs(os.fsencode(one), os.fsencode(other))
+    return Diff(page=page, **json.loads(text))

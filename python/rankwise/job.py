@@ -1,0 +1,48 @@
+"""A run as seen from outside its job: `rankwise status` and `rankwise stop`."""
+
+import os
+from typing import Literal, NamedTuple
+
+from rankwise._core import job as _c
+
+__all__ = ["Status", "status", "stop"]
+
+
+class Status(NamedTuple):
+    """Prints as the command's page. What is not known is None, and times are as from `time.time()`."""
+
+    state: Literal["running", "stopped", "finished", "failed"]
+    stop: str | None
+    """The kind of stop, such as "signal" or "time_limit"."""
+    reason: str | None
+    """Why it stopped or failed, for people."""
+    step: int
+    total_steps: int | None
+    samples: int | None
+    steps_per_second: float | None
+    samples_per_second: float | None
+    world_size: int | None
+    reported_at: float | None
+    saved_step: int | None
+    saved_at: float | None
+    host: str | None
+    """Where rank 0 is running, as process `pid`."""
+    pid: int | None
+    stop_requested: bool
+    page: str
+
+    def __str__(self) -> str:
+        return self.page
+
+
+def status(run_dir: str | os.PathLike[str]) -> Status:
+    """How the run in `run_dir` stands. It changes nothing."""
+    import json  # Slow to import, and few programs get here.
+
+    page, text = _c.read_status(os.fsencode(run_dir))
+    return Status(page=page, **json.loads(text))
+
+
+def stop(run_dir: str | os.PathLike[str]) -> None:
+    """Have the job save and stop after its current step, without waiting. StateError if none is running."""
+    _c.request_stop(os.fsencode(run_dir))
