@@ -298,8 +298,8 @@ class Store:
     def resume(self, load: Callable[[Checkpoint], object] | None = None) -> Checkpoint | None:
         """Find the newest whole step, or None if nothing was ever saved.
 
-        `load` reads the caller's state from a step, with no collective call. It runs again on an older step if
-        any rank meets damage. Without it, the ranks first share the work of checking every byte.
+        `load` reads the caller's state from a step, with no collective call. It runs again on an older step
+        if any rank meets damage. Without it, the ranks first share the work of checking every byte.
         """
         loading = None if load is None else _Loading(load)
         with loading or _Callback():

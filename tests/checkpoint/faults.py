@@ -100,7 +100,7 @@ class Trial:
                 self._find(path.parent).change(number, {path.name: None})
 
     def lose_power(self, survivors=()):
-        """Rewrite `root` with only what was synced, and the changes of names whose numbers are `survivors`."""
+        """Rewrite `root` with only what was synced, and the changes of names numbered `survivors`."""
         for row in [] if self.replayed else self.journal():
             self._replay(*row)
         self.replayed = True

@@ -1,0 +1,141 @@
+"""Saving and loading 1 GiB, beside a plain write and sync and beside torch.distributed.checkpoint."""
+
+import argparse
+import os
+import re
+import shutil
+import statistics
+import tempfile
+import time
+import warnings
+from collections.abc import Callable
+from pathlib import Path
+
+import numpy as np
+from numpy.typing import NDArray
+
+from rankwise.checkpoint import Checkpoint, Store
+
+TENSORS = 256
+Arrays = dict[str, NDArray[np.float32]]
+Action = Callable[[Path], object]
+
+
+def resident_mib(field: str) -> float:
+    """One of the kernel's counts of this process's memory."""
+    return int(re.findall(rf"{field}:\s*(\d+)", Path("/proc/self/status").read_text())[0]) / 1024
+
+
+def measure(action: Action, path: Path) -> tuple[float, float]:
+    """The seconds that it takes, and the MiB that it adds at its peak."""
+    Path("/proc/self/clear_refs").write_text("5")  # Resets the peak.
+    before_mib, began = resident_mib("VmRSS"), time.perf_counter()
+    action(path)
+    return time.perf_counter() - began, resident_mib("VmHWM") - before_mib
+
+
+def compare(
+    title: str, sides: dict[str, Action], prepare: Action, root: Path, rounds: int, target: float = 0
+) -> None:
+    """Time ours and the peer in alternating order, each in its own directory, after `prepare` on that."""
+    results: dict[str, list[tuple[float, float]]] = {name: [] for name in sides}
+    for number in range(rounds):
+        for name in reversed(sides) if number % 2 else sides:
+            prepare(root / name)
+            results[name].append(measure(sides[name], root / name))
+    print(f"  {title}")
+    for name, runs in results.items():
+        times, peaks = zip(*runs, strict=True)
+        print(f"    {name:<34} {statistics.median(times):10.3f} s, and {max(peaks):.0f} MiB more memory")
+    ratios = [ours[0] / peer[0] for ours, peer in zip(*results.values(), strict=True)]
+    ratio = statistics.median(ratios)
+    verdict = f"; target at most {target:.2f}x: {'met' if ratio <= target else 'MISSED'}" if target else ""
+    print(f"    {ratio:.2f}x the time ({min(ratios):.2f}x to {max(ratios):.2f}x){verdict}", flush=True)
+
+
+def sync_directory(path: Path) -> None:
+    """Wait for the directory's changes to reach the disk."""
+    descriptor = os.open(path, os.O_RDONLY)
+    os.fsync(descriptor)
+    os.close(descriptor)
+
+
+def empty(path: Path) -> None:
+    """Remove the last round's files, and wait for that, so that the next does not pay for it."""
+    shutil.rmtree(path, ignore_errors=True)
+    path.mkdir()
+    sync_directory(path.parent)
+
+
+def evict(path: Path) -> None:
+    """Drop the directory's files from the page cache."""
+    for file in filter(Path.is_file, path.rglob("*")):
+        with file.open("rb") as opened:
+            os.posix_fadvise(opened.fileno(), 0, 0, os.POSIX_FADV_DONTNEED)
+
+
+def save(arrays: Arrays, path: Path) -> None:
+    """Taking the lease is timed too, though a job does it only once."""
+    with Store(path) as store:
+        store.save(1, arrays)
+
+
+def write_and_sync(arrays: Arrays, path: Path) -> None:
+    """The least that makes the bytes durable."""
+    with (path / "plain").open("wb") as file:
+        for array in arrays.values():
+            file.write(array.data)
+        file.flush()
+        os.fsync(file.fileno())
+
+
+def compare_with_torch(arrays: Arrays, root: Path, rounds: int, only: str | None) -> None:
+    """Its defaults sync the files too. It keeps no checksums, whereas our times include them."""
+    import torch
+    from torch.distributed.checkpoint import state_dict_loader, state_dict_saver
+
+    warnings.filterwarnings("ignore", "torch.distributed is")
+    tensors = {name: torch.from_numpy(array) for name, array in arrays.items()}
+    ours, peer = "rankwise", "torch.distributed.checkpoint"
+    saves: dict[str, Action] = {
+        ours: lambda path: save(arrays, path),
+        peer: lambda path: state_dict_saver.save(tensors, checkpoint_id=path),
+    }
+    loads: dict[str, Action] = {
+        ours: lambda path: Checkpoint(path).read_into(arrays),
+        peer: lambda path: state_dict_loader.load(tensors, checkpoint_id=path),
+    }
+    if only == "load":
+        for name, action in saves.items():
+            action(root / name)
+    else:
+        compare("Saving", saves, empty, root, rounds)
+    if only != "save":
+        compare("Loading from the disk", loads, evict, root, rounds)
+        compare("Loading from the page cache", loads, lambda path: None, root, rounds)
+
+
+def main() -> None:
+    """Run the comparisons that the command line asks for."""
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("--directory", default=".", help="a directory on the disk to measure")
+    parser.add_argument("--mib", type=int, default=1024, help=f"the size of the {TENSORS} tensors together")
+    parser.add_argument("--rounds", type=int, default=5)
+    parser.add_argument("--only", choices=["plain", "save", "load"], help="run one group")
+    args = parser.parse_args()
+    values = np.random.default_rng(0).random((TENSORS, (args.mib << 18) // TENSORS), np.float32)
+    arrays = {f"model/{number}": array for number, array in enumerate(values)}
+    print(f"{args.mib} MiB in {TENSORS} tensors, on one rank")
+    with tempfile.TemporaryDirectory(dir=args.directory) as root:
+        if args.only in (None, "plain"):
+            sides: dict[str, Action] = {
+                "rankwise": lambda path: save(arrays, path),
+                "write and fsync": lambda path: write_and_sync(arrays, path),
+            }
+            compare("Saving", sides, empty, Path(root), args.rounds, target=1.25)
+        if args.only != "plain":
+            compare_with_torch(arrays, Path(root), args.rounds, args.only)
+
+
+if __name__ == "__main__":
+    main()
