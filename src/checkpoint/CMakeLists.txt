@@ -3,5 +3,5 @@ rw_require(libxxhash libxxhash-dev)
 rw_room(checkpoint
   SOURCES checksum.c directory.c export.c inventory.c lease.c load.c manifest.c manifest_read.c
     manifest_write.c parts.c plan.c process.c rank_file_read.c rank_file_write.c read_plan.c reader.c region.c
-    resume.c retention.c safetensors.c save.c staging.c store.c table.c
+    resume.c retention.c safetensors.c save.c sound_json.c staging.c store.c table.c
   MODULES jansson)

@@ -5,6 +5,7 @@
 #include "base/memory.h"
 #include "checkpoint/checksum.h"
 #include "checkpoint/directory.h"
+#include "checkpoint/sound_json.h"
 
 #include <jansson.h>
 #include <stdio.h>
@@ -287,14 +288,14 @@ static rw_status parse_root(const json_t *root, const char *path, rwi_manifest *
 rw_status rwi_manifest_parse(const char *step_dir, const char *text, size_t bytes, rwi_manifest *out)
 {
     rwi_path path = rwi_path_join(step_dir, RWI_MANIFEST_NAME);
-    json_error_t error;
-    json_t *root = json_loadb(text, bytes, JSON_REJECT_DUPLICATES, &error);
-    /* Jansson can report a failed allocation as bad syntax, and that must not get a good step moved aside. */
+    json_error_t error = {0};
+    json_t *root;
     bool sealed = is_sealed(text, bytes);
-    if (!root && sealed)
-        return rwi_fail(RW_ERR_NOMEM,
-                        "%s matches its checksum but cannot be parsed, most likely for lack of memory (%s)",
-                        path.text, error.text);
+    /* One that is not sealed is parsed too, to say what is wrong with it. */
+    if (sealed)
+        RWI_TRY(rwi_parse_sound_json(text, bytes, path.text, &root));
+    else
+        root = json_loadb(text, bytes, JSON_REJECT_DUPLICATES, &error);
     rw_status status = root ? parse_root(root, path.text, out)
                             : malformed("it is truncated or not JSON (line %d: %s)", error.line, error.text);
     json_decref(root);

@@ -5,6 +5,7 @@
 #include "checkpoint/checksum.h"
 #include "checkpoint/directory.h"
 #include "checkpoint/safetensors.h"
+#include "checkpoint/sound_json.h"
 
 #include <endian.h>
 #include <stdlib.h>
@@ -56,11 +57,14 @@ static rw_status add_checksums(const header *from, const char *name, uint64_t by
 static rw_status add_extent(const header *from, const char *name, json_t *entry, rwi_file_index *out)
 {
     size_t tensor;
-    const char *dtype;
-    json_int_t begin, end;
+    /* Not json_unpack(), which allocates, and would make a lack of memory look like damage. */
+    const char *dtype = json_string_value(json_object_get(entry, "dtype"));
+    const json_t *offsets = json_object_get(entry, "data_offsets");
+    const json_t *first = json_array_get(offsets, 0), *second = json_array_get(offsets, 1);
+    json_int_t begin = json_integer_value(first), end = json_integer_value(second);
     if (!rwi_table_find(&from->manifest->names, name, strlen(name), &tensor))
         return bad_entry(from, name, "is not in the manifest");
-    if (json_unpack(entry, "{s:s, s:[II!]}", "dtype", &dtype, "data_offsets", &begin, &end) != 0)
+    if (!dtype || json_array_size(offsets) != 2 || !json_is_integer(first) || !json_is_integer(second))
         return bad_entry(from, name, "lacks its type or its offsets");
     if (strcmp(dtype, rwi_safetensors_dtype(from->manifest->tensors[tensor].view.dtype)) != 0)
         return bad_entry(from, name, "has another type in the manifest");
@@ -96,15 +100,8 @@ static rw_status parse_header(header *from, const char *text, uint64_t checksum,
 {
     if (rwi_checksum(text, from->data_offset) != checksum)
         return rwi_fail(RW_ERR_FORMAT, "%s is damaged: its header does not match its checksum", from->path);
-    json_error_t error;
-    json_t *root =
-        json_loadb(text + LENGTH_BYTES, from->data_offset - LENGTH_BYTES, JSON_REJECT_DUPLICATES, &error);
-    /* Jansson can report a failed allocation as bad syntax, and that must not get a good step moved aside. */
-    if (!root)
-        return rwi_fail(
-            RW_ERR_NOMEM,
-            "the header of %s matches its checksum but cannot be parsed, most likely for lack of memory (%s)",
-            from->path, error.text);
+    json_t *root;
+    RWI_TRY(rwi_parse_sound_json(text + LENGTH_BYTES, from->data_offset - LENGTH_BYTES, from->path, &root));
     rw_status status = index_entries(from, root, out);
     json_decref(root);
     return status;

@@ -44,6 +44,8 @@ static rw_status check_text(const rw_checkpoint_info *info)
     json_error_t error;
     json_t *value =
         json_loads(info->metadata, JSON_DECODE_ANY | JSON_DECODE_INT_AS_REAL | JSON_ALLOW_NUL, &error);
+    if (!value && !error.text[0])
+        return rwi_fail(RW_ERR_NOMEM, "out of memory for checking the metadata");
     if (!value)
         return rwi_fail(RW_ERR_INVALID, "the metadata is not JSON, at line %d, column %d: %s", error.line,
                         error.column, error.text);

@@ -4,3 +4,5 @@ add_library(file_faults MODULE file_faults.c)
 add_executable(checkpoint-job job.c)
 target_link_libraries(checkpoint-job PRIVATE rw_testing)
 add_dependencies(checkpoint-job file_faults)
+
+target_link_options(checkpoint_memory PRIVATE LINKER:--wrap=malloc,--wrap=calloc,--wrap=realloc,--wrap=fsync)
