@@ -1,136 +1,253 @@
-/* Plans for very large jobs, which need no ranks to run. */
+/* Plans for very large jobs, which need no ranks to run. Each prints its sizes and times. */
 #include "fixture.h"
 
 #include "base/clock.h"
-#include "base/file.h"
 #include "checkpoint/inventory.h"
 #include "checkpoint/plan.h"
+#include "checkpoint/read_plan.h"
 
+#define RANKS 16384
 #define TENSORS 300
 #define SHAPES 6
+#define MIB ((size_t)1 << 20)
 
-typedef struct job {
-    rw_mesh *mesh;
-    rw_placement placements[2];
-    rw_shard *shards[SHAPES];
+static const int64_t shapes[SHAPES][2] = {{131072, 16384}, {16384, 16384}, {65536, 16384},
+                                          {16384, 65536},  {49152, 16384}, {16384, 1}};
+
+/* What one rank gives to a save or a read. */
+typedef struct holding {
+    rw_shard *shards[TENSORS];
     rw_tensor tensors[TENSORS];
     char names[TENSORS][48];
-    rwi_manifest manifest;
+    size_t shard_count, count;
+} holding;
+
+typedef void (*layout_rule)(int rank, holding *out);
+
+/* Planning never reads the data, so any distinct addresses serve. */
+static void hold(holding *out, int number, const rw_shard *shard)
+{
+    static char common[TENSORS][48];
+    char *name = number < TENSORS ? common[number] : out->names[out->count];
+    if (number >= TENSORS || !*name)
+        snprintf(name, sizeof *common, "model/layers.%d.weight", number);
+    out->tensors[out->count++] = (rw_tensor){name, RW_FLOAT32, shard, name};
+}
+
+static void on_a_mesh(int rank, rw_placement outer, int tensors, holding *out)
+{
+    static rw_mesh *mesh;
+    if (!mesh)
+        assert_ok(rw_mesh_parse("a=2048,b=8", &mesh));
+    for (int i = 0; i < SHAPES; i++)
+        assert_ok(rw_shard_create(mesh, rank, shapes[i], 2, (rw_placement[]){outer, RW_SHARD(0)}, 2,
+                                  &out->shards[out->shard_count++]));
+    for (int i = 0; i < tensors; i++)
+        hold(out, i, out->shards[i % SHAPES]);
+}
+
+static void by_rows(int rank, holding *out)
+{
+    on_a_mesh(rank, (rw_placement)RW_SHARD(0), 30, out);
+}
+
+static void by_rows_and_columns(int rank, holding *out)
+{
+    on_a_mesh(rank, (rw_placement)RW_SHARD(1), 30, out);
+}
+
+static void replicated(int rank, holding *out)
+{
+    on_a_mesh(rank, (rw_placement)RW_REPLICATE, TENSORS, out);
+}
+
+/* As ZeRO does: all the tensors end to end are cut evenly, so that most ranks have a part of just one. */
+static void as_one_buffer(int rank, holding *out)
+{
+    int64_t size = shapes[1][0] * shapes[1][1], each = TENSORS * size / RANKS, start = rank * each;
+    for (int64_t i = start / size; i * size < start + each; i++) {
+        rw_range range = {RWI_MAX(start - i * size, 0), RWI_MIN(start + each - i * size, size)};
+        assert_ok(rw_shard_create_flat(shapes[1], 2, range, NULL, &out->shards[out->shard_count]));
+        hold(out, (int)i, out->shards[out->shard_count++]);
+    }
+}
+
+/* Each rank has tensors that no other knows of. */
+static void as_experts(int rank, holding *out)
+{
+    assert_ok(rw_shard_create_whole(shapes[1], 2, NULL, &out->shards[out->shard_count++]));
+    for (int i = 0; i < 3; i++)
+        hold(out, 3 * rank + i, out->shards[0]);
+}
+
+/* Valid until the next call. */
+static const holding *become(layout_rule rule, int rank)
+{
+    static holding held;
+    while (held.shard_count > 0)
+        rw_shard_destroy(held.shards[--held.shard_count]);
+    held.count = 0;
+    rule(rank, &held);
+    return &held;
+}
+
+typedef struct job {
+    layout_rule rule;
+    uint64_t hashes[RANKS];
+    rwi_manifest planned, parsed;
     rwi_orders orders;
-    size_t gathered_bytes;
+    int64_t verified[RANKS]; /* Elements, by the rank whose file has them. */
+    int file, file_changes;
 } job;
 
-static void become(job *world, int rank)
+static double ms_since(int64_t start_ns)
 {
-    static const int64_t shapes[SHAPES][2] = {{131072, 16384}, {16384, 16384}, {65536, 16384},
-                                              {16384, 65536},  {49152, 16384}, {16384, 1}};
-    for (int i = 0; i < SHAPES; i++) {
-        rw_shard_destroy(world->shards[i]);
-        assert_ok(rw_shard_create(world->mesh, rank, shapes[i], 2, world->placements, 2, &world->shards[i]));
-    }
-    /* Planning never reads the data, so any distinct addresses serve. */
-    for (int i = 0; i < TENSORS; i++)
-        world->tensors[i] =
-            (rw_tensor){world->names[i], RW_FLOAT32, world->shards[i % SHAPES], world->names[i]};
+    return (double)(rwi_monotonic_ns() - start_ns) / 1e6;
 }
 
-static void make_plan(job *world)
+static void plan_the_save(job *world)
 {
-    int size = rw_mesh_size(world->mesh);
-    rw_blob *blobs = calloc((size_t)size, sizeof *blobs);
-    uint64_t *hashes = calloc((size_t)size, sizeof *hashes);
-    assert_true(blobs && hashes);
-    for (int i = 0; i < TENSORS; i++)
-        snprintf(world->names[i], sizeof world->names[i], "model/layers.%d.weight", i);
-    for (int rank = 0; rank < size; rank++) {
-        become(world, rank);
-        rwi_inventory inventory;
-        assert_ok(rwi_inventory_take(world->tensors, TENSORS, &(rwi_stage){0}, &inventory));
-        hashes[rank] = inventory.catalogue_hash;
-        size_t bytes =
-            rwi_catalogue_sender(hashes, rank) == rank ? inventory.bytes : inventory.catalogue_offset;
-        blobs[rank] = (rw_blob){realloc(inventory.message, bytes), bytes};
-        world->gathered_bytes += bytes;
+    static rw_blob blobs[RANKS];
+    size_t gathered = 0;
+    for (int rank = 0; rank < RANKS; rank++) {
+        const holding *held = become(world->rule, rank);
+        rwi_inventory mine;
+        assert_ok(rwi_inventory_take(held->tensors, held->count, &(rwi_stage){0}, &mine));
+        world->hashes[rank] = mine.catalogue_hash;
+        size_t bytes = rwi_catalogue_sender(world->hashes, rank) == rank ? mine.bytes : mine.catalogue_offset;
+        blobs[rank] = (rw_blob){realloc(mine.message, bytes), bytes};
+        gathered += bytes;
     }
     int64_t start_ns = rwi_monotonic_ns();
-    assert_ok(rwi_plan_make(blobs, hashes, size, &world->manifest, &world->orders));
-    printf("planned in %.3f s\n", (double)(rwi_monotonic_ns() - start_ns) / 1e9);
-    for (int rank = 0; rank < size; rank++)
+    assert_ok(rwi_plan_make(blobs, world->hashes, RANKS, &world->planned, &world->orders));
+    size_t broadcast = world->orders.count * sizeof(rwi_order);
+    printf("save: %zu bytes gathered, %zu broadcast, planned in %.0f ms\n", gathered, broadcast,
+           ms_since(start_ns));
+    assert_in_range(gathered, 1, 12 * MIB);
+    assert_in_range(broadcast, 1, 2 * MIB);
+    for (int rank = 0; rank < RANKS; rank++)
         free((void *)blobs[rank].data);
-    free(blobs);
-    free(hashes);
 }
 
-static size_t write_and_read_manifest(rwi_manifest *manifest)
+static void write_and_parse_the_manifest(job *world)
 {
+    rwi_manifest *manifest = &world->planned;
     assert_ok(rwi_manifest_set_info(manifest, &(rw_checkpoint_info)RW_CHECKPOINT_INFO_INIT));
-    manifest->files = calloc((size_t)manifest->world_size, sizeof *manifest->files);
+    manifest->files = calloc(RANKS, sizeof *manifest->files);
     assert_non_null(manifest->files);
-    for (int rank = 0; rank < manifest->world_size; rank++)
+    for (int rank = 0; rank < RANKS; rank++)
         manifest->files[manifest->file_count++] = (rwi_listed_file){rank, 1 << 30, 0};
     char *text;
     size_t bytes;
     assert_ok(rwi_manifest_format(manifest, &text, &bytes));
-    rwi_manifest read = {0};
     int64_t start_ns = rwi_monotonic_ns();
-    assert_ok(rwi_manifest_parse(".", text, bytes, &read));
+    assert_ok(rwi_manifest_parse(".", text, bytes, &world->parsed));
+    printf("manifest: %zu bytes, parsed in %.0f ms\n", bytes, ms_since(start_ns));
+    assert_in_range(bytes, 1, 8 * MIB);
     free(text);
-    printf("read %zu bytes in %.3f s\n", bytes, (double)(rwi_monotonic_ns() - start_ns) / 1e9);
-    assert_int_equal(read.layout_count, SHAPES);
-    rwi_manifest_clear(&read);
-    return bytes;
 }
 
-static void check_job(const char *mesh, rw_placement outer)
+static rw_status count_part(void *context, size_t number, const rwi_piece *piece, int part)
+{
+    job *world = context;
+    const rwi_listed_tensor *tensor = &world->parsed.tensors[number];
+    int file = rwi_part_writer(piece, tensor, part);
+    rw_range range = rwi_part_range(piece->region->elements, tensor->parts, part);
+    world->verified[file] += range.stop - range.start;
+    world->file_changes += file != world->file;
+    world->file = file;
+    return RW_OK;
+}
+
+/* Returns the elements in all. */
+static int64_t plan_the_verifying(job *world)
+{
+    world->file = -1;
+    assert_ok(rwi_visit_parts(&world->parsed, 0, 1, count_part, world));
+    assert_in_range(world->file_changes, 1, RANKS);
+    int64_t total = 0, verified = 0;
+    for (size_t i = 0; i < world->parsed.tensor_count; i++)
+        total += world->parsed.layouts[world->parsed.tensors[i].layout].elements;
+    for (int rank = 0; rank < RANKS; rank++)
+        verified += world->verified[rank];
+    assert_int_equal(verified, total);
+    return total;
+}
+
+/* A rank writes a fair share, just where a reader will look, and on the same layout reads one piece of each.
+ */
+static void check_rank(const job *world, int rank, int64_t fair)
+{
+    const holding *held = become(world->rule, rank);
+    rw_range shares[TENSORS] = {0};
+    assert_ok(rwi_plan_shares(&world->orders, rank, rwi_catalogue_sender(world->hashes, rank), held->tensors,
+                              shares));
+    int64_t written = 0;
+    for (size_t i = 0; i < held->count; i++)
+        written += shares[i].stop - shares[i].start;
+    assert_in_range(written, fair * 8 / 10, fair * 12 / 10);
+    assert_int_equal(written, world->verified[rank]);
+
+    rwi_read_plan plan;
+    int64_t start_ns = rwi_monotonic_ns();
+    assert_ok(rwi_read_plan_make(&world->parsed, held->tensors, held->count, &plan));
+    if (rank == 0)
+        printf("read: planned in %.1f ms\n", ms_since(start_ns));
+    assert_in_range(plan.group_count, 1, SHAPES);
+    for (size_t i = 0; i < plan.group_count; i++)
+        assert_in_range(plan.groups[i].piece_count, plan.groups[i].region->elements > 0, 1);
+    rwi_read_plan_clear(&plan);
+}
+
+static void check_job(layout_rule rule)
 {
     job *world = calloc(1, sizeof *world);
     assert_non_null(world);
-    assert_ok(rw_mesh_parse(mesh, &world->mesh));
-    world->placements[0] = outer;
-    world->placements[1] = (rw_placement)RW_SHARD(0);
-    make_plan(world);
-    printf("gathered %zu bytes, broadcast %zu\n", world->gathered_bytes,
-           world->orders.count * sizeof(rwi_order));
-    assert_in_range(world->gathered_bytes, 1, 12 << 20);
-    assert_in_range(world->orders.count * sizeof(rwi_order), 1, 2 << 20);
-    assert_in_range(write_and_read_manifest(&world->manifest), 1, 8 << 20);
-
-    int64_t total = 0;
-    for (int i = 0; i < TENSORS; i++)
-        total += rw_shard_global_count(world->tensors[i].shard);
-    int64_t fair = total / rw_mesh_size(world->mesh);
-    for (int rank = 0; rank < rw_mesh_size(world->mesh); rank += 127) {
-        rw_range shares[TENSORS] = {0};
-        become(world, rank);
-        assert_ok(rwi_plan_shares(&world->orders, rank, 0, world->tensors, shares));
-        int64_t written = 0;
-        for (int i = 0; i < TENSORS; i++)
-            written += shares[i].stop - shares[i].start;
-        assert_in_range(written, fair * 8 / 10, fair * 12 / 10);
-    }
-    for (int i = 0; i < SHAPES; i++)
-        rw_shard_destroy(world->shards[i]);
-    rwi_manifest_clear(&world->manifest);
+    world->rule = rule;
+    plan_the_save(world);
+    write_and_parse_the_manifest(world);
+    int64_t total = plan_the_verifying(world);
+    for (int rank = 0; rank < RANKS; rank += 1489)
+        check_rank(world, rank, total / RANKS);
+    rwi_manifest_clear(&world->planned);
+    rwi_manifest_clear(&world->parsed);
     free(world->orders.list);
-    rw_mesh_destroy(world->mesh);
     free(world);
 }
 
-TEST(a_fully_sharded_job_of_16384_ranks_has_a_small_plan)
+TEST(ranks_that_shard_every_row)
 {
-    check_job("a=2048,b=8", (rw_placement)RW_SHARD(0));
+    check_job(by_rows);
 }
 
-TEST(replicas_among_16384_ranks_share_the_writing_evenly)
+TEST(ranks_that_shard_rows_and_columns)
 {
-    check_job("a=2048,b=8", (rw_placement)RW_REPLICATE);
+    check_job(by_rows_and_columns);
+}
+
+TEST(ranks_that_are_mostly_replicas)
+{
+    check_job(replicated);
+}
+
+TEST(ranks_that_cut_one_flat_buffer)
+{
+    check_job(as_one_buffer);
+}
+
+TEST(ranks_that_each_have_experts_of_their_own)
+{
+    check_job(as_experts);
 }
 
 int main(void)
 {
     const struct CMUnitTest tests[] = {
-        cmocka_unit_test(a_fully_sharded_job_of_16384_ranks_has_a_small_plan),
-        cmocka_unit_test(replicas_among_16384_ranks_share_the_writing_evenly),
+        cmocka_unit_test(ranks_that_shard_every_row),
+        cmocka_unit_test(ranks_that_shard_rows_and_columns),
+        cmocka_unit_test(ranks_that_are_mostly_replicas),
+        cmocka_unit_test(ranks_that_cut_one_flat_buffer),
+        cmocka_unit_test(ranks_that_each_have_experts_of_their_own),
     };
     return cmocka_run_group_tests(tests, NULL, NULL);
 }
