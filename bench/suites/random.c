@@ -17,7 +17,14 @@
 #define SMALL_COUNT (ROWS * WIDTH)
 #define LARGE_COUNT (INT64_C(1) << 24)
 
-typedef enum distribution { BITS, UNIFORM, NORMAL, TRUNCATED, DROPOUT, DISTRIBUTIONS } distribution;
+typedef enum distribution {
+    BITS,
+    UNIFORM,
+    NORMAL,
+    TRUNCATED,
+    DROPOUT,
+    DISTRIBUTIONS
+} distribution;
 
 static const char *const names[] = {"bits", "uniform", "normal", "truncated normal", "dropout"};
 
@@ -45,7 +52,8 @@ static rw_status run_fill(void *context)
     case NORMAL:
         return rw_random_normal(key, job->shard, 0, 1, RW_FLOAT32, job->out, bytes, &options);
     case TRUNCATED:
-        return rw_random_truncated_normal(key, job->shard, 0, 1, -2, 2, RW_FLOAT32, job->out, bytes, &options);
+        return rw_random_truncated_normal(key, job->shard, 0, 1, -2, 2, RW_FLOAT32, job->out, bytes,
+                                          &options);
     default:
         return rw_random_dropout(key, job->shard, 0.1, RW_FLOAT32, job->in, bytes, job->out, bytes, &options);
     }
@@ -94,8 +102,8 @@ static rw_status create_columns(int64_t rows, int64_t columns, int64_t column, r
     return rw_shard_create_ranges((int64_t[]){rows, columns}, 2, dims, NULL, out);
 }
 
-static rw_status compare_fills(const char *what, const char *name, fill ours, const char *peer_name, fill peer,
-                               double min_speed)
+static rw_status compare_fills(const char *what, const char *name, fill ours, const char *peer_name,
+                               fill peer, double min_speed)
 {
     char title[100];
     snprintf(title, sizeof title, "%s, %s", names[ours.kind], what);
@@ -130,7 +138,8 @@ static rw_status compare_global_sizes(fill job)
     of_small.shard = small;
     of_huge.shard = huge;
     if (status == RW_OK)
-        status = compare_fills("one shard size", "of 2^60 elements", of_huge, "of 1.6 million", of_small, 0.95);
+        status =
+            compare_fills("one shard size", "of 2^60 elements", of_huge, "of 1.6 million", of_small, 0.95);
     rw_shard_destroy(small);
     rw_shard_destroy(huge);
     return status;
@@ -175,4 +184,5 @@ static rw_status run(void)
     return status;
 }
 
-const bench_suite bench_random = {"random fills: against Random123, on narrow shards, and on two threads", run};
+const bench_suite bench_random = {"random fills: against Random123, on narrow shards, and on two threads",
+                                  run};

@@ -60,8 +60,8 @@ typedef struct rw_random_options {
     /** An id for each local row, or NULL. A row then comes from rw_key_fold(key, id) wherever it lies. */
     const uint64_t *row_ids;
     size_t row_count;
-    int row_dims; /**< How many leading dimensions number the rows: 2 for the tokens of (batch, time, width).
-                   */
+    /** How many leading dimensions number the rows: 2 for the tokens of (batch, time, width). */
+    int row_dims;
 } rw_random_options;
 #define RW_RANDOM_OPTIONS_INIT                                                                               \
     {                                                                                                        \
@@ -111,8 +111,7 @@ RW_API RW_NODISCARD rw_status rw_random_dropout(rw_key key, const rw_shard *shar
                                                 const void *in, size_t in_bytes, void *out, size_t out_bytes,
                                                 const rw_random_options *options);
 
-/** A set of named streams, for code that draws from a stateful generator. docs/named-streams.md is the guide.
- */
+/** Named streams, for code that draws from a stateful generator. docs/named-streams.md is the guide. */
 typedef struct rw_streams rw_streams;
 
 /** How a tensor lies on a mesh. Give exactly one of the two forms, and leave the other NULL. */
@@ -161,15 +160,13 @@ RW_API const char *rw_streams_name_at(const rw_streams *streams, size_t index);
 
 RW_API RW_NODISCARD rw_status rw_streams_key(const rw_streams *streams, const char *name, rw_key *out);
 
-/** A fresh key for one draw: the stream's key folded with 0, then 1, and so on. NULL is the current stream.
- */
+/** A key for one draw: the stream's key folded with 0, then 1, and so on. NULL is the current stream. */
 RW_API RW_NODISCARD rw_status rw_streams_next_key(rw_streams *streams, const char *name, rw_key *out);
 
 /** Opens a scope: saves the generator's state and swaps the stream's in. On failure no scope is open. */
 RW_API RW_NODISCARD rw_status rw_streams_enter(rw_streams *streams, const char *name);
 
-/** Closes the innermost scope, and swaps the outer state back. It does so even if it fails to save the inner.
- */
+/** Closes the innermost scope and swaps the outer state back, even if it fails to save the inner. */
 RW_API RW_NODISCARD rw_status rw_streams_leave(rw_streams *streams);
 
 /** The innermost scope's stream, or NULL. */

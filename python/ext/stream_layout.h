@@ -45,8 +45,10 @@ static inline int py_to_location(PyObject *fields, void *out)
     *location = (py_location){0};
     PyObject *placements, *dims_mapping;
     void *first = NULL, *second = NULL;
-    int read = PyArg_ParseTuple(fields, "O&O&OO", py_to_mesh, &location->mesh, py_to_int, &location->rank, &placements, &dims_mapping) &&
-               py_read_form(placements, py_to_placement, sizeof(rw_placement), &first, &location->layout.placement_count) &&
+    int read = PyArg_ParseTuple(fields, "O&O&OO", py_to_mesh, &location->mesh, py_to_int, &location->rank,
+                                &placements, &dims_mapping) &&
+               py_read_form(placements, py_to_placement, sizeof(rw_placement), &first,
+                            &location->layout.placement_count) &&
                py_read_form(dims_mapping, py_to_int, sizeof(int), &second, &location->layout.ndim);
     location->layout.placements = first;
     location->layout.dims_mapping = second;

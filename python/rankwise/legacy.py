@@ -23,7 +23,7 @@ def vggt_worker_seed(
     world_size: int = 1,
     env_rank: int | None = None,
 ) -> int:
-    """VGGT's seed for a loader worker. It adds `RANK` as well as `rank`; `env_rank` overrides the variable."""
+    """VGGT's seed for a loader worker. It adds both `rank` and the `RANK` variable, or `env_rank`."""
     if env_rank is None:
         text = os.environ.get("RANK", "-1")
         try:

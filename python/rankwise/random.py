@@ -14,7 +14,7 @@ from __future__ import annotations
 
 import operator
 from collections.abc import Iterable
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, TypeAlias
 
 import numpy as np
 
@@ -27,7 +27,7 @@ if TYPE_CHECKING:
     from numpy.typing import ArrayLike, DTypeLike, NDArray
 
     _Shard = TensorShard | int | Iterable[int] | None
-    _Out = NDArray[Any] | "RawTensor" | None
+    _Out: TypeAlias = "NDArray[Any] | RawTensor | None"
 
 __all__ = ["RawTensor", "bernoulli", "bits", "dropout", "integers", "normal", "truncated_normal", "uniform"]
 
@@ -63,7 +63,9 @@ class RawTensor:
                 step *= size
         strides = tuple(strides)
         if len(strides) != len(self.shape):
-            raise InvalidError(f"the shape {self.shape} has the strides {strides}; give one for each dimension")
+            raise InvalidError(
+                f"the shape {self.shape} has the strides {strides}; give one for each dimension"
+            )
         self._fields = (address, 2**64 - 1 if nbytes is None else nbytes, self.shape, strides)
 
 
@@ -116,7 +118,7 @@ def _as_row_ids(row_ids: ArrayLike, shape: tuple[int, ...]) -> NDArray[np.uint64
         raise InvalidError(f"row_ids holds {ids.min()}; give whole numbers from 0 to 2**64 - 1")
     if ids.shape != shape[: ids.ndim]:
         raise InvalidError(f"row_ids has shape {ids.shape}; give the leading dimensions of {shape}")
-    return np.require(ids, np.uint64, "CA")
+    return np.require(ids, np.uint64, ["C", "A"])
 
 
 def _fill(
@@ -241,7 +243,9 @@ def integers(
     name = _name_of(getattr(out, "dtype", "int64") if dtype is None else dtype)
     least = 0 if name.startswith("u") else -(2**63)
     if low < least or high > least + 2**64:
-        raise InvalidError(f"integers: {name} cannot hold [{low}, {high}); narrow the range or change the type")
+        raise InvalidError(
+            f"integers: {name} cannot hold [{low}, {high}); narrow the range or change the type"
+        )
     return _fill(_INTEGERS, (low, high - 1), key, shard, dtype, "int64", out, row_ids, threads)
 
 
@@ -267,7 +271,7 @@ def dropout(
     elif shard is not None:
         shape = _as_shape(shard)
     arrays = isinstance(out, np.ndarray) and isinstance(tensor, np.ndarray)
-    if arrays and out is not tensor and np.may_share_memory(tensor, out):  # type: ignore[arg-type]
+    if arrays and out is not tensor and np.may_share_memory(tensor, out):
         tensor = tensor.copy()
     source, name = _memory("x", tensor, shape, dtype)
     if out is None:

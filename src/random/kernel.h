@@ -9,7 +9,8 @@
 /* Kernels work in whole steps, so they may touch this many blocks past the last of a list or a stream. */
 #define RWI_SPARE_BLOCKS 32
 
-/* Pieces whose length is a multiple of this end on a whole step of every transform but that of narrow bits. */
+/* Pieces whose length is a multiple of this end on a whole step of every transform but that of narrow bits.
+ */
 #define RWI_STEP_ELEMENTS 64
 
 typedef struct rwi_piece {

@@ -13,15 +13,17 @@ rw_status rw_legacy_vggt_worker_seed(const rw_legacy_worker *worker, uint32_t *s
     RWI_REQUIRE(worker);
     RWI_REQUIRE(seed);
     if (worker->env_rank < 0)
-        return rwi_fail(RW_ERR_INVALID, "VGGT's worker seed needs the RANK variable; give its value as env_rank");
-    int64_t total, place = (int64_t)worker->rank * worker->num_workers + worker->worker_id + worker->world_size +
-                           INT64_C(1042) * worker->env_rank;
+        return rwi_fail(RW_ERR_INVALID,
+                        "VGGT's worker seed needs the RANK variable; give its value as env_rank");
+    int64_t total, place = (int64_t)worker->rank * worker->num_workers + worker->worker_id +
+                           worker->world_size + INT64_C(1042) * worker->env_rank;
     if (!rwi_mul_fits(worker->epoch, 12345, &total) || !rwi_add_fits(total, worker->seed, &total) ||
         !rwi_add_fits(total, place, &total) || total < 0 || total > UINT32_MAX)
-        return rwi_fail(RW_ERR_OVERFLOW,
-                        "VGGT's worker seed for seed %" PRId64 " and epoch %" PRId64
-                        " is outside 0 to 2^32 - 1, where the original crashed; use rankwise's own worker seeds",
-                        worker->seed, worker->epoch);
+        return rwi_fail(
+            RW_ERR_OVERFLOW,
+            "VGGT's worker seed for seed %" PRId64 " and epoch %" PRId64
+            " is outside 0 to 2^32 - 1, where the original crashed; use rankwise's own worker seeds",
+            worker->seed, worker->epoch);
     *seed = (uint32_t)total;
     return RW_OK;
 }
@@ -36,8 +38,8 @@ static bool paddle_shards_axis(const rw_stream_layout *layout, int axis)
     return false;
 }
 
-rw_status rw_legacy_paddle_seed(int64_t base_seed, const char *label, int mesh_id, const rw_mesh *mesh, int rank,
-                                const rw_stream_layout *layout, int64_t *seed, char **name)
+rw_status rw_legacy_paddle_seed(int64_t base_seed, const char *label, int mesh_id, const rw_mesh *mesh,
+                                int rank, const rw_stream_layout *layout, int64_t *seed, char **name)
 {
     if (name)
         *name = NULL;
@@ -46,10 +48,12 @@ rw_status rw_legacy_paddle_seed(int64_t base_seed, const char *label, int mesh_i
     RWI_TRY(rwi_check_layout_form(layout));
     int axis_count = rw_mesh_axis_count(mesh);
     if (axis_count > PADDLE_AXES)
-        return rwi_fail(RW_ERR_UNSUPPORTED, "Paddle's seed has at most %d mesh axes, not %d; use named streams",
-                        PADDLE_AXES, axis_count);
+        return rwi_fail(RW_ERR_UNSUPPORTED,
+                        "Paddle's seed has at most %d mesh axes, not %d; use named streams", PADDLE_AXES,
+                        axis_count);
     if (layout->placements && layout->placement_count < axis_count)
-        return rwi_fail(RW_ERR_INVALID, "there are %d placements for a mesh of %d axes; give one for each axis",
+        return rwi_fail(RW_ERR_INVALID,
+                        "there are %d placements for a mesh of %d axes; give one for each axis",
                         layout->placement_count, axis_count);
 
     static const int64_t weights[PADDLE_AXES] = {11, 23, 37, 73};
@@ -64,7 +68,8 @@ rw_status rw_legacy_paddle_seed(int64_t base_seed, const char *label, int mesh_i
     }
     int64_t total;
     if (!rwi_add_fits(base_seed, offset, &total))
-        return rwi_fail(RW_ERR_OVERFLOW, "Paddle's seed for %" PRId64 " passes 2^63; give a smaller one", base_seed);
+        return rwi_fail(RW_ERR_OVERFLOW, "Paddle's seed for %" PRId64 " passes 2^63; give a smaller one",
+                        base_seed);
     if (name) {
         *name = rwi_format("%s%smesh:%d%s", label ? label : "", label && *label ? "_" : "", mesh_id, dims);
         if (!*name)

@@ -56,6 +56,7 @@ rw_status rwi_check_layout_form(const rw_stream_layout *layout)
     RWI_REQUIRE(layout);
     if (!layout->placements == !layout->dims_mapping)
         return rwi_fail(RW_ERR_INVALID, "got %s; give exactly one of them",
-                        layout->placements ? "both placements and a dims_mapping" : "neither placements nor a dims_mapping");
+                        layout->placements ? "both placements and a dims_mapping"
+                                           : "neither placements nor a dims_mapping");
     return RW_OK;
 }

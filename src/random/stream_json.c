@@ -1,5 +1,5 @@
-/* Saving and restoring named streams. Numbers are little-endian bytes in hexadecimal, like the states, because
- * JSON readers lose the low bits of large integers. */
+/* Saving and restoring named streams. Numbers are little-endian bytes in hexadecimal, like the states,
+ * because JSON readers lose the low bits of large integers. */
 #include "base/memory.h"
 #include "random/streams.h"
 
@@ -31,8 +31,8 @@ static rw_status from_hex(const char *field, const char *text, void *data, size_
     if (!text || strlen(text) != 2 * bytes || strspn(text, digits) != 2 * bytes)
         return rwi_fail(RW_ERR_FORMAT, "\"%s\" is not %zu hexadecimal bytes", field, bytes);
     for (size_t i = 0; i < bytes; i++)
-        ((unsigned char *)data)[i] =
-            (unsigned char)((strchr(digits, text[2 * i]) - digits) << 4 | (strchr(digits, text[2 * i + 1]) - digits));
+        ((unsigned char *)data)[i] = (unsigned char)((strchr(digits, text[2 * i]) - digits) << 4 |
+                                                     (strchr(digits, text[2 * i + 1]) - digits));
     return RW_OK;
 }
 
@@ -41,8 +41,8 @@ static json_t *describe(const rw_streams *streams)
     json_t *list = json_array();
     for (size_t i = 0; i < streams->count; i++) {
         const rwi_stream *stream = &streams->list[i];
-        json_t *entry = json_pack("{s:s, s:s?, s:o, s:o, s:o}", "name", stream->name, "label", stream->label, "key",
-                                  to_hex(&stream->key, sizeof stream->key), "draws",
+        json_t *entry = json_pack("{s:s, s:s?, s:o, s:o, s:o}", "name", stream->name, "label", stream->label,
+                                  "key", to_hex(&stream->key, sizeof stream->key), "draws",
                                   to_hex(&stream->draws, sizeof stream->draws), "state",
                                   to_hex(stream->state.data, stream->state.bytes));
         if (json_array_append_new(list, entry) != 0) {
@@ -50,8 +50,9 @@ static json_t *describe(const rw_streams *streams)
             return NULL;
         }
     }
-    return json_pack("{s:i, s:b, s:o, s:s, s:o}", "format", RW_RANDOM_FORMAT, "enabled", streams->enabled, "seed",
-                     to_hex(&streams->seed, sizeof streams->seed), "label", streams->label, "streams", list);
+    return json_pack("{s:i, s:b, s:o, s:s, s:o}", "format", RW_RANDOM_FORMAT, "enabled", streams->enabled,
+                     "seed", to_hex(&streams->seed, sizeof streams->seed), "label", streams->label, "streams",
+                     list);
 }
 
 rw_status rw_streams_save(rw_streams *streams, char **json)
@@ -109,9 +110,10 @@ static rw_status read_streams(rw_streams *streams, json_t *root)
     json_t *list;
     json_error_t error;
     if (json_unpack(root, "{s:I}", "format", &format) == 0 && format != RW_RANDOM_FORMAT)
-        return rwi_fail(RW_ERR_FORMAT, "they have format %lld, and this version reads %d", format, RW_RANDOM_FORMAT);
-    if (json_unpack_ex(root, &error, 0, "{s:I, s:b, s:s, s:s, s:o}", "format", &format, "enabled", &enabled, "seed",
-                       &seed_text, "label", &label, "streams", &list) != 0)
+        return rwi_fail(RW_ERR_FORMAT, "they have format %lld, and this version reads %d", format,
+                        RW_RANDOM_FORMAT);
+    if (json_unpack_ex(root, &error, 0, "{s:I, s:b, s:s, s:s, s:o}", "format", &format, "enabled", &enabled,
+                       "seed", &seed_text, "label", &label, "streams", &list) != 0)
         return rwi_fail(RW_ERR_FORMAT, "%s", error.text);
     if (!json_is_array(list))
         return rwi_fail(RW_ERR_FORMAT, "\"streams\" is not a list");
@@ -133,7 +135,8 @@ rw_status rw_streams_restore(rw_streams *streams, const char *json)
     RWI_TRY(rw_streams_create(streams->generator.seed ? &streams->generator : NULL, &fresh));
     const char *byte_order_mark = "\xEF\xBB\xBF";
     json_error_t error;
-    json_t *root = json_loads(json + (strncmp(json, byte_order_mark, 3) ? 0 : 3), JSON_REJECT_DUPLICATES, &error);
+    json_t *root =
+        json_loads(json + (strncmp(json, byte_order_mark, 3) ? 0 : 3), JSON_REJECT_DUPLICATES, &error);
     rw_status status = root ? read_streams(fresh, root) : rwi_fail(RW_ERR_FORMAT, "%s", error.text);
     if (status == RW_OK) {
         rw_streams old = *streams;
@@ -143,6 +146,7 @@ rw_status rw_streams_restore(rw_streams *streams, const char *json)
     json_decref(root);
     rw_streams_destroy(fresh);
     if (status != RW_OK)
-        return rwi_fail(status, "cannot restore the streams: %s; give the text that saving them made", rw_last_error());
+        return rwi_fail(status, "cannot restore the streams: %s; give the text that saving them made",
+                        rw_last_error());
     return RW_OK;
 }

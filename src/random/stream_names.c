@@ -84,7 +84,8 @@ rw_status rw_streams_name(rw_streams *streams, const rw_mesh *mesh, int rank, co
     if (!text)
         return rwi_fail(RW_ERR_NOMEM, "cannot allocate a stream's name");
     rwi_stream *stream;
-    rw_status status = rwi_streams_insert(streams, text, streams->label, key_of_name(streams->seed, text), &stream);
+    rw_status status =
+        rwi_streams_insert(streams, text, streams->label, key_of_name(streams->seed, text), &stream);
     free(text);
     if (status == RW_OK)
         *name = stream->name;
@@ -117,7 +118,8 @@ rw_status rw_streams_seed(rw_streams *streams, uint64_t seed, const char *label)
         if (!has_label(stream, copy))
             continue;
         free(stream->state.data);
-        *stream = (rwi_stream){.name = stream->name, .label = stream->label, .key = key_of_name(seed, stream->name)};
+        *stream = (rwi_stream){
+            .name = stream->name, .label = stream->label, .key = key_of_name(seed, stream->name)};
     }
     return RW_OK;
 }

@@ -3,6 +3,7 @@
 
 #include "base/memory.h"
 
+#include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
 
@@ -81,7 +82,8 @@ static rw_status find(const rw_streams *streams, const char *name, rwi_stream **
     RWI_REQUIRE(name);
     *out = lookup(streams, name);
     if (!*out)
-        return rwi_fail(RW_ERR_NOT_FOUND, "there is no stream \"%s\"; get a name from a mesh, or add it first", name);
+        return rwi_fail(RW_ERR_NOT_FOUND,
+                        "there is no stream \"%s\"; get a name from a mesh, or add it first", name);
     return RW_OK;
 }
 
@@ -90,16 +92,19 @@ rw_status rwi_streams_check_conflict(const rw_streams *streams, const char *name
     uint64_t seed = rw_key_to_seed(key);
     for (size_t i = 0; i < streams->count; i++)
         if (rw_key_to_seed(streams->list[i].key) == seed && strcmp(streams->list[i].name, name) != 0)
-            return rwi_fail(RW_ERR_MISMATCH, "the streams \"%s\" and \"%s\" would share a seed; fold one's key",
+            return rwi_fail(RW_ERR_MISMATCH,
+                            "the streams \"%s\" and \"%s\" would share a seed; fold one's key",
                             streams->list[i].name, name);
     return RW_OK;
 }
 
-rw_status rwi_streams_insert(rw_streams *streams, const char *name, const char *label, rw_key key, rwi_stream **out)
+rw_status rwi_streams_insert(rw_streams *streams, const char *name, const char *label, rw_key key,
+                             rwi_stream **out)
 {
     *out = lookup(streams, name);
     if (*out && memcmp(&(*out)->key, &key, sizeof key) != 0)
-        return rwi_fail(RW_ERR_MISMATCH, "the stream \"%s\" already has another key; choose a new name", name);
+        return rwi_fail(RW_ERR_MISMATCH, "the stream \"%s\" already has another key; choose a new name",
+                        name);
     if (*out)
         return RW_OK;
     RWI_TRY(rwi_streams_check_conflict(streams, name, key));
@@ -190,7 +195,7 @@ static rw_status pop_scope(rw_streams *streams, rw_status earlier)
 {
     char message[RWI_MESSAGE_BYTES] = "";
     if (earlier != RW_OK)
-        strncat(message, rw_last_error(), sizeof message - 1);
+        snprintf(message, sizeof message, "%s", rw_last_error());
     streams->depth--;
     rw_status status = load_current(streams);
     return earlier == RW_OK ? status : rw_set_error(earlier, message);
@@ -200,7 +205,8 @@ rw_status rw_streams_enter(rw_streams *streams, const char *name)
 {
     rwi_stream *stream;
     RWI_TRY(find(streams, name, &stream));
-    RWI_TRY(rwi_reserve(&streams->scopes, &streams->scope_capacity, streams->depth + 1, sizeof *streams->scopes));
+    RWI_TRY(
+        rwi_reserve(&streams->scopes, &streams->scope_capacity, streams->depth + 1, sizeof *streams->scopes));
     RWI_TRY(rwi_streams_capture(streams));
     streams->scopes[streams->depth++] = (size_t)(stream - streams->list);
     rw_status status = load_current(streams);

@@ -35,8 +35,8 @@ struct rw_streams {
 RW_NODISCARD rw_status rwi_streams_check_conflict(const rw_streams *streams, const char *name, rw_key key);
 
 /* Adds a stream, or finds it if it exists with this key. */
-RW_NODISCARD rw_status rwi_streams_insert(rw_streams *streams, const char *name, const char *label, rw_key key,
-                                          rwi_stream **out);
+RW_NODISCARD rw_status rwi_streams_insert(rw_streams *streams, const char *name, const char *label,
+                                          rw_key key, rwi_stream **out);
 
 /* Copies the generator's state to the current stream, or to `outside`. */
 RW_NODISCARD rw_status rwi_streams_capture(rw_streams *streams);

@@ -1,10 +1,16 @@
 #include "integers.h"
 #include "key.h"
 
-
-
 /* The order of rankwise.random's constants. */
-typedef enum distribution { BITS, UNIFORM, NORMAL, TRUNCATED, BERNOULLI, INTEGERS, DROPOUT } distribution;
+typedef enum distribution {
+    BITS,
+    UNIFORM,
+    NORMAL,
+    TRUNCATED,
+    BERNOULLI,
+    INTEGERS,
+    DROPOUT
+} distribution;
 
 /* Below this many elements, giving up the GIL costs more than the draw. */
 #define QUICK_ELEMENTS 2048
@@ -39,8 +45,8 @@ static int read_raw(PyObject *fields, tensor *out)
 {
     uint64_t address, bytes;
     PyObject *shape, *strides;
-    if (!PyArg_ParseTuple(fields, "O&O&O!O!", py_to_uint64, &address, py_to_uint64, &bytes, &PyTuple_Type, &shape,
-                          &PyTuple_Type, &strides))
+    if (!PyArg_ParseTuple(fields, "O&O&O!O!", py_to_uint64, &address, py_to_uint64, &bytes, &PyTuple_Type,
+                          &shape, &PyTuple_Type, &strides))
         return 0;
     out->data = (void *)(uintptr_t)address; /* NOLINT(performance-no-int-to-ptr) */
     out->bytes = bytes;
@@ -113,13 +119,16 @@ static rw_status draw(const request *call, const tensor *in, const tensor *out)
     case NORMAL:
         return rw_random_normal(call->key, call->shard, x[0], x[1], dtype, out->data, out->bytes, options);
     case TRUNCATED:
-        return rw_random_truncated_normal(call->key, call->shard, x[0], x[1], x[2], x[3], dtype, out->data, out->bytes, options);
+        return rw_random_truncated_normal(call->key, call->shard, x[0], x[1], x[2], x[3], dtype, out->data,
+                                          out->bytes, options);
     case BERNOULLI:
         return rw_random_bernoulli(call->key, call->shard, x[0], dtype, out->data, out->bytes, options);
     case INTEGERS:
-        return rw_random_integers_inclusive(call->key, call->shard, call->integers[0], call->integers[1], dtype, out->data, out->bytes, options);
+        return rw_random_integers_inclusive(call->key, call->shard, call->integers[0], call->integers[1],
+                                            dtype, out->data, out->bytes, options);
     default:
-        return rw_random_dropout(call->key, call->shard, x[0], dtype, in->data, in->bytes, out->data, out->bytes, options);
+        return rw_random_dropout(call->key, call->shard, x[0], dtype, in->data, in->bytes, out->data,
+                                 out->bytes, options);
     }
 }
 
@@ -156,7 +165,8 @@ static int read_rows(PyObject *ids, Py_buffer *buffer, rw_random_options *option
 static int read_request(PyObject *const *args, request *call)
 {
     call->kind = (distribution)PyLong_AsLong(args[0]);
-    if (!read_parameters(args[1], call) || !py_to_key(args[2], &call->key) || !py_to_dtype(args[4], &call->dtype))
+    if (!read_parameters(args[1], call) || !py_to_key(args[2], &call->key) ||
+        !py_to_dtype(args[4], &call->dtype))
         return 0;
     if (args[3] != Py_None && !(call->shard = py_unwrap_handle(args[3], "rw_shard")))
         return 0;
@@ -174,9 +184,10 @@ static PyObject *fill(PyObject *Py_UNUSED(module), PyObject *const *args, Py_ssi
     Py_buffer rows;
     in.buffer.obj = out.buffer.obj = rows.obj = NULL;
     PyObject *result = NULL;
+    bool has_input = args[5] != Py_None;
     if (read_request(args, &call) && read_tensor(args[6], PyBUF_WRITABLE, call.dtype, &out) &&
-        (args[5] == Py_None || read_tensor(args[5], 0, call.dtype, &in)) && read_rows(args[7], &rows, &call.options))
-        result = run(&call, args[5] == Py_None ? &out : &in, &out);
+        (!has_input || read_tensor(args[5], 0, call.dtype, &in)) && read_rows(args[7], &rows, &call.options))
+        result = run(&call, has_input ? &in : &out, &out);
     PyBuffer_Release(&in.buffer);
     PyBuffer_Release(&out.buffer);
     PyBuffer_Release(&rows);

@@ -77,7 +77,8 @@ static PyObject *for_shard(PyObject *Py_UNUSED(module), PyObject *args)
     py_location at;
     if (!PyArg_ParseTuple(args, "O&O&", py_to_key, &key, py_to_location, &at))
         return NULL;
-    rw_status status = rw_key_for_shard(key, at.mesh, at.rank, at.layout.placements, at.layout.placement_count, &key);
+    rw_status status =
+        rw_key_for_shard(key, at.mesh, at.rank, at.layout.placements, at.layout.placement_count, &key);
     py_release_location(&at);
     return status == RW_OK ? py_from_key(key) : py_raise(status);
 }

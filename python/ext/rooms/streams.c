@@ -67,7 +67,8 @@ static int to_set(PyObject *capsule, void *out)
     stream_set *set = py_unwrap_handle(capsule, "rw_streams");
     *(stream_set **)out = set;
     if (set && set->busy)
-        py_raise(rw_set_error(RW_ERR_STATE, "the streams are in a callback; use them from one thread, outside it"));
+        py_raise(rw_set_error(RW_ERR_STATE,
+                              "the streams are in a callback; use them from one thread, outside it"));
     return set && !set->busy;
 }
 
@@ -79,7 +80,8 @@ static PyObject *create(PyObject *Py_UNUSED(module), PyObject *args)
     stream_set *set = PyMem_Malloc(sizeof *set);
     if (!set)
         return PyErr_NoMemory();
-    *set = (stream_set){.seed = Py_XNewRef(seed), .get_state = Py_XNewRef(get_state), .set_state = Py_XNewRef(set_state)};
+    *set = (stream_set){
+        .seed = Py_XNewRef(seed), .get_state = Py_XNewRef(get_state), .set_state = Py_XNewRef(set_state)};
     rw_generator generator = {set, seed_generator, get_generator_state, set_generator_state};
     rw_status status = rw_streams_create(seed ? &generator : NULL, &set->streams);
     if (status == RW_OK)
@@ -111,7 +113,8 @@ static PyObject *reseed(PyObject *Py_UNUSED(module), PyObject *args)
     const char *label;
     if (!PyArg_ParseTuple(args, "O&O&s", to_set, &set, py_to_key, &key, &label))
         return NULL;
-    return py_none_or_raise(rw_streams_seed(set->streams, key.words[0] | (uint64_t)key.words[1] << 32, label));
+    return py_none_or_raise(
+        rw_streams_seed(set->streams, key.words[0] | (uint64_t)key.words[1] << 32, label));
 }
 
 static PyObject *name(PyObject *Py_UNUSED(module), PyObject *args)
@@ -153,7 +156,8 @@ static PyObject *key_of(PyObject *Py_UNUSED(module), PyObject *args)
     if (!PyArg_ParseTuple(args, "O&zp", to_set, &set, &text, &next))
         return NULL;
     rw_key key;
-    rw_status status = next ? rw_streams_next_key(set->streams, text, &key) : rw_streams_key(set->streams, text, &key);
+    rw_status status =
+        next ? rw_streams_next_key(set->streams, text, &key) : rw_streams_key(set->streams, text, &key);
     return status == RW_OK ? py_from_key(key) : py_raise(status);
 }
 

@@ -3,6 +3,12 @@
 #ifndef RWI_RANDOM_KERNELS_LANES_VECTOR_H
 #define RWI_RANDOM_KERNELS_LANES_VECTOR_H
 
+/* On x86, GCC emits each polynomial as one long chain unless it is told to interleave the independent ones.
+ * These are not flags, which clang's tools would refuse. Before GCC 12, the pragma resets the other two. */
+#if defined(__x86_64__) && !defined(__clang__)
+#pragma GCC optimize("schedule-insns", "sched-pressure", "fp-contract=off", "no-math-errno")
+#endif
+
 #include "random/philox.h"
 
 #include <string.h>
