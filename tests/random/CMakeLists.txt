@@ -1,4 +1,7 @@
-target_sources(random_kernels PRIVATE layouts.c)
+target_sources(random_kernels PRIVATE answers.c layouts.c)
+
+add_executable(random_write_stream write_stream.c)
+target_link_libraries(random_write_stream PRIVATE rankwise_static)
 
 if(NOT CMAKE_SYSTEM_PROCESSOR MATCHES "x86_64|AMD64")
   return()
@@ -20,13 +23,23 @@ find_path(XXHASH_INCLUDE_DIR xxhash.h)
 if(AARCH64_CC AND QEMU_AARCH64)
   set(src ${PROJECT_SOURCE_DIR}/src)
   file(GLOB sources CONFIGURE_DEPENDS ${src}/base/*.c ${src}/mesh/*.c ${src}/random/*.c ${src}/random/kernels/*.c)
-  file(GLOB headers ${src}/base/*.h ${src}/mesh/*.h ${src}/random/*.h ${src}/random/kernels/*.h)
-  list(FILTER sources EXCLUDE REGEX "/(avx|stream)[^/]*$")
-  list(APPEND sources ${CMAKE_CURRENT_SOURCE_DIR}/layouts.c ${CMAKE_CURRENT_SOURCE_DIR}/emulated_main.c)
+  list(FILTER sources EXCLUDE REGEX "/(avx|stream|legacy|cuda)[^/]*$")
+  file(GLOB checks answers.c emulated_main.c layouts.c)
+  set(objects "")
+  foreach(source IN LISTS sources checks)
+    file(RELATIVE_PATH name ${PROJECT_SOURCE_DIR} ${source})
+    string(MAKE_C_IDENTIFIER ${name} name)
+    set(object ${CMAKE_CURRENT_BINARY_DIR}/aarch64_${name}.o)
+    add_custom_command(OUTPUT ${object} DEPENDS ${source} DEPFILE ${object}.d VERBATIM
+      COMMAND ${CMAKE_C_COMPILER_LAUNCHER} ${AARCH64_CC} -std=c11 -O2 -ffp-contract=off -fno-math-errno -D_GNU_SOURCE
+        -Wall -Wextra -I${PROJECT_SOURCE_DIR}/include -I${src} -idirafter ${XXHASH_INCLUDE_DIR}
+        -MD -MT ${object} -MF ${object}.d -c ${source} -o ${object}
+        "$<$<STREQUAL:${name},tests_random_answers_c>:-DTEST_VECTORS=\"${PROJECT_SOURCE_DIR}/tests/vectors\">"
+      COMMAND_EXPAND_LISTS)
+    list(APPEND objects ${object})
+  endforeach()
   set(program ${CMAKE_RUNTIME_OUTPUT_DIRECTORY}/random_kernels_aarch64)
-  add_custom_command(OUTPUT ${program} DEPENDS ${sources} ${headers}
-    COMMAND ${AARCH64_CC} -std=c11 -O2 -ffp-contract=off -fno-math-errno -D_GNU_SOURCE -Wall -Wextra -static
-      -I${PROJECT_SOURCE_DIR}/include -I${src} -idirafter ${XXHASH_INCLUDE_DIR} ${sources} -lm -o ${program})
+  add_custom_command(OUTPUT ${program} DEPENDS ${objects} COMMAND ${AARCH64_CC} -static ${objects} -lm -o ${program})
   add_custom_target(random_aarch64 DEPENDS ${program})
   add_dependencies(random_kernels random_aarch64)
   target_compile_definitions(random_kernels PRIVATE "EMULATED_NEON=\"'${QEMU_AARCH64}' '${program}'\"")

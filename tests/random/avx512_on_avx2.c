@@ -14,20 +14,23 @@
 static inline simde__m512i widen_16_to_32(__m256i x)
 {
     HALVES(__m256i, __m128i) in = {x};
-    HALVES(simde__m512i, __m256i) out = {.halves = {_mm256_cvtepu16_epi32(in.halves[0]), _mm256_cvtepu16_epi32(in.halves[1])}};
+    HALVES(simde__m512i, __m256i)
+    out = {.halves = {_mm256_cvtepu16_epi32(in.halves[0]), _mm256_cvtepu16_epi32(in.halves[1])}};
     return out.all;
 }
 
 static inline simde__m512i widen_16_to_64(__m128i x)
 {
-    HALVES(simde__m512i, __m256i) out = {.halves = {_mm256_cvtepu16_epi64(x), _mm256_cvtepu16_epi64(_mm_srli_si128(x, 8))}};
+    HALVES(simde__m512i, __m256i)
+    out = {.halves = {_mm256_cvtepu16_epi64(x), _mm256_cvtepu16_epi64(_mm_srli_si128(x, 8))}};
     return out.all;
 }
 
 static inline simde__m512 from_float16(__m256i x)
 {
     HALVES(__m256i, __m128i) in = {x};
-    HALVES(simde__m512, __m256) out = {.halves = {_mm256_cvtph_ps(in.halves[0]), _mm256_cvtph_ps(in.halves[1])}};
+    HALVES(simde__m512, __m256)
+    out = {.halves = {_mm256_cvtph_ps(in.halves[0]), _mm256_cvtph_ps(in.halves[1])}};
     return out.all;
 }
 

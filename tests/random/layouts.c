@@ -13,9 +13,10 @@
 #define UNTOUCHED 0xA5
 
 /* Of every value in the trials. Stream format 1 is frozen, so only a change to the trials may change it. */
-#define DIGEST UINT64_C(0x1)
+#define DIGEST UINT64_C(0xafb1c792c1b8c12c)
 
 static uint64_t seed, digest;
+static bool comparing;
 
 static int64_t below(int64_t limit)
 {
@@ -25,7 +26,8 @@ static int64_t below(int64_t limit)
 
 static rw_status choose_draw(rwi_draw *draw)
 {
-    static const double bounds[][2] = {{-2, 2}, {-INFINITY, INFINITY}, {0, 0.5}, {3, 9}, {-8.5, -7}, {9, 10}, {-INFINITY, -20}};
+    static const double bounds[][2] = {{-2, 2}, {-INFINITY, INFINITY}, {0, 0.5}, {3, 9}, {-8.5, -7},
+                                       {9, 10}, {-INFINITY, -20}};
     rw_dtype real = (rw_dtype)(RW_FLOAT32 + below(4)), whole = (rw_dtype)(RW_INT8 + below(8));
     const double *cut = bounds[below(7)];
     double p = (double)below(11) / 10, scale = below(2) ? 1 : 0.00003;
@@ -33,7 +35,8 @@ static rw_status choose_draw(rwi_draw *draw)
     case 0:
         return rwi_draw_bits(whole, draw);
     case 1:
-        return p < 0.5 ? rwi_draw_uniform(0, 1, real, draw) : rwi_draw_uniform(-p * scale, 3 * scale, real, draw);
+        return p < 0.5 ? rwi_draw_uniform(0, 1, real, draw)
+                       : rwi_draw_uniform(-p * scale, 3 * scale, real, draw);
     case 2:
     case 3:
         return rwi_draw_normal(p * scale, scale, real, draw);
@@ -41,7 +44,8 @@ static rw_status choose_draw(rwi_draw *draw)
     case 5:
         return rwi_draw_truncated(p * scale, scale, cut[0], cut[1], real, draw);
     case 6:
-        return below(2) ? rwi_draw_signed(3, 100, whole, draw) : rwi_draw_bernoulli(p, (rw_dtype)(1 + below(RW_BOOL)), draw);
+        return below(2) ? rwi_draw_signed(3, 100, whole, draw)
+                        : rwi_draw_bernoulli(p, (rw_dtype)(1 + below(RW_BOOL)), draw);
     default:
         return rwi_draw_dropout(p, real, draw);
     }
@@ -86,7 +90,8 @@ static rw_status choose_shard(bool large, rw_shard **out)
     case 0:
         return choose_columns(large ? 2500 : 1 + below(45), out);
     case 1:
-        return rw_shard_create_flat((int64_t[]){INT64_MAX}, 1, (rw_range){first, first + (large ? 160000 : below(3000))}, NULL, out);
+        return rw_shard_create_flat((int64_t[]){INT64_MAX}, 1,
+                                    (rw_range){first, first + (large ? 160000 : below(3000))}, NULL, out);
     default:
         return choose_on_mesh(shape, ndim, out);
     }
@@ -148,27 +153,32 @@ static uint64_t expected_element(const rwi_draw *draw, rw_key key, int64_t index
     rwi_block stream[4] = {rwi_philox(key, (uint64_t)index / per_block)};
     unsigned char elements[64] = {0};
     memcpy(elements + place * bytes, &input, bytes);
-    rwi_random_portable.transform(draw, &(rwi_piece){(unsigned char *)stream, elements, elements, per_block}, 1);
+    rwi_random_portable.transform(draw, &(rwi_piece){(unsigned char *)stream, elements, elements, per_block},
+                                  1);
     uint64_t bits = 0;
     memcpy(&bits, elements + place * bytes, bytes);
     return bits;
 }
 
 /* Checks every element, and puts UNTOUCHED back over it. */
-static bool elements_match(const rwi_draw *draw, rw_key key, const rw_shard *shard, const buffer *out, const uint64_t *row_ids)
+static bool elements_match(const rwi_draw *draw, rw_key key, const rw_shard *shard, const buffer *out,
+                           const uint64_t *row_ids)
 {
     for (int64_t offset = 0, index; offset < rw_shard_local_count(shard); offset++) {
         if (rw_shard_indices(shard, offset, &index, 1) != RW_OK)
             return false;
         rw_key own = key;
         if (row_ids) {
-            own = rwi_fold(key, row_ids[offset / (rw_shard_local_count(shard) / rw_shard_local_shape(shard)[0])], RWI_FOLD_NUMBER_TAG);
+            own = rwi_fold(key,
+                           row_ids[offset / (rw_shard_local_count(shard) / rw_shard_local_shape(shard)[0])],
+                           RWI_FOLD_NUMBER_TAG);
             index %= rw_shard_global_count(shard) / rw_shard_global_shape(shard)[0];
         }
-        uint64_t actual = 0, expected = expected_element(draw, own, index, input_for(draw, offset));
+        uint64_t actual = 0;
         unsigned char *element = element_at(out, shard, offset, draw->element_bytes);
         memcpy(&actual, element, draw->element_bytes);
         memset(element, UNTOUCHED, draw->element_bytes);
+        uint64_t expected = comparing ? expected_element(draw, own, index, input_for(draw, offset)) : actual;
         if (actual != expected) {
             printf("element %" PRId64 " is %" PRIx64 ", not %" PRIx64 "\n", offset, actual, expected);
             return false;
@@ -184,7 +194,8 @@ static bool trial_passes(const rwi_kernel *kernel, const rwi_draw *draw, const r
     buffer out = choose_buffer(shard, draw->element_bytes);
     buffer in = below(2) ? out : choose_buffer(shard, draw->element_bytes);
     for (int64_t offset = 0; offset < rw_shard_local_count(shard); offset++)
-        memcpy(element_at(&in, shard, offset, draw->element_bytes), &(uint64_t){input_for(draw, offset)}, draw->element_bytes);
+        memcpy(element_at(&in, shard, offset, draw->element_bytes), &(uint64_t){input_for(draw, offset)},
+               draw->element_bytes);
 
     static uint64_t row_ids[3000];
     rw_random_options options = RW_RANDOM_OPTIONS_INIT;
@@ -208,8 +219,9 @@ static bool trial_passes(const rwi_kernel *kernel, const rwi_draw *draw, const r
     return passed;
 }
 
-bool kernel_agrees_on_random_layouts(const rwi_kernel *kernel)
+static bool trials_pass(const rwi_kernel *kernel, bool compare_elements)
 {
+    comparing = compare_elements;
     digest = 0;
     for (int trial = 0; trial < TRIALS; trial++) {
         seed = (uint64_t)trial * 0x9E3779B97F4A7C15u;
@@ -219,11 +231,22 @@ bool kernel_agrees_on_random_layouts(const rwi_kernel *kernel)
                       trial_passes(kernel, &draw, shard);
         rw_shard_destroy(shard);
         if (!passed) {
-            printf("trial %d failed: distribution %d, %s. %s\n", trial, draw.distribution, rw_dtype_name(draw.dtype), rw_last_error());
+            printf("trial %d failed: distribution %d, %s. %s\n", trial, draw.distribution,
+                   rw_dtype_name(draw.dtype), rw_last_error());
             return false;
         }
     }
     if (digest != DIGEST)
         printf("the values' digest is %#" PRIx64 ", not %#" PRIx64 "\n", digest, DIGEST);
     return digest == DIGEST;
+}
+
+bool kernel_agrees_on_random_layouts(const rwi_kernel *kernel)
+{
+    bool portable = kernel == &rwi_random_portable, passed = trials_pass(kernel, portable);
+    /* Comparing is slow under an emulator, so the other kernels do it only to name the element that differs.
+     */
+    if (!passed && !portable)
+        trials_pass(kernel, true);
+    return passed;
 }
