@@ -62,8 +62,9 @@ class _Allocator:
 
 
 @functools.cache
-def _type_name(dtype: Any) -> str:
-    return np.dtype(dtype).name
+def _type_name(dtype: np.dtype[Any]) -> str:
+    """NumPy works a name out afresh each time, which costs more than the rest of a request."""
+    return str(dtype.name)
 
 
 class Scratch:
@@ -86,7 +87,8 @@ class Scratch:
     def get_tensor(self, tensor_shape: int | Iterable[int], dtype: DTypeLike, name: str) -> NDArray[Any]:
         """View the start of the buffer as a contiguous array, growing it if need be."""
         shape = tuple(tensor_shape) if isinstance(tensor_shape, Iterable) else (tensor_shape,)
-        return np.ndarray(shape, dtype, _c.get(self._handle, name, _type_name(dtype), shape))
+        element = np.dtype(dtype)
+        return np.ndarray(shape, element, _c.get(self._handle, name, _type_name(element), shape))
 
     def clear(self) -> None:
         """Let go of every buffer. Views stay valid, and the totals and the peak remain."""

@@ -7,6 +7,7 @@ static rw_status read_text(rw_options *options, const char *text)
     static const char *path;
     if (!path)
         path = testing_path("run.yaml");
+    remove(path); /* Rewriting a file in place makes ext4 wait for the disk. */
     FILE *file = fopen(path, "w");
     assert_true(file && fputs(text, file) >= 0 && fclose(file) == 0);
     return rw_options_read_file(options, path);
@@ -78,6 +79,9 @@ TEST(mistakes_get_their_file_and_line_and_change_nothing)
         {"run-dir: !env HOME\n", RW_ERR_FORMAT, "the tag !env"},
         {"seed: *nowhere\n", RW_ERR_FORMAT, "*nowhere"},
         {"allow-change: &self [*self]\n", RW_ERR_FORMAT, "*self"},
+        {"# a\nseed:\xC2\xA0 1\nlr: 1\n", RW_ERR_FORMAT, "no-break space"},
+        {"a:\n\tseed: 1\n", RW_ERR_FORMAT, "spaces, not tabs"},
+        {"```yaml\nseed: 1\n```\n", RW_ERR_FORMAT, "Markdown fence"},
         {"seed=1\n", RW_ERR_FORMAT, "run.yaml:1: expected lines such as"},
         {"seed: 1\n---\nlr: 1\n", RW_ERR_FORMAT, "run.yaml:3: a second document"},
         {"options-file: other.yaml\n", RW_ERR_INVALID, "cannot be given here"},
@@ -120,6 +124,16 @@ TEST(bombs_and_deep_nesting_are_refused)
                  RW_ERR_OVERFLOW, "with aliases expanded");
     assert_fails(read_text(*state, "rampup-batch-size: &a [1, 1, 1]\nallow-change: [*a, *a, *a]\n"),
                  RW_ERR_FORMAT, "run.yaml:2: a list holds plain values");
+}
+
+TEST(a_mapping_has_at_most_256_sections)
+{
+    char text[4096], *end = text;
+    for (int i = 0; i < 256; i++)
+        end += sprintf(end, "s%d: {}\n", i);
+    assert_ok(read_text(*state, text));
+    sprintf(end, "more: {}\n");
+    assert_fails(read_text(*state, text), RW_ERR_OVERFLOW, "limit of 256 sections");
 }
 
 TEST(the_json_loads_back_as_an_option_file)
@@ -167,6 +181,7 @@ int main(void)
         WITH_OPTIONS(text_is_never_taken_for_another_type),
         WITH_OPTIONS(mistakes_get_their_file_and_line_and_change_nothing),
         WITH_OPTIONS(bombs_and_deep_nesting_are_refused),
+        WITH_OPTIONS(a_mapping_has_at_most_256_sections),
         WITH_OPTIONS(the_json_loads_back_as_an_option_file),
         WITH_OPTIONS(damaged_files_fail_cleanly),
     };

@@ -99,6 +99,21 @@ TEST(a_failed_growth_keeps_the_buffer)
     rw_scratch_destroy(scratch);
 }
 
+TEST(a_retained_block_outlives_growth_and_its_set)
+{
+    device gpu = {.limit = 1000};
+    rw_scratch *scratch = on_device(&gpu);
+    rw_scratch_view old, grown;
+    assert_ok(rw_scratch_get(scratch, "a", RW_UINT8, (int64_t[]){100}, 1, &old));
+    rw_scratch_block_retain(old.block);
+    assert_ok(rw_scratch_get(scratch, "a", RW_UINT8, (int64_t[]){200}, 1, &grown));
+    assert_true(gpu.held == 300 && rw_scratch_statistics(scratch).bytes == 200);
+    rw_scratch_destroy(scratch);
+    assert_int_equal(gpu.held, 100);
+    rw_scratch_block_release(old.block);
+    assert_int_equal(gpu.held, 0);
+}
+
 TEST(bad_requests_are_named)
 {
     rw_scratch *scratch;
@@ -125,6 +140,7 @@ int main(void)
         cmocka_unit_test(views_of_one_name_and_type_share_aligned_memory),
         cmocka_unit_test(buffers_only_grow_and_the_statistics_match_the_allocator),
         cmocka_unit_test(a_failed_growth_keeps_the_buffer),
+        cmocka_unit_test(a_retained_block_outlives_growth_and_its_set),
         cmocka_unit_test(bad_requests_are_named),
     };
     return cmocka_run_group_tests(tests, NULL, NULL);

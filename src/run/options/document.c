@@ -2,6 +2,7 @@
 #include "run/options/document.h"
 
 #include "base/file.h"
+#include "base/log.h"
 #include "base/memory.h"
 
 #include <stdlib.h>
@@ -10,6 +11,7 @@
 
 #define MAX_ANCHORS 1024
 #define MAX_SECTIONS 256
+#define NO_BREAK_SPACE "\xC2\xA0"
 
 typedef enum node_kind {
     NOTHING,
@@ -45,10 +47,24 @@ static size_t line_of(const reader *in)
     return in->event.start_mark.line + 1;
 }
 
+/* What pasting or an editor may have left on a line, unseen. */
+static const char *likely_cause(const reader *in, size_t line)
+{
+    const char *start = in->text;
+    for (const char *end; line > 1 && (end = strchr(start, '\n')); line--)
+        start = end + 1;
+    if (memmem(start, strcspn(start, "\n"), NO_BREAK_SPACE, strlen(NO_BREAK_SPACE)))
+        return " (the line has a no-break space; type a plain one)";
+    if (strncmp(start, "```", 3) == 0)
+        return " (remove the Markdown fence)";
+    bool tabbed = in->parser.error == YAML_SCANNER_ERROR && start[strspn(start, " ")] == '\t';
+    return tabbed ? " (YAML indents with spaces, not tabs)" : "";
+}
+
 /* Puts the file and the line in front of the latest failure. */
 static rw_status locate(const reader *in, size_t line, rw_status status)
 {
-    return rwi_fail(status, "%s:%zu: %s", in->where, line, rw_last_error());
+    return rwi_fail(status, "%s:%zu: %s%s", in->where, line, rw_last_error(), likely_cause(in, line));
 }
 
 #define refuse(in, status, ...) (rwi_record(__VA_ARGS__), locate(in, line_of(in), status))
@@ -307,6 +323,8 @@ static rw_status read_stream(reader *in)
     } while (in->event.type != YAML_STREAM_END_EVENT);
     if (!seen && in->source == RW_SOURCE_STORED)
         return rwi_fail(RW_ERR_FORMAT, "%s is empty; it should hold a run's options", in->where);
+    if (!seen)
+        rwi_log(RW_LOG_WARNING, "the option file %s gives no options", in->where);
     return RW_OK;
 }
 
