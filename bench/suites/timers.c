@@ -7,6 +7,8 @@
 
 /* Each call repeats its work, so that the harness's own cost does not flatter the ratio. */
 #define PAIRS 100
+/* Rounds far shorter than a time slice, so that few are preempted. */
+#define CALLS 30
 
 static rw_status read_the_clock(void *unused)
 {
@@ -48,7 +50,8 @@ static rw_status compare(const char *title, bench_side ours, double max_time)
                                        .peer = {"two clock_gettime calls", read_the_clock, NULL},
                                        .work = PAIRS * 1e-6,
                                        .unit = "M pairs/s",
-                                       .max_time = max_time});
+                                       .max_time = max_time,
+ .calls = CALLS});
 }
 
 static rw_status run(void)
