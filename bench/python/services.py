@@ -69,7 +69,9 @@ def compare_timers() -> None:
             statement(code, 1000, timers=peer, timer=peer("step")),
             rounds=1001,
         )
-        report(f"1,000 starts and stops {title}", ("Timers", ours_s), ("Megatron's, unsynchronised", peer_s), 2)
+        report(
+            f"1,000 starts and stops {title}", ("Timers", ours_s), ("Megatron's, unsynchronised", peer_s), 2
+        )
 
 
 def compare_scalars() -> None:

@@ -51,7 +51,7 @@ static rw_status compare(const char *title, bench_side ours, double max_time)
                                        .work = PAIRS * 1e-6,
                                        .unit = "M pairs/s",
                                        .max_time = max_time,
- .calls = CALLS});
+                                       .calls = CALLS});
 }
 
 static rw_status run(void)

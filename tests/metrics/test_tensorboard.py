@@ -30,7 +30,9 @@ def curves(directory):
     """Each tag's (step, array) points, from the loader behind TensorBoard's Python server."""
     reader = plugin_event_accumulator.EventAccumulator(str(directory), {"tensors": 0}).Reload()
     tags = reader.Tags()["tensors"]
-    return {tag: [(at.step, make_ndarray(at.tensor_proto).tolist()) for at in reader.Tensors(tag)] for tag in tags}
+    return {
+        tag: [(at.step, make_ndarray(at.tensor_proto).tolist()) for at in reader.Tensors(tag)] for tag in tags
+    }
 
 
 def records(path):
@@ -251,12 +253,17 @@ def test_both_servers_show_clean_curves_after_kills_and_resumes(logdir, fast, tm
             return [(step, value) for _, step, value in ask("scalars/scalars", name, tag)]
 
         wait_until(lambda: scalars("torn", "loss")[-1:] == [(9, 7)])
-        wait_until(lambda: [point["step"] for point in ask("text/text", "torn", "note/text_summary")][-1:] == [9])
+        wait_until(
+            lambda: [point["step"] for point in ask("text/text", "torn", "note/text_summary")][-1:] == [9]
+        )
         expected = [(step, 0 if step < 5 else 7) for step in range(10)]
         assert scalars("torn", "loss") == expected
         histograms = ask("histograms/histograms", "torn", "weights")
         assert [point[1:] for point in histograms] == [[step, [[low, low + 1, 2]]] for step, low in expected]
-        texts = [(at["step"], re.sub("<.*?>|\n", "", at["text"])) for at in ask("text/text", "torn", "note/text_summary")]
+        texts = [
+            (at["step"], re.sub("<.*?>|\n", "", at["text"]))
+            for at in ask("text/text", "torn", "note/text_summary")
+        ]
         assert texts == [(step, f"é {value}") for step, value in expected]
 
         names = ("whole/tensorboard", "resumed/tensorboard")
