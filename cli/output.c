@@ -10,7 +10,9 @@ json_t *cli_json_number(int value)
 
 json_t *cli_json_text(const char *text)
 {
-    json_t *value = text ? json_string(text) : json_null();
+    if (!text)
+        return json_null();
+    json_t *value = json_string(text);
     char *ascii = value ? NULL : strdup(text);
     if (!ascii)
         return value;

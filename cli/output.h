@@ -9,8 +9,7 @@
 /* null for RW_UNKNOWN. */
 json_t *cli_json_number(int value);
 
-/* null for NULL. Environment variables may hold any bytes: in text that is not UTF-8, all but ASCII become ?.
- */
+/* null for NULL. Variables may hold any bytes: in text that is not UTF-8, all but ASCII become ?. */
 json_t *cli_json_text(const char *text);
 
 /* Takes `item`. Without memory the list is released and becomes NULL, which cli_print_json() reports. */

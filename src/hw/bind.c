@@ -58,7 +58,8 @@ static rw_status find_place(attempt *self)
     bool is_counted = options->local_rank == RW_UNKNOWN || strcmp(launch->launcher, "none") != 0;
     if (options->local_rank == RW_UNKNOWN)
         options->local_rank = launch->local_rank;
-    if (options->local_world_size == RW_UNKNOWN && is_counted && launch->local_world_size > options->local_rank)
+    if (options->local_world_size == RW_UNKNOWN && is_counted &&
+        launch->local_world_size > options->local_rank)
         options->local_world_size = launch->local_world_size;
     if (options->local_rank < RW_UNKNOWN || (options->local_world_size != RW_UNKNOWN &&
                                              options->local_world_size <= RWI_MAX(options->local_rank, 0)))

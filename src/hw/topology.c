@@ -94,9 +94,12 @@ static rw_status load(hwloc_topology_t hwloc, const rw_topology_options *options
     if (options->synthetic && hwloc_topology_set_synthetic(hwloc, options->synthetic) != 0)
         return rwi_fail(RW_ERR_INVALID, "\"%s\" is not an hwloc description; try \"package:2 core:4 pu:2\"",
                         options->synthetic);
-    /* The x86 back end visits every CPU in turn, disturbing the other ranks, to learn what Linux has told. */
-    if (!options->synthetic)
+    /* Linux tells all that we need. The x86 back end would visit every CPU in turn, disturbing the other
+     * ranks, and the pci one would only look up the devices' names, and leak them. */
+    if (!options->synthetic) {
         hwloc_topology_set_components(hwloc, HWLOC_TOPOLOGY_COMPONENTS_FLAG_BLACKLIST, "x86");
+        hwloc_topology_set_components(hwloc, HWLOC_TOPOLOGY_COMPONENTS_FLAG_BLACKLIST, "pci");
+    }
     if (hwloc_topology_load(hwloc) != 0)
         return rwi_fail_errno(RW_ERR_SYSTEM, "hwloc cannot read this machine's topology");
     return RW_OK;

@@ -28,3 +28,8 @@ if(RW_NVML_INCLUDE_DIR)
   target_include_directories(hw_nvml_header SYSTEM PRIVATE ${RW_NVML_INCLUDE_DIR})
   target_compile_definitions(hw_nvml_header PRIVATE HAVE_NVML_H)
 endif()
+
+target_link_options(hw_memory PRIVATE LINKER:--wrap=calloc,--wrap=realloc)
+target_compile_definitions(hw_memory PRIVATE
+  TEST_LIB="${CMAKE_LIBRARY_OUTPUT_DIRECTORY}" TWO_SOCKETS="${CMAKE_CURRENT_SOURCE_DIR}/two-sockets.xml")
+add_dependencies(hw_memory fake_nvml)

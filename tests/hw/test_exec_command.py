@@ -12,11 +12,10 @@ CPUS = os.sched_getaffinity(0)
 PLAIN = dict.fromkeys(["OMP_NUM_THREADS", "MASTER_ADDR", "MASTER_PORT", "RANKWISE_BIND", "RANKWISE_LOG"])
 NO_GPUS = PLAIN | {"CUDA_VISIBLE_DEVICES": "", "ROCR_VISIBLE_DEVICES": ""}
 SECOND_OF_TWO = NO_GPUS | {"RANK": 1, "WORLD_SIZE": 2, "LOCAL_RANK": 1, "LOCAL_WORLD_SIZE": 2}
-# Prints its variables and its mask as one line, in one write.
 REPORT = [
     sys.executable,
     "-ISc",
-    "import os, json; os.write(1, json.dumps(dict(os.environ, cpus=sorted(os.sched_getaffinity(0)))).encode() + b'\\n')",
+    "import os, json; print(json.dumps(dict(os.environ, cpus=sorted(os.sched_getaffinity(0)))))",
 ]
 
 
@@ -58,8 +57,9 @@ def test_live_ranks_are_bound_apart_and_get_torchrun_s_variables(kind, halves, t
 def test_an_unmodified_torch_program_runs_under_mpirun():
     pytest.importorskip("torch")
     program = (
-        "import torch, torch.distributed as d; d.init_process_group('gloo'); t = torch.tensor(d.get_rank() + 1);"
-        "d.all_reduce(t); print(f'sum={t}', flush=True); d.destroy_process_group()"
+        "import torch, torch.distributed as d; d.init_process_group('gloo');"
+        "t = torch.tensor(d.get_rank() + 1); d.all_reduce(t);"
+        "print(f'sum={t}', flush=True); d.destroy_process_group()"
     )
     variables = NO_GPUS | {"MASTER_PORT": free_port()}
     printed = run(*launcher("openmpi", 2), *EXEC, "--", sys.executable, "-c", program, env=variables).stdout
@@ -95,7 +95,7 @@ def test_the_user_s_strategy_and_thread_count_stand(halves):
 
 def on_two_sockets(machine, local_rank, local_size):
     """The variables of a Slurm task on two-sockets.xml, whose CPUs 0 and 1 are this machine's."""
-    if not CPUS >= {0, 1}:
+    if not {0, 1} <= CPUS:
         pytest.skip("this needs CPUs 0 and 1")
     return PLAIN | {
         "HWLOC_XMLFILE": Path(__file__).with_name("two-sockets.xml"),
@@ -132,7 +132,10 @@ def test_a_rank_that_sees_only_its_own_gpu_gets_that_gpu_s_share(told):
     ids=["one mask is shared out", "own masks are kept", "or overridden", "within the step's CPUs"],
 )
 def test_slurm_s_masks(masks, own, flags, expected):
-    variables = on_two_sockets("gpus=0", 0, 2) | {"SLURM_CPU_BIND_TYPE": "mask_cpu:", "SLURM_CPU_BIND_LIST": masks}
+    variables = on_two_sockets("gpus=0", 0, 2) | {
+        "SLURM_CPU_BIND_TYPE": "mask_cpu:",
+        "SLURM_CPU_BIND_LIST": masks,
+    }
     assert report("taskset", "-c", own, *EXEC, *flags, "--", env=variables)["cpus"] == expected
 
 

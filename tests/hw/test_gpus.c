@@ -213,6 +213,12 @@ TEST(one_failing_gpu_leaves_the_others)
     }
 }
 
+TEST(an_absurd_count_is_cut_at_the_limit)
+{
+    look_at_nvidia("gpus=2000000000");
+    assert_int_equal(gpus->installed_count, 1024);
+}
+
 TEST(a_failing_driver_means_no_gpus_and_a_reason)
 {
     static const struct {
@@ -404,6 +410,7 @@ int main(void)
         CASE(mig_mode_leaves_one_instance_and_no_whole_gpu),
         CASE(mixed_models_are_a_warning_until_their_order_is_fixed),
         CASE(one_failing_gpu_leaves_the_others),
+        CASE(an_absurd_count_is_cut_at_the_limit),
         CASE(a_failing_driver_means_no_gpus_and_a_reason),
         CASE(what_a_driver_cannot_say_is_unknown),
         CASE(peer_to_peer_and_infiniband_come_with_reasons),

@@ -117,10 +117,13 @@ def test_running_threads_are_rebound_as_the_kernel_reports():
 
 
 def test_a_rank_given_without_a_size_counts_one_rank_for_each_gpu():
-    halves = [rank.cpus for rank in hw.Topology().plan(2)]
-    program = "from rankwise import hw; print([hw.bind(rank, again=True).cpus for rank in (0, 1)])"
+    program = (
+        "from rankwise import hw; print([rank.cpus for rank in hw.Topology().plan(2)]);"
+        "print([hw.bind(rank, again=True).cpus for rank in (0, 1)])"
+    )
     variables = {"LD_LIBRARY_PATH": NVML.parent, "FAKE_NVML": "gpus=2;domain=0xfffe"}
-    assert run(sys.executable, "-c", program, env=variables).stdout == f"{halves}\n"
+    planned, bound = run(sys.executable, "-c", program, env=variables).stdout.splitlines()
+    assert bound == planned
 
 
 def test_a_forbidden_binding_is_a_warning():
