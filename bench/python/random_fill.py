@@ -111,11 +111,11 @@ PEERS: list[tuple[str, str, Callable[[Any], Calls]]] = [
 
 
 def seconds(call: Call, calls: int) -> float:
-    """The mean time of one call."""
-    start = time.perf_counter()
+    """The mean CPU time of one call, which other work on the machine hardly changes."""
+    start = time.process_time()
     for _ in range(calls):
         call()
-    return (time.perf_counter() - start) / calls
+    return (time.process_time() - start) / calls
 
 
 def race(first: Call, second: Call) -> tuple[float, float, float]:
@@ -155,7 +155,7 @@ def main() -> None:
     """Run every comparison whose peer is installed."""
     # JAX sizes its thread pool by the affinity mask.
     os.sched_setaffinity(0, {max(os.sched_getaffinity(0))})
-    print(f"random fills on one CPU, with the {rankwise.kernel()} kernel")
+    print(f"random fills on one CPU, in CPU time, with the {rankwise.kernel()} kernel")
     calls = ours()
     for peer, module, make in PEERS:
         try:
