@@ -256,6 +256,29 @@ TEST(bad_directories_and_metadata_are_named)
     rw_checkpoint_close(checkpoint);
 }
 
+TEST(what_no_reader_would_take_is_not_saved)
+{
+    rw_store *store;
+    assert_ok(rw_store_open(NULL, "run", NULL, &store));
+    size_t length = 100000000 / 2; /* A header spells each name twice. */
+    char *text = calloc(length + 1, 1);
+    assert_non_null(text);
+    rw_checkpoint_info info = RW_CHECKPOINT_INFO_INIT;
+    info.metadata = text;
+    memset((char *)memset(text, '[', 2049) + 2049, ']', 2049);
+    assert_fails(rw_store_save(store, &info, NULL, 0), RW_ERR_INVALID, "depth");
+    text[0] = text[2 * 2049 - 1] = ' ';
+    assert_ok(rw_store_save(store, &info, NULL, 0));
+
+    rw_tensor tensor = make_tensor(memset(text, 'n', length), RW_INT8, flat_shard(1, 0, 1), 0);
+    assert_fails(save_step(store, 1, &tensor, 1), RW_ERR_OVERFLOW, "past that format's limit");
+    assert_fails(save_step(store, (uint64_t)1 << 63, NULL, 0), RW_ERR_OVERFLOW, "below 2^63");
+    assert_string_equal(steps_in("run"), "0");
+    drop_tensor(tensor);
+    free(text);
+    rw_store_close(store);
+}
+
 static rw_status open_for(rw_comm *comm, const char *run_dir, int64_t lease_ms, rw_store **out)
 {
     rw_store_options options = RW_STORE_OPTIONS_INIT;
@@ -418,6 +441,7 @@ int main(void)
         CASE(a_step_is_never_overwritten),
         CASE(a_step_removed_under_a_reader_is_not_called_damaged),
         CASE(bad_directories_and_metadata_are_named),
+        CASE(what_no_reader_would_take_is_not_saved),
         CASE(ranks_must_see_one_directory_by_whatever_name),
         CASE(a_live_holder_keeps_the_directory),
         CASE(a_dead_holder_is_replaced_without_a_wait),

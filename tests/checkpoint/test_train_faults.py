@@ -18,11 +18,11 @@ STOPPED = 75
 MODEL = "--hidden-size 16 --num-layers 1 --seq-length 8 --global-batch-size 8 --micro-batch-size 2"
 
 
-def train(run_dir, ranks, *options, **how):
+def train(run_dir, ranks, *options, within=(), **how):
     launcher = harness.launcher("hydra" if ranks > 1 else "none", ranks)
     run = f"{MODEL} --train-iters 3 --save-interval 1 --keep-last 1".split()
     data = ["--data", harness.ROOT / "LICENSE", "--run-dir", run_dir]
-    return harness.run(*launcher, harness.BIN / "rankwise-train", *run, *data, *options, **how)
+    return harness.run(*within, *launcher, harness.BIN / "rankwise-train", *run, *data, *options, **how)
 
 
 class Scene:
@@ -49,6 +49,7 @@ class Scene:
         assert result.stdout.splitlines()[-1] == self.digest
         assert "DAMAGED" not in result.stderr
         assert [path.name for path in (self.run_dir / "checkpoints").iterdir()] == ["step-000000003"]
+        harness.run(harness.BIN / "rankwise", "diff", self.run_dir, self.uninterrupted)
         return int(re.search(r"resumed after step (\d+)", result.stdout)[1])
 
 
@@ -80,7 +81,7 @@ def test_the_next_start_ends_on_the_uninterrupted_digest(scene, ranks, mode):
 
 @contextlib.contextmanager
 def own_disk(path):
-    """A tmpfs that only this test sees. Gives the way to it, and a function that changes its options."""
+    """A tmpfs that only this test sees. Gives a way in for us, one for commands, and a way to remount it."""
     if not shutil.which("unshare") or harness.run("unshare", "-rm", "true", check=False).returncode != 0:
         pytest.skip("this system does not let a user make a mount namespace")
     path.mkdir()
@@ -94,14 +95,15 @@ def own_disk(path):
             print(options, file=holder.stdin, flush=True)
             assert holder.stdout.readline() == "ready\n"
 
-        yield Path(f"/proc/{holder.pid}/root{path}"), remount
+        within = ["nsenter", "--target", holder.pid, "--user", "--mount", "--preserve-credentials"]
+        yield Path(f"/proc/{holder.pid}/root{path}"), within, remount
 
 
 def test_a_full_and_then_a_read_only_disk_fail_every_rank_and_lose_nothing(scene, tmp_path):
     def saved_files():
         return {path: path.read_bytes() for path in run_dir.glob("checkpoints/*/*")}
 
-    with own_disk(tmp_path / "disk") as (disk, remount):
+    with own_disk(tmp_path / "disk") as (disk, within, remount):
         run_dir = shutil.copytree(scene.start / "run", disk / "run")
         before = saved_files()
         # Room for some of the three ranks' files.
@@ -110,11 +112,11 @@ def test_a_full_and_then_a_read_only_disk_fail_every_rank_and_lose_nothing(scene
             ("ro", "Read-only"),
         ):
             remount(options)
-            result = train(run_dir, 3, check=False)
+            result = train(tmp_path / "disk" / "run", 3, within=within, check=False)
             assert result.returncode == 1
             assert result.stderr.count(reason) == 1, result.stderr
             assert options == "ro" or "step 2 is not saved" in result.stderr
             assert saved_files() == before
             harness.run(harness.BIN / "rankwise", "checkpoint", "verify", run_dir)
         remount("rw,size=16m")
-        assert train(run_dir, 2).stdout.splitlines()[-1] == scene.digest
+        assert train(tmp_path / "disk" / "run", 2, within=within).stdout.splitlines()[-1] == scene.digest
