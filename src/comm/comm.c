@@ -219,6 +219,9 @@ bool rw_comm_give_up(rw_comm *comm)
     if (*link->shared_error && strstr(rw_last_error(), link->shared_error))
         return link->transport.rank == 0;
     rw_comm_abandon(comm, rw_last_error());
+    /* Otherwise this rank's exit could have the launcher kill the one that is about to print. */
+    if (link->abandoned_by_another)
+        sleep(1);
     return !link->abandoned_by_another;
 }
 
