@@ -29,6 +29,14 @@ static const range after_unicode_8[] = {
     {0x1D25B, 0x1D25C}, {0x1E000, 0x1E6F5}, {0x1E944, 0x1E95F},
 };
 
+/* It decomposes by Unicode 9. These stretches hold the marks that only later versions sort. */
+static const range after_unicode_9[] = {
+    {0x07FD, 0x07FD},   {0x0897, 0x08D3},   {0x09FE, 0x09FE},   {0x0C3C, 0x0C3C},   {0x0D3B, 0x0D3C},
+    {0x0EBA, 0x0EBA},   {0x1715, 0x1715},   {0x1ABF, 0x1AFF},   {0x1DF6, 0x1DFA},   {0xA82C, 0xA82C},
+    {0x10D24, 0x10F85}, {0x11070, 0x11070}, {0x1133B, 0x1133B}, {0x113CE, 0x113D0}, {0x1145E, 0x1145E},
+    {0x11839, 0x11A99}, {0x11D42, 0x1612F}, {0x16FF0, 0x16FF1}, {0x1E08F, 0x1E6F5},
+};
+
 static int compare_to_range(const void *code, const void *element)
 {
     const range *span = element;
@@ -127,10 +135,10 @@ static size_t decompose(const rwi_bert_rules *rules, int32_t code, rwi_bert_char
     if (rules->megatron || code != 0x11938) /* Newer than Hugging Face's decompositions. */
         count = utf8proc_decompose_char(code, parts, RWI_COUNT(parts), UTF8PROC_DECOMPOSE, NULL);
     for (utf8proc_ssize_t i = 0; i < count; i++) {
-        utf8proc_category_t category = category_under(rules, parts[i]);
-        out[i].code = category == UTF8PROC_CATEGORY_MN ? -1 : parts[i];
-        out[i].mark_order =
-            category == UTF8PROC_CATEGORY_CN ? 0 : utf8proc_get_property(parts[i])->combining_class;
+        out[i].code = category_under(rules, parts[i]) == UTF8PROC_CATEGORY_MN ? -1 : parts[i];
+        out[i].mark_order = utf8proc_get_property(parts[i])->combining_class;
+        if (out[i].mark_order && !rules->megatron && IN_RANGES(parts[i], after_unicode_9))
+            out[i].mark_order = 0;
     }
     return (size_t)RWI_MAX(count, 0);
 }

@@ -21,10 +21,16 @@ static inline uint64_t pair_key(int32_t left, int32_t right)
     return (uint64_t)left << ID_BITS | (uint64_t)right;
 }
 
+/* The pair's bit in the filter, and eight times the slot where its search begins. */
+static inline size_t pair_hash(const rwi_bpe *bpe, uint64_t key)
+{
+    return key * 0x9E3779B97F4A7C15u >> (64 - 3 - bpe->pair_bits);
+}
+
 static inline uint64_t *find_pair(const rwi_bpe *bpe, uint64_t key)
 {
     size_t mask = ((size_t)1 << bpe->pair_bits) - 1;
-    size_t at = key * 0x9E3779B97F4A7C15u >> (64 - bpe->pair_bits);
+    size_t at = pair_hash(bpe, key) / 8;
     while (bpe->pairs[at] >> RANK_BITS != key && bpe->pairs[at] != VACANT)
         at = (at + 1) & mask;
     return &bpe->pairs[at];
@@ -32,7 +38,9 @@ static inline uint64_t *find_pair(const rwi_bpe *bpe, uint64_t key)
 
 static inline uint32_t pair_rank(const rwi_bpe *bpe, int32_t left, int32_t right)
 {
-    return *find_pair(bpe, pair_key(left, right)) & NO_RANK;
+    uint64_t key = pair_key(left, right);
+    size_t hash = pair_hash(bpe, key);
+    return bpe->pair_filter[hash / 8] >> hash % 8 & 1 ? *find_pair(bpe, key) & NO_RANK : NO_RANK;
 }
 
 static inline uint32_t byte_pair_rank(const rwi_bpe *bpe, const uint8_t *pair)
@@ -162,13 +170,13 @@ rw_status rwi_bpe_init(rwi_bpe *bpe, const rwi_vocab *vocab, size_t max_merges)
     for (int value = 0; value < 256; value++)
         bpe->byte_ids[value] = rwi_vocab_find(vocab, &(uint8_t){(uint8_t)value}, 1);
 
-    /* Sparse, because most pairs that are looked up do not merge, and should meet a vacant slot at once. */
-    for (bpe->pair_bits = 4; (size_t)1 << bpe->pair_bits < 4 * max_merges;)
+    for (bpe->pair_bits = 4; (size_t)1 << bpe->pair_bits < 2 * max_merges;)
         bpe->pair_bits++;
     bpe->pairs = rwi_calloc((size_t)1 << bpe->pair_bits, sizeof *bpe->pairs);
+    bpe->pair_filter = rwi_calloc((size_t)1 << bpe->pair_bits, 1);
     bpe->byte_pair_ranks = rwi_calloc(1 << 16, sizeof *bpe->byte_pair_ranks);
     bpe->merged_ids = rwi_calloc(max_merges, sizeof *bpe->merged_ids);
-    if (!bpe->pairs || !bpe->byte_pair_ranks || !bpe->merged_ids)
+    if (!bpe->pairs || !bpe->pair_filter || !bpe->byte_pair_ranks || !bpe->merged_ids)
         return RW_ERR_NOMEM;
     memset(bpe->pairs, 0xFF, sizeof *bpe->pairs << bpe->pair_bits);
     for (size_t pair = 0; pair < 1 << 16; pair++)
@@ -181,6 +189,7 @@ void rwi_bpe_add_merge(rwi_bpe *bpe, const rwi_vocab *vocab, int32_t left, int32
     uint32_t rank = bpe->merge_count++;
     uint64_t key = pair_key(left, right);
     *find_pair(bpe, key) = key << RANK_BITS | rank;
+    bpe->pair_filter[pair_hash(bpe, key) / 8] |= (uint8_t)(1 << pair_hash(bpe, key) % 8);
     bpe->merged_ids[rank] = merged;
     if (vocab->tokens[merged].bytes == 2) {
         const uint8_t *pair = (const uint8_t *)vocab->spellings + vocab->tokens[merged].offset;
@@ -191,6 +200,7 @@ void rwi_bpe_add_merge(rwi_bpe *bpe, const rwi_vocab *vocab, int32_t left, int32
 void rwi_bpe_clear(rwi_bpe *bpe)
 {
     free(bpe->pairs);
+    free(bpe->pair_filter);
     free(bpe->byte_pair_ranks);
     free(bpe->merged_ids);
 }

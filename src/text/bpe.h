@@ -8,7 +8,8 @@
 typedef struct rwi_bpe {
     rwi_model model;
     int32_t byte_ids[256];
-    uint64_t *pairs; /* A hash table; each slot packs two ids and their merge's rank. */
+    uint64_t *pairs;      /* A hash table; each slot packs two ids and their merge's rank. */
+    uint8_t *pair_filter; /* Eight bits for each slot; one is set for each pair. */
     int pair_bits;
     uint32_t *byte_pair_ranks; /* The first round of merges, by two bytes. */
     int32_t *merged_ids;       /* By rank. */

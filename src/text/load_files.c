@@ -168,6 +168,12 @@ static rw_status load_merges(rw_tokenizer *tokenizer, rwi_source merges)
             return fail_at_line(status, &reader);
         is_first = false;
     }
+    /* Only the bytes and a few special tokens come from no merge. */
+    size_t tokens = tokenizer->vocab.slots_used;
+    if (tokens > 256 + count + 16 + tokens / 50)
+        rwi_log(RW_LOG_WARNING,
+                "%s has only %u merges for a vocabulary of %zu tokens; check that it is not cut short",
+                merges.name, tokenizer->bpe.merge_count, tokens);
     return RW_OK;
 }
 
@@ -177,6 +183,8 @@ rw_status rwi_load_json_object(rwi_source source, json_t **out)
     *out = json_loadb(source.text, source.bytes, 0, &error);
     if (json_is_object(*out))
         return RW_OK;
+    if (!*out && (!error.text[0] || json_error_code(&error) == json_error_out_of_memory))
+        return rwi_fail(RW_ERR_NOMEM, "out of memory to read %s", source.name);
     if (!*out)
         return rwi_fail(RW_ERR_FORMAT, "%s, line %d: not the JSON file that this tokenizer type reads: %s",
                         source.name, error.line, error.text);

@@ -1,4 +1,5 @@
-/* tokenizer.json. A setting that would change the ids is either followed or refused, never passed over. */
+/* tokenizer.json. A setting that would change a text's ids is either followed or refused. Truncation and
+ * padding shape a model's batches, and are passed over. */
 #include "text/load.h"
 
 #include "base/memory.h"

@@ -18,16 +18,19 @@ typedef struct short_key {
     uint64_t low, high;
 } short_key;
 
-#define LOW_BYTES(count) ((count) >= 8 ? UINT64_MAX : ((uint64_t)1 << (8 * ((count)&7))) - 1)
-#define KEY_MASK(bytes)                                                                                      \
+#define TOO_LONG (RWI_SHORT_PIECE_BYTES + 1)
+#define LOW_BYTES(count) ((count) >= 8 ? UINT64_MAX : ((uint64_t)1 << 8 * ((count) % 8)) - 1)
+#define SHAPE(bytes)                                                                                         \
     {                                                                                                        \
-        LOW_BYTES(bytes), (bytes) > 8 ? LOW_BYTES((bytes)&7) : 0                                             \
+        LOW_BYTES(bytes), (bytes) > 8 ? LOW_BYTES((bytes) % 8) : 0, (uint64_t)(bytes) << 56                  \
     }
 
-static const short_key key_masks[RWI_SHORT_PIECE_BYTES + 1] = {
-    KEY_MASK(0),  KEY_MASK(1),  KEY_MASK(2),  KEY_MASK(3),  KEY_MASK(4),  KEY_MASK(5),
-    KEY_MASK(6),  KEY_MASK(7),  KEY_MASK(8),  KEY_MASK(9),  KEY_MASK(10), KEY_MASK(11),
-    KEY_MASK(12), KEY_MASK(13), KEY_MASK(14), KEY_MASK(15),
+/* By length. A piece that is too long gets a key that is never stored, which saves a branch. */
+static const struct key_shape {
+    uint64_t low_mask, high_mask, length;
+} key_shapes[TOO_LONG + 1] = {
+    SHAPE(0), SHAPE(1),  SHAPE(2),  SHAPE(3),  SHAPE(4),  SHAPE(5),  SHAPE(6),  SHAPE(7),  SHAPE(8),
+    SHAPE(9), SHAPE(10), SHAPE(11), SHAPE(12), SHAPE(13), SHAPE(14), SHAPE(15), {0, 0, 1},
 };
 
 /* Reads 16 bytes, which a window's padding allows. */
@@ -36,7 +39,8 @@ static inline short_key make_key(const uint8_t *piece, size_t bytes)
     uint64_t low, high;
     memcpy(&low, piece, sizeof low);
     memcpy(&high, piece + 8, sizeof high);
-    return (short_key){low & key_masks[bytes].low, (high & key_masks[bytes].high) | (uint64_t)bytes << 56};
+    const struct key_shape *shape = &key_shapes[bytes];
+    return (short_key){low & shape->low_mask, (high & shape->high_mask) | shape->length};
 }
 
 static inline rwi_short_bucket *find_bucket(rwi_short_bucket *buckets, short_key key)
@@ -69,9 +73,9 @@ static uint32_t slot_tag(uint64_t hash)
     return ((uint32_t)(hash >> 32) | 1) << RECORD_BITS;
 }
 
-static bool recall_long(const rwi_long_cache *cache, uint64_t hash, const uint8_t *piece, size_t bytes,
-                        int32_t **cursor)
+static bool recall_long(const rwi_long_cache *cache, const uint8_t *piece, size_t bytes, int32_t **cursor)
 {
+    uint64_t hash = XXH3_64bits(piece, bytes);
     uint32_t slot = cache->slots[hash % RWI_LONG_SLOTS];
     if ((slot & ~RECORD_MASK) != slot_tag(hash))
         return false;
@@ -84,8 +88,8 @@ static bool recall_long(const rwi_long_cache *cache, uint64_t hash, const uint8_
     return true;
 }
 
-static void remember_long(rwi_workspace *workspace, uint64_t hash, const uint8_t *piece, size_t bytes,
-                          const int32_t *ids, size_t count)
+static void remember_long(rwi_workspace *workspace, const uint8_t *piece, size_t bytes, const int32_t *ids,
+                          size_t count)
 {
     rwi_long_cache *cache = workspace->long_cache;
     uint32_t words = (uint32_t)(1 + count + (bytes + 3) / 4);
@@ -97,60 +101,78 @@ static void remember_long(rwi_workspace *workspace, uint64_t hash, const uint8_t
     record[0] = (uint32_t)(count << 16 | bytes);
     memcpy(record + 1, ids, count * sizeof *ids);
     memcpy(record + 1 + count, piece, bytes);
+    uint64_t hash = XXH3_64bits(piece, bytes);
     cache->slots[hash % RWI_LONG_SLOTS] = slot_tag(hash) | workspace->long_words_used;
     workspace->long_words_used += words;
+}
+
+static rw_status encode_long(const rwi_model *model, rwi_workspace *workspace, const uint8_t *piece,
+                             size_t bytes, int32_t **cursor)
+{
+    if (bytes > RWI_LONG_PIECE_BYTES)
+        return model->encode_piece(model, piece, bytes, cursor);
+    if (recall_long(workspace->long_cache, piece, bytes, cursor))
+        return RW_OK;
+    const int32_t *ids = *cursor;
+    RWI_TRY(model->encode_piece(model, piece, bytes, cursor));
+    remember_long(workspace, piece, bytes, ids, (size_t)(*cursor - ids));
+    return RW_OK;
 }
 
 /* Everything but a hit in a bucket's first place, kept out of line so that the usual path stays small. */
 __attribute__((noinline)) static rw_status encode_rare(const rwi_model *model, rwi_workspace *workspace,
                                                        const uint8_t *piece, size_t bytes, int32_t **cursor)
 {
-    if (bytes > RWI_LONG_PIECE_BYTES)
-        return model->encode_piece(model, piece, bytes, cursor);
-    short_key key = {0, 0};
-    rwi_short_bucket *bucket = NULL;
-    if (bytes <= RWI_SHORT_PIECE_BYTES) {
-        key = make_key(piece, bytes);
-        bucket = find_bucket(workspace->buckets, key);
-        if (holds(&bucket->places[1], key)) {
-            *bucket = (rwi_short_bucket){{bucket->places[1], bucket->places[0]}};
-            *cursor = copy_ids(&bucket->places[0], *cursor);
-            return RW_OK;
-        }
+    if (bytes > RWI_SHORT_PIECE_BYTES)
+        return encode_long(model, workspace, piece, bytes, cursor);
+    short_key key = make_key(piece, bytes);
+    rwi_short_bucket *bucket = find_bucket(workspace->buckets, key);
+    if (holds(&bucket->places[1], key)) {
+        *bucket = (rwi_short_bucket){{bucket->places[1], bucket->places[0]}};
+        *cursor = copy_ids(&bucket->places[0], *cursor);
+        return RW_OK;
     }
-    uint64_t hash = XXH3_64bits(piece, bytes);
-    if (recall_long(workspace->long_cache, hash, piece, bytes, cursor))
+    size_t index = (size_t)(bucket - workspace->buckets);
+    uint8_t *has_spilled = &workspace->has_spilled[index / 8], bit = (uint8_t)(1 << index % 8);
+    if ((*has_spilled & bit) && recall_long(workspace->long_cache, piece, bytes, cursor))
         return RW_OK;
 
     const int32_t *ids = *cursor;
     RWI_TRY(model->encode_piece(model, piece, bytes, cursor));
     size_t count = (size_t)(*cursor - ids);
-    if (bucket && count <= RWI_SHORT_PIECE_IDS)
+    if (count <= RWI_SHORT_PIECE_IDS) {
         remember_short(bucket, key, ids, count);
-    else
-        remember_long(workspace, hash, piece, bytes, ids, count);
+    } else {
+        remember_long(workspace, piece, bytes, ids, count);
+        *has_spilled |= bit;
+    }
     return RW_OK;
 }
 
-/* Piece i runs from bounds[i] to bounds[i + 1]. */
+#define PIECES_AT_ONCE 128
+
+/* Piece i runs from bounds[i] to bounds[i + 1]. The cache is larger than the CPU's, so a first pass asks for
+ * every bucket and a second finds them there. */
 static rw_status encode_bounded(const rwi_model *model, rwi_workspace *workspace, const uint8_t *text,
                                 const uint16_t *bounds, size_t pieces, int32_t **cursor)
 {
+    short_key keys[PIECES_AT_ONCE];
+    const rwi_short_piece *places[PIECES_AT_ONCE];
     rwi_short_bucket *buckets = workspace->buckets;
+    for (size_t i = 0; i < pieces; i++) {
+        size_t bytes = (size_t)bounds[i + 1] - bounds[i];
+        keys[i] = make_key(text + bounds[i], RWI_MIN(bytes, TOO_LONG));
+        places[i] = find_bucket(buckets, keys[i])->places;
+        __builtin_prefetch(places[i]);
+    }
     int32_t *ids = *cursor;
     for (size_t i = 0; i < pieces; i++) {
-        const uint8_t *piece = text + bounds[i];
-        size_t bytes = (size_t)bounds[i + 1] - bounds[i];
-        if (__builtin_expect(bytes <= RWI_SHORT_PIECE_BYTES, 1)) {
-            short_key key = make_key(piece, bytes);
-            const rwi_short_piece *place = &find_bucket(buckets, key)->places[0];
-            if (__builtin_expect(holds(place, key), 1)) {
-                ids = copy_ids(place, ids);
-                continue;
-            }
+        if (__builtin_expect(holds(places[i], keys[i]), 1)) {
+            ids = copy_ids(places[i], ids);
+            continue;
         }
         *cursor = ids;
-        RWI_TRY(encode_rare(model, workspace, piece, bytes, cursor));
+        RWI_TRY(encode_rare(model, workspace, text + bounds[i], (size_t)bounds[i + 1] - bounds[i], cursor));
         ids = *cursor;
     }
     *cursor = ids;
@@ -196,7 +218,7 @@ static size_t split_window(const rwi_model *model, rwi_isa isa, const uint8_t *t
     while (count > 1 && bounds[count - 1] >= certain_bytes)
         count--;
     if (!is_last)
-        return count - 1;
+        return count > 1 ? count - 1 : 0; /* The last piece may go on. */
     bounds[count] = (uint16_t)bytes;
     return count;
 }
@@ -211,9 +233,10 @@ rw_status rwi_encode_pieces(const rwi_model *model, rwi_workspace *workspace, co
     while (bytes > 0) {
         size_t pieces = split_window(model, isa, text, bytes, &window, bounds);
         size_t done = pieces ? bounds[pieces] : model->piece_bytes(text, bytes);
-        if (pieces)
-            RWI_TRY(encode_bounded(model, workspace, window.text, bounds, pieces, cursor));
-        else
+        for (size_t first = 0; first < pieces; first += PIECES_AT_ONCE)
+            RWI_TRY(encode_bounded(model, workspace, window.text, bounds + first,
+                                   RWI_MIN(pieces - first, PIECES_AT_ONCE), cursor));
+        if (pieces == 0)
             RWI_TRY(model->encode_piece(model, text, done, cursor));
         text += done;
         bytes -= done;

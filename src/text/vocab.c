@@ -23,16 +23,24 @@ static rwi_vocab_slot *find_slot(const rwi_vocab *vocab, uint32_t hash, const vo
     }
 }
 
+/* Most searches fail. The filter tells so from an eighth of the memory, by a branch that is predictable. */
+static uint8_t filter_bit(uint32_t hash)
+{
+    return (uint8_t)(1 << (hash >> 29));
+}
+
 static rw_status grow_slots(rwi_vocab *vocab)
 {
     size_t count = RWI_MAX(vocab->slot_count * 2, 64);
-    rwi_vocab_slot *slots = rwi_calloc(count, sizeof *slots);
+    rwi_vocab_slot *slots = rwi_calloc(count, sizeof *slots + 1);
     if (!slots)
         return RW_ERR_NOMEM;
+    vocab->filter = (uint8_t *)(slots + count);
     for (size_t i = 0; i < vocab->slot_count; i++) {
         if (vocab->slots[i].id_plus_one == 0)
             continue;
         size_t at = vocab->slots[i].hash & (count - 1);
+        vocab->filter[at] |= filter_bit(vocab->slots[i].hash);
         while (slots[at].id_plus_one != 0)
             at = (at + 1) & (count - 1);
         slots[at] = vocab->slots[i];
@@ -72,6 +80,7 @@ rw_status rwi_vocab_set(rwi_vocab *vocab, int64_t id, const char *spelling, size
     rwi_vocab_slot *slot = find_slot(vocab, hash, spelling, bytes);
     vocab->slots_used += slot->id_plus_one == 0;
     *slot = (rwi_vocab_slot){hash, (int32_t)id + 1};
+    vocab->filter[hash & (vocab->slot_count - 1)] |= filter_bit(hash);
     return RW_OK;
 }
 
@@ -79,7 +88,10 @@ int32_t rwi_vocab_find(const rwi_vocab *vocab, const void *spelling, size_t byte
 {
     if (vocab->slot_count == 0 || bytes > vocab->longest_bytes)
         return RW_NO_TOKEN;
-    return find_slot(vocab, (uint32_t)XXH3_64bits(spelling, bytes), spelling, bytes)->id_plus_one - 1;
+    uint32_t hash = (uint32_t)XXH3_64bits(spelling, bytes);
+    if (!(vocab->filter[hash & (vocab->slot_count - 1)] & filter_bit(hash)))
+        return RW_NO_TOKEN;
+    return find_slot(vocab, hash, spelling, bytes)->id_plus_one - 1;
 }
 
 void rwi_vocab_clear(rwi_vocab *vocab)

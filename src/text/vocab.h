@@ -22,6 +22,7 @@ typedef struct rwi_vocab {
     char *spellings;
     size_t spelling_bytes, spelling_capacity;
     rwi_vocab_slot *slots;
+    uint8_t *filter; /* For each slot, a bit for each hash that begins its search there. */
     size_t slot_count, slots_used;
     size_t longest_bytes;
 } rwi_vocab;

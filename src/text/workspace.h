@@ -41,6 +41,8 @@ typedef struct rwi_workspace {
     rwi_long_cache *long_cache;
     uint32_t long_words_used;
     void *mapping;
+    /* A bit for each bucket, set once a piece of its own has gone to the long cache. */
+    uint8_t has_spilled[(1 << RWI_SHORT_BUCKET_BITS) / 8];
 } rwi_workspace;
 
 /* Workspaces between calls. It takes no lock, so a fork() at any moment leaves the child's usable. */
