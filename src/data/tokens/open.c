@@ -135,6 +135,7 @@ static rw_status read_index_header(rw_tokens *tokens, const char *path)
     uint64_t expected = sizeof header + 12 * header.sequences + 8 * header.bounds;
     if (bytes != expected + header.sequences) /* A multimodal index ends in a byte for each sequence. */
         RWI_TRY(check_size(path, bytes, expected, "its header"));
+    tokens->format = RW_TOKENS_MEGATRON;
     tokens->dtype = dtypes[header.dtype_code];
     tokens->sequences = header.sequences;
     tokens->documents = header.bounds - 1;
@@ -177,9 +178,14 @@ static rw_status check_index(rw_tokens *tokens, const char *path)
 static rw_status open_files(rw_tokens *tokens, const char *index_path)
 {
     RWI_TRY(map_file(tokens->path, &tokens->bin));
-    if (has_llmc_magic(tokens->path))
-        return open_llmc(tokens);
-    if (!exists(index_path))
+    bool has_index = exists(index_path);
+    if (has_llmc_magic(tokens->path)) {
+        /* Bare tokens may spell the magic number by chance. */
+        rw_status status = open_llmc(tokens);
+        if (status == RW_OK || !has_index)
+            return status;
+    }
+    if (!has_index)
         return rwi_fail(RW_ERR_FORMAT,
                         "%s is not a whole token file: it has no llm.c header, and there is no %s",
                         tokens->path, index_path);

@@ -73,12 +73,15 @@ static void abandon(pipeline *all, rw_status status)
 static rw_status report_bad_lines(pipeline *all, const rwi_chunk *chunk)
 {
     uint64_t *skipped = &all->out.totals.skipped_lines;
+    bool may_be_text = chunk->format == RW_CORPUS_JSONL && all->options.input_format == RW_CORPUS_AUTO &&
+                       all->out.lines_before + chunk->line_count == 0;
     for (uint64_t i = 0; i < chunk->bad_line_count && *skipped + i < RWI_LOGGED_BAD_LINES; i++) {
         const rwi_bad_line *bad = &chunk->bad_lines[i];
         rwi_record("%s, line %" PRIu64 ": %s", chunk->input_name, all->out.lines_before + bad->index + 1,
                    bad->reason);
         if (!all->options.skip_bad_lines)
-            return rwi_fail(bad->status, "%s (--skip-bad-lines skips such lines)", rw_last_error());
+            return rwi_fail(bad->status, "%s (--skip-bad-lines skips such lines%s)", rw_last_error(),
+                            may_be_text ? ", and --input-format lines reads plain text" : "");
         rwi_log(RW_LOG_WARNING, "skipped %s", rw_last_error());
     }
     *skipped += chunk->bad_line_count;

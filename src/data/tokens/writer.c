@@ -23,8 +23,9 @@
  * a killed process leaves nothing behind. */
 typedef struct draft {
     char *path, *temporary_path;
+    char *aside_path; /* Holds the file that this one replaces, until the change is complete. */
     int fd;
-    bool is_named;
+    bool is_named, is_published, old_is_aside;
 } draft;
 
 struct rwi_token_writer {
@@ -39,7 +40,8 @@ static rw_status name_draft(draft *file, const char *prefix, const char *suffix)
     file->path = rwi_format("%s%s", prefix, suffix);
     file->temporary_path =
         rwi_format("%s%s.tmp-%ld-%" PRIx64, prefix, suffix, (long)getpid(), (uint64_t)rwi_monotonic_ns());
-    if (!file->path || !file->temporary_path)
+    file->aside_path = file->temporary_path ? rwi_format("%s.old", file->temporary_path) : NULL;
+    if (!file->path || !file->aside_path)
         return RW_ERR_NOMEM;
     struct stat info;
     if (stat(file->path, &info) == 0 && !S_ISREG(info.st_mode))
@@ -88,6 +90,7 @@ static rw_status publish_draft(draft *file)
     if (rename(file->temporary_path, file->path) != 0)
         return rwi_fail_errno(RW_ERR_IO, "cannot rename %s to %s", file->temporary_path, file->path);
     file->is_named = false;
+    file->is_published = true;
     return RW_OK;
 }
 
@@ -99,6 +102,7 @@ static void discard_draft(draft *file)
         unlink(file->temporary_path);
     free(file->path);
     free(file->temporary_path);
+    free(file->aside_path);
 }
 
 static rw_status open_drafts(rwi_token_writer *writer, const char *prefix, const char *folder)
@@ -230,26 +234,50 @@ static rw_status finish_llmc(const rwi_token_writer *writer)
     return write_header(&writer->bin, &header, sizeof header);
 }
 
-/* Two files cannot change in one step. The old index goes first and the new one comes last, so that no moment
- * shows a .bin beside an index that is not its own. */
-static rw_status replace_files(rwi_token_writer *writer, const char *aside_path)
+static rw_status set_old_aside(draft *file)
 {
-    bool had_index = rename(writer->index.path, aside_path) == 0;
-    if (!had_index && errno != ENOENT)
-        return rwi_fail_errno(RW_ERR_IO, "cannot replace %s", writer->index.path);
-    rw_status status = had_index ? rwi_sync_parent(aside_path) : RW_OK;
-    if (status == RW_OK)
-        status = publish_draft(&writer->bin);
-    if (had_index && status == RW_OK)
-        unlink(aside_path);
-    else if (had_index)
-        (void)rename(aside_path, writer->index.path);
-    RWI_TRY(status);
+    file->old_is_aside = rename(file->path, file->aside_path) == 0;
+    if (!file->old_is_aside && errno != ENOENT)
+        return rwi_fail_errno(RW_ERR_IO, "cannot replace %s", file->path);
+    return RW_OK;
+}
+
+/* Two files cannot change in one step. The old index goes first and the new one comes last, so that no moment
+ * shows a .bin beside an index that is not its own, even after a power loss. */
+static rw_status replace_files(rwi_token_writer *writer)
+{
+    RWI_TRY(set_old_aside(&writer->index));
+    if (writer->index.old_is_aside)
+        RWI_TRY(rwi_sync_parent(writer->index.path));
+    RWI_TRY(set_old_aside(&writer->bin));
+    RWI_TRY(publish_draft(&writer->bin));
     RWI_TRY(rwi_sync_parent(writer->bin.path));
     if (writer->format == RW_TOKENS_LLMC)
         return RW_OK;
     RWI_TRY(publish_draft(&writer->index));
     return rwi_sync_parent(writer->index.path);
+}
+
+static bool withdraw(const draft *file)
+{
+    return !file->is_published || unlink(file->path) == 0;
+}
+
+static bool restore_old(const draft *file)
+{
+    return !file->old_is_aside || rename(file->aside_path, file->path) == 0;
+}
+
+/* The same order, backward. */
+static rw_status undo_replacement(const rwi_token_writer *writer, rw_status status)
+{
+    const draft *bin = &writer->bin, *index = &writer->index;
+    if (withdraw(index) && withdraw(bin) && restore_old(bin) && restore_old(index))
+        return status;
+    if (!bin->old_is_aside && !index->old_is_aside)
+        return status;
+    return rwi_fail(status, "%s; what is missing of the older token file is kept as %s and %s",
+                    rw_last_error(), bin->aside_path, index->aside_path);
 }
 
 rw_status rwi_token_writer_publish(rwi_token_writer *writer)
@@ -262,8 +290,10 @@ rw_status rwi_token_writer_publish(rwi_token_writer *writer)
     RWI_TRY(seal_draft(&writer->bin));
     if (has_index)
         RWI_TRY(seal_draft(&writer->index));
-    char *aside_path = rwi_format("%s.old", writer->index.temporary_path);
-    rw_status status = aside_path ? replace_files(writer, aside_path) : RW_ERR_NOMEM;
-    free(aside_path);
-    return status;
+    rw_status status = replace_files(writer);
+    if (status != RW_OK)
+        return undo_replacement(writer, status);
+    unlink(writer->bin.aside_path);
+    unlink(writer->index.aside_path);
+    return RW_OK;
 }
