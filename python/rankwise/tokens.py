@@ -101,7 +101,7 @@ class TokenFile:
     def __init__(self, path: _Path) -> None:
         """Open a file of either format by its prefix, its .bin or its .idx."""
         self._handle, kind, dtype, tokens, documents, fingerprint = _c.open_file(os.fsencode(path))
-        self.path = os.path.join(os.getcwd(), path)
+        self.path = os.fspath(path) if os.path.isabs(path) else os.path.join(os.getcwd(), path)
         self.format = _OUTPUT_FORMATS[kind]
         self.dtype = np.dtype(dtype)
         """The type of the ids as stored. They are read as int64."""
