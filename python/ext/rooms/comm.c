@@ -1,6 +1,4 @@
-#include "binding.h"
-
-#include <rankwise/comm.h>
+#include "comm.h"
 
 #include <stdio.h>
 #include <stdlib.h>
@@ -86,11 +84,6 @@ static PyObject *wrap_comm(rw_status status, rw_comm *comm)
     return status == RW_OK ? py_wrap_handle(comm, "rw_comm", destroy_comm) : py_raise(status);
 }
 
-static int to_comm(PyObject *capsule, void *out)
-{
-    return (*(rw_comm **)out = py_unwrap_handle(capsule, "rw_comm")) != NULL;
-}
-
 static PyObject *create(PyObject *Py_UNUSED(module), PyObject *args)
 {
     rw_comm_options options = RW_COMM_OPTIONS_INIT;
@@ -140,7 +133,7 @@ static PyObject *create_group(PyObject *Py_UNUSED(module), PyObject *args)
 {
     rw_comm *parent, *group;
     Py_buffer ranks;
-    if (!PyArg_ParseTuple(args, "O&y*", to_comm, &parent, &ranks))
+    if (!PyArg_ParseTuple(args, "O&y*", py_to_comm, &parent, &ranks))
         return NULL;
     rw_status status = rw_comm_create_group(parent, ranks.buf, (int)(ranks.len / sizeof(int)), &group);
     PyBuffer_Release(&ranks);
@@ -150,7 +143,7 @@ static PyObject *create_group(PyObject *Py_UNUSED(module), PyObject *args)
 static PyObject *describe(PyObject *Py_UNUSED(module), PyObject *capsule)
 {
     rw_comm *comm;
-    if (!to_comm(capsule, &comm))
+    if (!py_to_comm(capsule, &comm))
         return NULL;
     return Py_BuildValue("iisL", rw_comm_rank(comm), rw_comm_size(comm), rw_comm_name(comm),
                          (long long)rw_comm_timeout_ms(comm));
@@ -159,7 +152,7 @@ static PyObject *describe(PyObject *Py_UNUSED(module), PyObject *capsule)
 static PyObject *close_comm(PyObject *Py_UNUSED(module), PyObject *capsule)
 {
     rw_comm *comm;
-    if (!to_comm(capsule, &comm))
+    if (!py_to_comm(capsule, &comm))
         return NULL;
     PyThreadState *thread = PyEval_SaveThread();
     rw_comm_close(comm);
@@ -173,7 +166,7 @@ static PyObject *abandon(PyObject *Py_UNUSED(module), PyObject *args)
     rw_comm *comm;
     const char *reason;
     int unless_shared;
-    if (!PyArg_ParseTuple(args, "O&sp", to_comm, &comm, &reason, &unless_shared))
+    if (!PyArg_ParseTuple(args, "O&sp", py_to_comm, &comm, &reason, &unless_shared))
         return NULL;
     if (unless_shared) {
         rw_set_error(RW_ERR_COMM, reason);
@@ -189,7 +182,7 @@ static PyObject *agree(PyObject *Py_UNUSED(module), PyObject *args)
     rw_comm *comm;
     const char *what, *message;
     int local;
-    if (!PyArg_ParseTuple(args, "O&sis", to_comm, &comm, &what, &local, &message))
+    if (!PyArg_ParseTuple(args, "O&sis", py_to_comm, &comm, &what, &local, &message))
         return NULL;
     rw_status status = local ? rw_set_error((rw_status)local, message) : RW_OK;
     PY_WITHOUT_GIL(status, rw_comm_agree(comm, what, status));
@@ -201,7 +194,7 @@ static PyObject *any(PyObject *Py_UNUSED(module), PyObject *args)
     rw_comm *comm;
     const char *what;
     uint8_t flags;
-    if (!PyArg_ParseTuple(args, "O&sb", to_comm, &comm, &what, &flags))
+    if (!PyArg_ParseTuple(args, "O&sb", py_to_comm, &comm, &what, &flags))
         return NULL;
     rw_status status;
     PY_WITHOUT_GIL(status, rw_comm_any(comm, what, &flags));
@@ -214,7 +207,7 @@ static PyObject *broadcast(PyObject *Py_UNUSED(module), PyObject *args)
     const char *what;
     int root;
     Py_buffer data;
-    if (!PyArg_ParseTuple(args, "O&siw*", to_comm, &comm, &what, &root, &data))
+    if (!PyArg_ParseTuple(args, "O&siw*", py_to_comm, &comm, &what, &root, &data))
         return NULL;
     rw_status status;
     PY_WITHOUT_GIL(status, rw_comm_broadcast(comm, what, root, data.buf, (size_t)data.len));
@@ -227,7 +220,7 @@ static PyObject *allgather(PyObject *Py_UNUSED(module), PyObject *args)
     rw_comm *comm;
     const char *what;
     Py_buffer mine;
-    if (!PyArg_ParseTuple(args, "O&sy*", to_comm, &comm, &what, &mine))
+    if (!PyArg_ParseTuple(args, "O&sy*", py_to_comm, &comm, &what, &mine))
         return NULL;
     PyObject *all = PyByteArray_FromStringAndSize(NULL, mine.len * rw_comm_size(comm));
     void *memory = all ? PyByteArray_AsString(all) : NULL;
@@ -246,7 +239,7 @@ static PyObject *gather(PyObject *Py_UNUSED(module), PyObject *args)
     const char *what;
     int root;
     Py_buffer mine;
-    if (!PyArg_ParseTuple(args, "O&siy*", to_comm, &comm, &what, &root, &mine))
+    if (!PyArg_ParseTuple(args, "O&siy*", py_to_comm, &comm, &what, &root, &mine))
         return NULL;
     rw_blob *blobs;
     rw_status status;

@@ -1,0 +1,54 @@
+#include "comm.h"
+#include "tensors.h"
+
+#include <rankwise/digest.h>
+
+static PyObject *of_shard(PyObject *Py_UNUSED(module), PyObject *one_tensor)
+{
+    py_tensors given = {NULL};
+    PyObject *result = NULL;
+    if (py_tensors_take(&given, one_tensor, false)) {
+        const rw_tensor *tensor = given.tensors;
+        uint64_t digest;
+        rw_status status;
+        PY_WITHOUT_GIL(status, rw_digest_shard(tensor->shard, tensor->dtype, tensor->data, &digest));
+        result = status == RW_OK ? PyLong_FromUnsignedLongLong(digest) : py_raise(status);
+    }
+    py_tensors_release(&given);
+    return result;
+}
+
+static PyObject *named(PyObject *Py_UNUSED(module), PyObject *args)
+{
+    const char *name;
+    uint64_t digest;
+    if (!PyArg_ParseTuple(args, "sO&", &name, py_to_uint64, &digest))
+        return NULL;
+    return PyLong_FromUnsignedLongLong(rw_digest_named(name, digest));
+}
+
+static PyObject *of_tensors(PyObject *Py_UNUSED(module), PyObject *args)
+{
+    rw_comm *comm;
+    PyObject *tuple, *result = NULL;
+    if (!PyArg_ParseTuple(args, "O&O", py_to_comm, &comm, &tuple))
+        return NULL;
+    py_tensors given = {NULL};
+    if (py_tensors_take(&given, tuple, false)) {
+        uint64_t total;
+        rw_status status;
+        PY_WITHOUT_GIL(status, rw_digest_tensors(comm, given.tensors, given.count, NULL, &total));
+        result = status == RW_OK ? PyLong_FromUnsignedLongLong(total) : py_raise(status);
+    } else {
+        rw_comm_abandon(comm, "it could not list its tensors for a digest");
+    }
+    py_tensors_release(&given);
+    return result;
+}
+
+PyMethodDef py_digest_methods[] = {
+    {"of_shard", of_shard, METH_O, NULL},
+    {"named", named, METH_VARARGS, NULL},
+    {"of_tensors", of_tensors, METH_VARARGS, NULL},
+    {NULL, NULL, 0, NULL},
+};

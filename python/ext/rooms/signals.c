@@ -1,0 +1,43 @@
+#include "integers.h"
+
+#include <rankwise/signals.h>
+
+static PyObject *parse(PyObject *Py_UNUSED(module), PyObject *args)
+{
+    const char *name;
+    int number;
+    if (!PyArg_ParseTuple(args, "s", &name))
+        return NULL;
+    rw_status status = rw_signal_parse(name, &number);
+    return status == RW_OK ? PyLong_FromLong(number) : py_raise(status);
+}
+
+static void destroy_signals(void *signals)
+{
+    rw_signals_destroy(signals);
+}
+
+static PyObject *create(PyObject *Py_UNUSED(module), PyObject *tuple)
+{
+    size_t count;
+    int *numbers = py_to_array(tuple, sizeof *numbers, py_to_int, &count);
+    if (!numbers)
+        return NULL;
+    rw_signals *signals;
+    rw_status status = rw_signals_create(numbers, count, &signals);
+    PyMem_Free(numbers);
+    return status == RW_OK ? py_wrap_handle(signals, "rw_signals", destroy_signals) : py_raise(status);
+}
+
+static PyObject *received(PyObject *Py_UNUSED(module), PyObject *capsule)
+{
+    const rw_signals *signals = py_unwrap_handle(capsule, "rw_signals");
+    return signals ? PyLong_FromLong(rw_signals_received(signals)) : NULL;
+}
+
+PyMethodDef py_signals_methods[] = {
+    {"parse", parse, METH_VARARGS, NULL},
+    {"create", create, METH_O, NULL},
+    {"received", received, METH_O, NULL},
+    {NULL, NULL, 0, NULL},
+};

@@ -1,0 +1,39 @@
+"""64-bit fingerprints of tensors that are the same on every layout. They find accidents, not forgeries."""
+
+from __future__ import annotations
+
+from typing import TYPE_CHECKING, Any
+
+from rankwise._core import digest as _c
+from rankwise.checkpoint import LocalTensor, _as_fields
+from rankwise.comm import Comm
+
+if TYPE_CHECKING:
+    from collections.abc import Mapping
+
+    from numpy.typing import NDArray
+
+    from rankwise.mesh import TensorShard
+
+__all__ = ["digest", "digest_tensors", "named_digest"]
+
+
+def digest(data: Any, shard: TensorShard | None = None, *, dtype: str | None = None) -> int:
+    """An array's digest; or a shard's term of it, where the distinct shards' terms add up modulo 2**64.
+
+    With `dtype`, such as "bfloat16", `data` is raw memory.
+    """
+    return _c.of_shard(_as_fields({"the array": LocalTensor(data, shard, dtype=dtype)}, False))
+
+
+def named_digest(name: str, digest: int) -> int:
+    """A tensor's term in the digest of a set of tensors."""
+    return _c.named(name, digest)
+
+
+def digest_tensors(tensors: Mapping[str, NDArray[Any] | LocalTensor], comm: Comm | None = None) -> int:
+    """The digest of named, sharded tensors. Replicas that differ raise `MismatchError`. Collective."""
+    comm = Comm.single() if comm is None else comm
+    with comm._checking("listing tensors for a digest"):
+        fields = _as_fields(tensors, False)
+    return _c.of_tensors(comm._handle, fields)

@@ -1,0 +1,1 @@
+target_link_libraries(train_gradients PRIVATE train_model)
