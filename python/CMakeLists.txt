@@ -17,6 +17,7 @@ if(SKBUILD)
 else()
   # Links beside the extension make build/python an importable copy of the package that follows edits.
   file(MAKE_DIRECTORY ${staged})
+  file(CREATE_LINK ../lib ${PROJECT_BINARY_DIR}/python/lib SYMBOLIC) # Where it looks for the MPI plug-ins.
   file(GLOB package_entries CONFIGURE_DEPENDS rankwise/*)
   foreach(entry IN LISTS package_entries)
     cmake_path(GET entry FILENAME name)

@@ -60,6 +60,12 @@ class _Adapter:
         return 0, ""
 
 
+def _as_milliseconds(timeout_s: float) -> int:
+    if not 0.001 <= timeout_s <= 1e9:
+        raise InvalidError(f"timeout_s is {timeout_s}; give 0.001 to 1e9 seconds")
+    return round(1000 * timeout_s)
+
+
 # Closing is collective, so it happens when asked for or at exit, and never at a garbage collection.
 _open_comms: list[Comm] = []
 
@@ -81,9 +87,7 @@ class Comm:
 
         The deadline of each wait is `timeout_s`, else RANKWISE_TIMEOUT, else 30 minutes.
         """
-        if timeout_s is not None and not 0.001 <= timeout_s <= 1e9:
-            raise InvalidError(f"timeout_s is {timeout_s}; give 0.001 to 1e9 seconds")
-        timeout_ms = round(1000 * (timeout_s or 0))
+        timeout_ms = 0 if timeout_s is None else _as_milliseconds(timeout_s)
         if transport is None:
             self._adopt(_c.create(timeout_ms), None)
         else:
@@ -110,6 +114,10 @@ class Comm:
         """The deadline of each wait."""
         return _c.describe(self._handle)[3] / 1000
 
+    @timeout_s.setter
+    def timeout_s(self, seconds: float) -> None:
+        _c.set_timeout(self._handle, _as_milliseconds(seconds))
+
     def barrier(self, what: str = "a barrier") -> None:
         """Wait for every rank."""
         _c.agree(self._handle, what, 0, "")
@@ -128,6 +136,10 @@ class Comm:
     def any(self, flag: bool, what: str = "a vote") -> bool:
         """Whether `flag` is true on any rank, in one 8-byte all-reduce."""
         return bool(_c.any(self._handle, what, bool(flag)))
+
+    def any_bits(self, bits: int, what: str = "a vote") -> int:
+        """The same for eight flags at once: the bitwise or of every rank's."""
+        return _c.any(self._handle, what, bits)
 
     def broadcast(self, array: NDArray[Any], root: int = 0, what: str = "an array") -> None:
         """Overwrite a contiguous array with `root`'s."""

@@ -50,8 +50,8 @@ static void tear_down(fixture *f)
 static double loss_and_gradient(fixture *f, float *gradient)
 {
     double loss = NAN;
-    assert_ok(model_differentiate(&f->network, f->tokens, rw_key_from_seed(2), 1.0F / (SAMPLES * LENGTH), &loss,
-                                  gradient));
+    assert_ok(model_differentiate(&f->network, f->tokens, rw_key_from_seed(2), 1.0F / (SAMPLES * LENGTH),
+                                  &loss, gradient));
     return loss;
 }
 
@@ -71,7 +71,8 @@ static void check_every_weight(double dropout)
     fixture f;
     set_up(&f, dropout);
     loss_and_gradient(&f, f.gradient);
-    for (const parameter *p = f.network.parameters; p < f.network.parameters + f.network.parameter_count; p++) {
+    for (const parameter *p = f.network.parameters; p < f.network.parameters + f.network.parameter_count;
+         p++) {
         double error = 0, size = 0;
         for (size_t i = p->offset; i < p->offset + p->count; i++) {
             double expected = central_difference(&f, i);

@@ -149,6 +149,15 @@ static PyObject *describe(PyObject *Py_UNUSED(module), PyObject *capsule)
                          (long long)rw_comm_timeout_ms(comm));
 }
 
+static PyObject *set_timeout(PyObject *Py_UNUSED(module), PyObject *args)
+{
+    rw_comm *comm;
+    long long timeout_ms;
+    if (!PyArg_ParseTuple(args, "O&L", py_to_comm, &comm, &timeout_ms))
+        return NULL;
+    return py_none_or_raise(rw_comm_set_timeout_ms(comm, timeout_ms));
+}
+
 static PyObject *close_comm(PyObject *Py_UNUSED(module), PyObject *capsule)
 {
     rw_comm *comm;
@@ -263,6 +272,7 @@ PyMethodDef py_comm_methods[] = {
     {"create_over", create_over, METH_VARARGS, NULL},
     {"create_group", create_group, METH_VARARGS, NULL},
     {"describe", describe, METH_O, NULL},
+    {"set_timeout", set_timeout, METH_VARARGS, NULL},
     {"close", close_comm, METH_O, NULL},
     {"abandon", abandon, METH_VARARGS, NULL},
     {"agree", agree, METH_VARARGS, NULL},

@@ -19,12 +19,12 @@ static void destroy_signals(void *signals)
 
 static PyObject *create(PyObject *Py_UNUSED(module), PyObject *tuple)
 {
-    size_t count;
+    int count;
     int *numbers = py_to_array(tuple, sizeof *numbers, py_to_int, &count);
     if (!numbers)
         return NULL;
     rw_signals *signals;
-    rw_status status = rw_signals_create(numbers, count, &signals);
+    rw_status status = rw_signals_create(numbers, (size_t)count, &signals);
     PyMem_Free(numbers);
     return status == RW_OK ? py_wrap_handle(signals, "rw_signals", destroy_signals) : py_raise(status);
 }

@@ -12,12 +12,12 @@ static PyObject *from_subtree(const void *item)
 
 static PyObject *plan(PyObject *Py_UNUSED(module), PyObject *counts)
 {
-    size_t ranks;
+    int ranks;
     int64_t *leaves = py_to_array(counts, sizeof *leaves, py_to_int64, &ranks);
     if (!leaves)
         return NULL;
     rw_tree_plan *made;
-    rw_status status = rw_tree_plan_create(leaves, (int)ranks, &made);
+    rw_status status = rw_tree_plan_create(leaves, ranks, &made);
     PyMem_Free(leaves);
     if (status != RW_OK)
         return py_raise(status);
@@ -92,8 +92,8 @@ static PyObject *add(PyObject *Py_UNUSED(module), PyObject *args)
     PyObject *result = pieces && views ? NULL : PyErr_NoMemory();
     for (; pieces && views && taken < count; taken++) {
         rw_leaf_piece *piece = &pieces[taken];
-        if (!PyArg_ParseTuple(PyList_GetItem(list, (Py_ssize_t)taken), "O&O&y*", py_to_position, &piece->offset,
-                              py_to_dtype, &piece->dtype, &views[taken]))
+        if (!PyArg_ParseTuple(PyList_GetItem(list, (Py_ssize_t)taken), "O&O&y*", py_to_position,
+                              &piece->offset, py_to_dtype, &piece->dtype, &views[taken]))
             break;
         piece->data = views[taken].buf;
         piece->elements = (size_t)views[taken].len / rw_dtype_size(piece->dtype);

@@ -1,0 +1,45 @@
+/* What a step hands to the trace. */
+#include "integers.h"
+#include "run.h"
+
+static PyObject *samples(PyObject *Py_UNUSED(module), PyObject *args)
+{
+    py_run *self;
+    uint64_t position, digest;
+    if (!PyArg_ParseTuple(args, "O&O&O&", py_to_idle_run, &self, py_to_position, &position, py_to_uint64,
+                          &digest))
+        return NULL;
+    return py_none_or_raise(rw_run_trace_sample_digest(self->run, position, digest));
+}
+
+static PyObject *loss(PyObject *Py_UNUSED(module), PyObject *args)
+{
+    py_run *self;
+    double value;
+    if (!PyArg_ParseTuple(args, "O&d", py_to_idle_run, &self, &value))
+        return NULL;
+    return py_none_or_raise(rw_run_trace_loss(self->run, RW_WHOLE_STEP, value));
+}
+
+static PyObject *gradients(PyObject *Py_UNUSED(module), PyObject *args)
+{
+    py_run *self;
+    PyObject *tuple, *result = NULL;
+    if (!PyArg_ParseTuple(args, "O&O", py_to_idle_run, &self, &tuple))
+        return NULL;
+    py_tensors given = {NULL};
+    if (py_tensors_take(&given, tuple, false)) {
+        rw_status status;
+        PY_RUN_WITHOUT_GIL(self, status, rw_run_trace_gradients(self->run, given.tensors, given.count));
+        result = py_none_or_raise(status);
+    }
+    py_tensors_release(&given);
+    return result;
+}
+
+PyMethodDef py_run_trace_methods[] = {
+    {"samples", samples, METH_VARARGS, NULL},
+    {"loss", loss, METH_VARARGS, NULL},
+    {"gradients", gradients, METH_VARARGS, NULL},
+    {NULL, NULL, 0, NULL},
+};

@@ -1,0 +1,131 @@
+"""One process-wide run, behind the functions of Megatron-LM's global variables."""
+
+from __future__ import annotations
+
+from typing import Any
+
+from rankwise.auto_resume import AutoResume
+from rankwise.errors import StateError
+from rankwise.options import Options
+from rankwise.run import Run
+from rankwise.signals import SignalHandler
+from rankwise.tensorboard import TensorBoard
+from rankwise.timers import Timers
+
+__all__ = [
+    "get_adlr_autoresume",
+    "get_args",
+    "get_current_global_batch_size",
+    "get_global_memory_buffer",
+    "get_num_microbatches",
+    "get_run",
+    "get_signal_handler",
+    "get_tensorboard_writer",
+    "get_timers",
+    "get_tokenizer",
+    "rebuild_tokenizer",
+    "set_args",
+    "set_global_variables",
+    "unset_global_variables",
+    "update_num_microbatches",
+]
+
+_run: Run | None = None
+_signal_handler: SignalHandler | None = None
+
+
+def _check_unset() -> None:
+    if _run is not None:
+        raise StateError("the global variables are already set up; call unset_global_variables() first")
+
+
+def set_global_variables(args: Options | None = None, /, **arguments: Any) -> Run:
+    """Open the process-wide run, with the arguments of `Run`. Collective."""
+    global _run, _signal_handler
+    _check_unset()
+    run = _run = Run(args, **arguments)
+    if run.options.exit_signal_handler:
+        _signal_handler = SignalHandler(*run.options.exit_signal, comm=run.comm)
+    return run
+
+
+def unset_global_variables() -> None:
+    """Close the process-wide run, if there is one, so that another can be set up. Collective."""
+    global _run, _signal_handler
+    run, handler, _run, _signal_handler = _run, _signal_handler, None, None
+    if handler is not None:
+        handler.release()
+    if run is not None:
+        run.close()
+
+
+def get_run() -> Run:
+    """The process-wide run. Like every getter here, it raises `StateError` before set-up."""
+    if _run is None:
+        raise StateError("the global variables are not set up; call set_global_variables() first")
+    return _run
+
+
+def get_args() -> Options:
+    return get_run().options
+
+
+def set_args(args: Options) -> None:
+    """Replace the options. What was set up from the old ones stays as it is."""
+    get_run().set_options(args)
+
+
+def get_num_microbatches() -> int:
+    """This rank's micro-batches in the current step."""
+    return get_run().current_step.batch.local_count
+
+
+def get_current_global_batch_size() -> int:
+    return get_run().current_step.batch_size
+
+
+def update_num_microbatches(consumed_samples: int, consistency_check: bool = True) -> None:
+    """Move the batch schedule. With the check, a batch that the ranks cannot share evenly is an error."""
+    get_run().seek(consumed_samples, consistency_check)
+
+
+def get_timers() -> Timers:
+    return get_run().timers
+
+
+def get_tensorboard_writer() -> TensorBoard | None:
+    """None on every rank but the last, and without a directory to write to."""
+    run = get_run()
+    return run.tensorboard if run.rank == run.world_size - 1 else None
+
+
+def get_global_memory_buffer() -> Any:
+    """The scratch buffers, whose `get_tensor(shape, dtype, name)` is Megatron's."""
+    return get_run().scratch
+
+
+def get_tokenizer() -> Any:
+    tokenizer = get_run().tokenizer
+    if tokenizer is None:
+        raise StateError("the run has no tokenizer; set the option vocab_file, or give it one")
+    return tokenizer
+
+
+def rebuild_tokenizer(args: Options | None = None) -> Any:
+    """Build the tokenizer afresh, after making `args` the options if they are given."""
+    if args is not None:
+        set_args(args)
+    get_run().rebuild_tokenizer()
+    return get_tokenizer()
+
+
+def get_adlr_autoresume() -> AutoResume | None:
+    """The object that was given or found through SUBMIT_SCRIPTS. Slurm's requeue needs none."""
+    return get_run().auto_resume
+
+
+def get_signal_handler() -> SignalHandler:
+    get_run()
+    if _signal_handler is None:
+        raise StateError("the run has no signal handler; set the option exit_signal_handler")
+    return _signal_handler

@@ -1,0 +1,168 @@
+"""Taking each micro-batch's gradients out of `.grad`, and putting their tree sum back."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from typing import NamedTuple, Protocol
+
+import numpy as np
+import torch
+
+from rankwise.comm import Comm
+from rankwise.errors import StateError
+from rankwise.mesh import TensorShard
+from rankwise.sums import TreeSum
+from rankwise.torch.attached import raw_bytes, type_name
+
+# What a parameter has received, as bits that the ranks combine.
+DENSE, SPARSE = 1, 2
+_ALIGNMENT = 16  # Elements, so that each gradient begins on a cache line.
+
+
+class FlatSum(Protocol):
+    """A tree sum of flat tensors on one device."""
+
+    result: torch.Tensor
+
+    def begin(self, total: int, leaves: range) -> None: ...
+    def add(self, pieces: Sequence[tuple[int, torch.Tensor]]) -> None:
+        """Fold in one leaf, given as ascending (offset, contiguous tensor). What none covers is absent."""
+
+    def finish(self) -> None: ...
+
+
+class HostSum:
+    def __init__(self, elements: int, dtype: torch.dtype, comm: Comm) -> None:
+        self._sum = TreeSum(elements, type_name(dtype), comm)
+        self.result = torch.from_numpy(self._sum.result)
+
+    def begin(self, total: int, leaves: range) -> None:
+        self._sum.begin(total, leaves)
+
+    def add(self, pieces: Sequence[tuple[int, torch.Tensor]]) -> None:
+        self._sum.add_pieces((offset, type_name(piece.dtype), raw_bytes(piece)) for offset, piece in pieces)
+
+    def finish(self) -> None:
+        self._sum.finish()
+
+
+class _Slot(NamedTuple):
+    number: int
+    """Among all the parameters."""
+    offset: int
+    order: tuple[int, ...] | None
+    """The dimensions from outermost to innermost in memory, unless that is the usual order."""
+
+
+def _as_real(tensor: torch.Tensor) -> torch.Tensor:
+    return torch.view_as_real(tensor.resolve_conj()) if tensor.is_complex() else tensor
+
+
+def _memory_order(parameter: torch.Tensor) -> tuple[int, ...] | None:
+    if parameter.is_contiguous():
+        return None
+    return tuple(sorted(range(parameter.ndim), key=lambda dim: -parameter.stride()[dim]))
+
+
+class _Bucket:
+    """The parameters whose gradients are summed in one type on one device, end to end in one tensor."""
+
+    def __init__(self, members: dict[int, torch.Tensor], dtype: torch.dtype, comm: Comm) -> None:
+        self.slots = []
+        end = 0
+        for number, parameter in members.items():
+            self.slots.append(_Slot(number, end, _memory_order(parameter)))
+            end += -(-_as_real(parameter).numel() // _ALIGNMENT) * _ALIGNMENT
+        self.sum: FlatSum = HostSum(end, dtype, comm)
+        self.shard = TensorShard((end,), replica_index=comm.rank, replica_count=comm.size)
+        self.totals = [self._view(slot, members[slot.number]) for slot in self.slots]
+
+    def _view(self, slot: _Slot, parameter: torch.Tensor) -> torch.Tensor:
+        flat = self.sum.result[slot.offset : slot.offset + _as_real(parameter).numel()]
+        if parameter.is_complex():
+            flat = torch.view_as_complex(flat.view(-1, 2))
+        if slot.order is None:
+            return flat.view(parameter.shape)
+        stored = flat.view([parameter.shape[dim] for dim in slot.order])
+        return stored.permute([slot.order.index(dim) for dim in range(parameter.ndim)])
+
+
+class Gradients:
+    """The sum for one set of parameters, whose buffers it keeps from step to step."""
+
+    def __init__(self, parameters: Sequence[torch.Tensor], comm: Comm) -> None:
+        self.signature = self.sign(parameters)
+        self._parameters = parameters
+        self._frozen = [parameter for parameter in parameters if not parameter.requires_grad]
+        groups: dict[tuple[torch.device, torch.dtype], dict[int, torch.Tensor]] = {}
+        for number, parameter in enumerate(parameters):
+            if parameter.requires_grad:
+                dtype = torch.float64 if _as_real(parameter).dtype == torch.float64 else torch.float32
+                groups.setdefault((parameter.device, dtype), {})[number] = parameter
+        self._buckets = [_Bucket(members, dtype, comm) for (_, dtype), members in groups.items()]
+        self._usual = np.array([DENSE * parameter.requires_grad for parameter in parameters], np.uint8)
+        self._received = np.zeros_like(self._usual)
+        self._has_leaves = False
+
+    @staticmethod
+    def sign(parameters: Sequence[torch.Tensor]) -> list[tuple[object, ...]]:
+        """While this stays the same, so does the layout of the sum."""
+        return [(id(p), p.requires_grad, p.dtype, p.device, p.shape, p.stride()) for p in parameters]
+
+    def for_trace(self, label: object) -> tuple[tuple[str, str, object, object], ...]:
+        """The finished sums, flat, with the fields that the extension takes."""
+        return tuple(
+            (
+                f"{label}.{number}",
+                type_name(bucket.sum.result.dtype),
+                bucket.shard._handle,
+                raw_bytes(bucket.sum.result),
+            )
+            for number, bucket in enumerate(self._buckets)
+        )
+
+    def begin(self, total: int, leaves: range) -> None:
+        for parameter in self._parameters:
+            parameter.grad = None
+        self._received.fill(0)
+        self._has_leaves = bool(leaves)
+        for bucket in self._buckets:
+            bucket.sum.begin(total, leaves)
+
+    def take(self) -> None:
+        """Move what one micro-batch left in `.grad` into the sum."""
+        if any(parameter.grad is not None for parameter in self._frozen):
+            raise StateError(
+                "a parameter was unfrozen inside the inner loop, too late for its gradient to be summed; "
+                "set requires_grad before that loop"
+            )
+        for bucket in self._buckets:
+            pieces = []
+            for number, offset, order in bucket.slots:
+                parameter = self._parameters[number]
+                if (gradient := parameter.grad) is None:
+                    continue
+                parameter.grad = None
+                self._received[number] |= SPARSE if gradient.is_sparse else DENSE
+                dense = gradient.to_dense() if gradient.is_sparse else gradient
+                pieces.append((offset, _as_real(dense.permute(order) if order else dense).contiguous()))
+            bucket.sum.add(pieces)
+
+    @property
+    def is_unusual(self) -> bool:
+        """Whether this rank's micro-batches left some parameter without a dense gradient."""
+        return self._has_leaves and not np.array_equal(self._received, self._usual)
+
+    def finish(self, comm: Comm, any_unusual: bool) -> None:
+        """Put the sums over all ranks in `.grad`, which stays None where no rank had one. Collective."""
+        received = self._usual
+        if any_unusual:
+            received = np.bitwise_or.reduce(comm.allgather(self._received, "finding unused parameters"))
+        for bucket in self._buckets:
+            bucket.sum.finish()
+            for slot, total in zip(bucket.slots, bucket.totals, strict=True):
+                if kind := received[slot.number]:
+                    parameter = self._parameters[slot.number]
+                    # A fresh view, since optimizers and hooks may rebind or reshape the one they are given.
+                    gradient = total.detach().to(parameter.device, parameter.dtype)
+                    parameter.grad = gradient.to_sparse(1) if kind == SPARSE else gradient

@@ -1,0 +1,37 @@
+"""The process-wide settings of PyTorch that a run's results depend on."""
+
+from __future__ import annotations
+
+import contextlib
+import os
+from typing import Any, Literal
+
+import torch
+
+from rankwise.errors import InvalidError
+
+Determinism = bool | Literal["warn"]
+
+
+def _set(undo: contextlib.ExitStack, owner: object, name: str, value: Any) -> None:
+    undo.callback(setattr, owner, name, getattr(owner, name))
+    setattr(owner, name, value)
+
+
+def make_deterministic(undo: contextlib.ExitStack, choice: Determinism) -> None:
+    """Apply `choice`, and leave in `undo` what puts the settings back."""
+    if choice not in (True, False, "warn"):
+        raise InvalidError(f'deterministic is {choice!r}; give True, False or "warn"')
+    if not choice:
+        return
+    # cuBLAS reads it once, when it starts.
+    os.environ.setdefault("CUBLAS_WORKSPACE_CONFIG", ":4096:8")
+    undo.callback(
+        torch.use_deterministic_algorithms,
+        torch.are_deterministic_algorithms_enabled(),
+        warn_only=torch.is_deterministic_algorithms_warn_only_enabled(),
+    )
+    torch.use_deterministic_algorithms(True, warn_only=choice == "warn")
+    # That mode would also fill every new tensor, which only serves programs that read before they write.
+    _set(undo, torch.utils.deterministic, "fill_uninitialized_memory", False)
+    _set(undo, torch.backends.cudnn, "benchmark", False)

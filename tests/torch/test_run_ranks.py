@@ -1,0 +1,67 @@
+import json
+import sys
+
+import pytest
+
+from harness import BIN, launcher, run
+
+torch = pytest.importorskip("torch")
+scenarios = pytest.importorskip("run_scenarios")
+
+
+@pytest.fixture(scope="module")
+def folder(tmp_path_factory):
+    return tmp_path_factory.mktemp("three")
+
+
+@pytest.fixture(scope="module")
+def ranks(folder):
+    run(*launcher("torchrun", 3), sys.executable, scenarios.__file__, folder, timeout=550)
+    return [json.loads((folder / f"rank-{rank}.json").read_text()) for rank in range(3)]
+
+
+@pytest.mark.parametrize("name", scenarios.INVARIANT)
+def test_three_ranks_equal_one(ranks, folder, tmp_path, name):
+    alone = scenarios.run_all(tmp_path, {name: scenarios.INVARIANT[name]})[name]
+    assert [rank[name]["result"] for rank in ranks] == [alone["result"]] * 3
+    if (tmp_path / name).exists():
+        compared = run(BIN / "rankwise", "diff", tmp_path / name, folder / name, check=False)
+        assert compared.returncode == (name == "batch_norm_parameters"), compared.stdout
+
+
+def test_only_buffers_that_differ_are_warned_of_and_only_by_rank_0(ranks):
+    warned = {
+        (rank, name)
+        for rank in range(3)
+        for name in ranks[rank]
+        if "differ between" in str(ranks[rank][name]["log"])
+    }
+    assert warned == {(0, "batch_norm_parameters")}
+    assert '"0.running_mean"' in str(ranks[0]["batch_norm_parameters"]["log"])
+
+
+@pytest.mark.parametrize(
+    ("name", "words"),
+    [
+        ("an_exception", ["ZeroDivisionError: division by zero"]),
+        ("leaving_the_inner_loop", ["the inner loop of step 0 has not run to its end"]),
+        ("weights_that_differ", ["MismatchError", "model/3.bias", "rank 2"]),
+        ("a_flipped_bit", ["MismatchError", "after step 4", "model/0.weight", "rank 1"]),
+        ("a_wrapped_model", ["DistributedDataParallel", "attach it unwrapped"]),
+        ("a_sharded_model", ["FSDPModule", "attach it unwrapped"]),
+        ("options_that_differ", ["seed", "rank 2"]),
+    ],
+)
+def test_a_fault_reaches_every_rank_with_its_cause(ranks, name, words):
+    for rank in ranks:
+        assert all(word in rank[name]["error"] for word in words), rank[name]
+
+
+def test_a_rank_that_leaves_alone_is_named(ranks):
+    for rank in ranks[:2]:
+        assert 'rank 2 in "leaving the job"' in rank["leaving_the_outer_loop"]["error"]
+
+
+def test_a_stalled_rank_is_named_at_the_deadline(ranks):
+    errors = [rank["a_stalled_rank"]["error"] for rank in ranks]
+    assert any("waited 1 s in the end of a step: no answer from rank" in error for error in errors), errors
