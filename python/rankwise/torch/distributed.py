@@ -70,7 +70,7 @@ def init_process_group(backend: str | None = None, timeout: datetime.timedelta |
         backend = "cpu:gloo,cuda:nccl" if device.type == "cuda" and dist.is_nccl_available() else "gloo"
     # torchrun's store outlives groups and restarts, and a group must not read an earlier one's addresses.
     attempt = f"rankwise/{launch.restart_count}/{next(_groups_made)}"
-    store = dist.PrefixStore(attempt, open_store(launch, attempt, duration or _DEFAULT_TIMEOUT))
+    store = open_store(launch, attempt, duration or _DEFAULT_TIMEOUT)
     dist.init_process_group(
         backend, timeout=duration, world_size=launch.world_size, rank=launch.rank, store=store
     )

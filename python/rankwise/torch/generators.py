@@ -83,10 +83,10 @@ def seed_all(key: Key, device: Device = None) -> None:
     _raw_of(key)
     words = key.stream(_STREAM_WORDS)
     _seed_torch(words, device)
-    random.setstate((3, (*_TWISTER.unpack_from(words, 4 * _PYTHON_AT), _WORDS), None))
+    random.setstate((3, (*_TWISTER.unpack_from(words.data, 4 * _PYTHON_AT), _WORDS), None))
     # NumPy reads a list a hundred times faster than an array here.
     numpy_words = words[_NUMPY_AT:_PYTHON_AT].tolist()
-    kind = type(np.random.get_bit_generator())
+    kind = type(np.random.mtrand.get_bit_generator())
     if kind is np.random.MT19937:
         np.random.set_state(("MT19937", numpy_words, _WORDS, 0, 0.0))
     else:

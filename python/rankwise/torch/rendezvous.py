@@ -9,11 +9,18 @@ import socket
 import struct
 import time
 from pathlib import Path
+from typing import TYPE_CHECKING, Any
 
-import torch.distributed as dist
+import torch
 
 from rankwise.env import Launch
 from rankwise.errors import CommError, DeadlineError, InvalidError
+
+if TYPE_CHECKING:
+    from torch._C._distributed_c10d import Store
+
+# torch's stubs do not export its stores.
+dist: Any = torch.distributed
 
 _LOOPBACK = "127.0.0.1"
 _PORT = struct.Struct("=H")
@@ -21,8 +28,13 @@ _PEER = struct.Struct("=iII")  # struct ucred: process, user, group
 _RETRY_S = 0.01
 
 
-def open_store(launch: Launch, attempt: str, timeout: datetime.timedelta) -> dist.Store:
-    """The store that every rank of `launch` shares. All give the same `attempt`. Collective."""
+def open_store(launch: Launch, attempt: str, timeout: datetime.timedelta) -> Store:
+    """The store that every rank of `launch` shares, with keys of this `attempt`'s own. Collective."""
+    store: Store = dist.PrefixStore(attempt, _connect(launch, attempt, timeout))
+    return store
+
+
+def _connect(launch: Launch, attempt: str, timeout: datetime.timedelta) -> Any:
     if launch.world_size == 1:
         return dist.HashStore()
     if launch.master_port is None and launch.node_count == 1 and (identity := _identify(launch)):
@@ -40,8 +52,7 @@ def open_store(launch: Launch, attempt: str, timeout: datetime.timedelta) -> dis
             "set MASTER_ADDR to its host on every rank"
         )
     url = f"tcp://[{host}]:{port}" if ":" in host and not host.startswith("[") else f"tcp://{host}:{port}"
-    store: dist.Store = next(dist.rendezvous(url, launch.rank, launch.world_size, timeout=timeout))[0]
-    return store
+    return next(dist.rendezvous(url, launch.rank, launch.world_size, timeout=timeout))[0]
 
 
 def _identify(launch: Launch) -> str | None:
@@ -72,7 +83,7 @@ def _is_ours(connection: socket.socket) -> bool:
     return user == os.getuid()
 
 
-def _host_store(name: str, world_size: int, timeout: datetime.timedelta) -> dist.Store:
+def _host_store(name: str, world_size: int, timeout: datetime.timedelta) -> Any:
     """Open a store on a port that the kernel picks, and tell that port to each of the other ranks."""
     deadline = time.monotonic() + timeout.total_seconds()
     with socket.socket(socket.AF_UNIX) as door:
