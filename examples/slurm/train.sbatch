@@ -18,15 +18,14 @@ read -r tasks < <(squeue --noheader --jobs "$SLURM_JOB_ID" --Format NumTasks)
 export SLURM_NTASKS=${tasks:-$SLURM_NTASKS}
 export SLURM_NPROCS=$SLURM_NTASKS
 
-# A rank that exits 75 must not have the others killed, but one that dies must not leave them waiting long.
-# pmi2 starts MPICH. For Open MPI, submit with SLURM_MPI_TYPE=pmix in the environment.
-srun --kill-on-bad-exit=0 --wait=60 --mpi="${SLURM_MPI_TYPE:-pmi2}" rankwise-train --run-dir "$run_dir" --adlr-autoresume \
-    --save-interval-in-mins 30 --keep-last 3 "$@" &
-step=$!
-
 # scancel, preemption and a requeue send TERM here too. The ranks need the script alive while they save.
 trap : TERM
-while wait "$step"; code=$?; kill -0 "$step" 2>/dev/null; do :; done
+
+# A rank that exits 75 must not have the others killed, but one that dies must not leave them waiting long.
+# pmi2 starts MPICH. For Open MPI, submit with SLURM_MPI_TYPE=pmix in the environment.
+srun --kill-on-bad-exit=0 --wait=60 --mpi="${SLURM_MPI_TYPE:-pmi2}" \
+    rankwise-train --run-dir "$run_dir" --adlr-autoresume --save-interval-in-mins 30 --keep-last 3 "$@"
+code=$?
 
 case $code in
 0) echo "finished" ;;

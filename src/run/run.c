@@ -130,7 +130,7 @@ static rw_status open_directory(rw_run *run)
     return run_dir ? rw_store_open(run->comm, run_dir, &options, &run->store) : RW_OK;
 }
 
-/* A resume may yet be refused, so then the options are written only once the state is attached. */
+/* A resume may yet be refused, so then the options are written only once the steps begin. */
 static rw_status start_files(rw_run *run)
 {
     const char *run_dir = rwi_run_text(run->options, "run-dir");

@@ -101,8 +101,6 @@ rw_status rw_run_attach_state(rw_run *run, const rw_run_state *state)
     run->attached = true;
     uint64_t digest;
     rw_status status = rw_run_digest(run, "", &digest);
-    if (status == RW_OK && run->progress.saved)
-        status = rw_comm_agree(run->comm, what, rwi_run_write_options_file(run));
     run->attached = status == RW_OK;
     return status;
 }

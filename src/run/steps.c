@@ -80,6 +80,8 @@ static rw_status start_loop(rw_run *run)
 {
     rw_status status =
         run->tensorboard ? rw_tensorboard_rewind(run->tensorboard, run->progress.step + 1) : RW_OK;
+    if (status == RW_OK && run->progress.resumed)
+        status = rwi_run_write_options_file(run);
     RWI_TRY(rw_comm_agree(run->comm, "starting the steps", status));
     RWI_TRY(rwi_run_rewind_trace(run));
     rwi_run_pace *pace = &run->pace;

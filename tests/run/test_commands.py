@@ -6,10 +6,10 @@ import random
 import time
 
 import pytest
+
+from harness import BIN, BUILD, MPI_LAUNCHERS, ROOT, TEST_BIN, launcher, run, started, wait_until
 from rankwise import diff, job
 from rankwise.errors import NotFoundError, StateError
-
-from harness import BIN, BUILD, MPI_LAUNCHERS, TEST_BIN, launcher, run, started, wait_until
 
 NO_SLURM = {name: None for name in os.environ if name.startswith("SLURM_")}
 
@@ -75,6 +75,34 @@ def test_diff_exits_2_when_it_cannot_tell(reference, tmp_path):
     assert "not a regular file" in rankwise("diff", reference, tmp_path).stderr
     with open("/dev/full", "w") as full:
         assert rankwise("diff", reference, reference, stdout=full).returncode == 2
+
+
+def test_the_manuals_program_stops_and_then_finishes(tmp_path):
+    source = (ROOT / "docs" / "run.md").read_text("utf-8").split("```c\n")[1].split("```")[0]
+    library = [f"-L{BUILD}/lib", f"-Wl,-rpath,{BUILD}/lib", "-lrankwise"]
+    run(
+        "cc",
+        "-Wall",
+        "-Werror",
+        f"-I{ROOT}/include",
+        "-xc",
+        "-",
+        *library,
+        "-o",
+        tmp_path / "a",
+        input=source,
+    )
+    words = [
+        "--micro-batch-size",
+        1,
+        "--train-iters",
+        10,
+        "--run-dir",
+        tmp_path / "out",
+        "--exit-interval",
+        6,
+    ]
+    assert [run(tmp_path / "a", *words, check=False).returncode for _ in range(2)] == [75, 0]
 
 
 def wait_for_steps(run_dir):

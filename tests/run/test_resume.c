@@ -116,6 +116,7 @@ TEST(an_option_that_changes_results_is_refused_until_it_is_allowed)
     toy_ok((toy_plan){"rules", "--gain 3 --allow-change gain --exit-interval 4"});
     /* From here on the new value is the run's. */
     assert_fails(toy_run((toy_plan){"rules"}).status, RW_ERR_MISMATCH, "gain was 3, and is now 1");
+    assert_non_null(strstr(toy_read("rules", "options.json"), "\"gain\": 3"));
     assert_true(toy_ok((toy_plan){"rules", "--gain 3"}).progress[0].finished);
 }
 
@@ -127,6 +128,7 @@ TEST(another_data_set_is_refused_until_it_is_allowed)
     assert_fails(toy_run((toy_plan){"data", .data_salt = 1}).status, RW_ERR_MISMATCH,
                  "name \"data\" in --allow-change");
     assert_string_equal(toy_saved_steps("data"), "4");
+    assert_non_null(strstr(toy_read("data", "options.json"), "\"exit-interval\": 4"));
     toy_ok((toy_plan){"data", "--allow-change data --exit-interval 4", .data_salt = 1});
     assert_fails(toy_run((toy_plan){"data"}).status, RW_ERR_MISMATCH, "content differs");
     toy_ok((toy_plan){"data", .data_salt = 1});
