@@ -77,10 +77,11 @@ def test_the_strongest_source_wins_in_any_order(tmp_path, monkeypatch):
 
 def test_megatrons_flags_work_as_they_are():
     line = """--micro-batch-size 4 --global-batch-size 64 --rampup-batch-size 16 16 1000 --train-samples 9000
-        --seed 7 --tensor-model-parallel-size 2 --pipeline-model-parallel-size 2 --tokenizer-type GPT2BPETokenizer
+        --seed 7 --tensor-model-parallel-size 2 --pipeline-model-parallel-size 2
+        --tokenizer-type GPT2BPETokenizer --adlr-autoresume --adlr-autoresume-interval 9 --save-interval 5
         --vocab-file v --merge-file m --vocab-extra-ids 1 --make-vocab-size-divisible-by 8 --tensorboard-dir t
         --tensorboard-queue-size 5 --tensorboard-log-interval 2 --log-interval 3 --log-timers-to-tensorboard
-        --exit-signal-handler --exit-interval 9 --exit-duration-in-mins 230 --save s --load l --save-interval 5
+        --exit-signal-handler --exit-interval 9 --exit-duration-in-mins 230 --save s --load l
         --decrease-batch-size-if-needed --timing-log-level 1 --timing-log-option all --exit-signal SIGINT
         --no-barrier-with-level-1-timing --log-straggler --straggler-minmax-count 2"""
     args = Options.for_run().parse(line.split())

@@ -84,12 +84,14 @@ def test_a_bad_allocator_is_an_error():
         (lambda size: bytearray(size - 1), InvalidError, "gave 70"),
         (lambda size: shared, InvalidError, "still in use"),
         (lambda size: 1 / 0, ZeroDivisionError, "zero"),
-        (lambda size: scratch.clear(), StateError, "busy"),
     ]:
         scratch = Scratch(allocator=allocator)
         with pytest.raises(kind, match=words):
             for name in "ab":
                 scratch.get_tensor(8, "u1", name)
+    meddling = Scratch(allocator=lambda size: meddling.clear())
+    with pytest.raises(StateError, match="busy"):
+        meddling.get_tensor(8, "u1", "a")
 
 
 def test_warm_requests_keep_no_memory():

@@ -130,7 +130,8 @@ def test_a_report_across_real_ranks_names_the_straggler():
                 errors = comm.gather(str(error).encode())
             assert all(b"already running" in error for error in errors)
             if comm.rank == 0:
-                print(json.dumps([report["work"]._asdict(), report["save"]._asdict(), str(report)]), flush=True)
+                rows = [report[name]._asdict() for name in ("work", "save")]
+                print(json.dumps([*rows, str(report)]), flush=True)
             comm.barrier()
             timers.log(["save"])
     """

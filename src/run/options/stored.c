@@ -50,9 +50,11 @@ rw_status rw_options_compare(const rw_options *options, const char *stored, cons
     RWI_REQUIRE(options);
     RWI_REQUIRE(stored);
     RWI_REQUIRE(where);
+    if (allowed_count > 0)
+        RWI_REQUIRE(allowed);
     for (size_t i = 0; i < allowed_count; i++) {
         const rwi_spelling *spelling;
-        if (rwi_options_resolve(options, allowed ? allowed[i] : NULL, &spelling) != RW_OK)
+        if (rwi_options_resolve(options, allowed[i], &spelling) != RW_OK)
             return rwi_fail(RW_ERR_INVALID, "cannot allow a change: %s", rw_last_error());
     }
     rwi_draft draft;

@@ -45,7 +45,7 @@ rw_status rwi_words_add_value(rwi_words *words, const rw_option *row, const char
 const char *const *rwi_words_view(const rwi_words *words)
 {
     static const char *const none[] = {NULL};
-    return words->items ? (const char *const *)words->items : none;
+    return words->count > 0 ? (const char *const *)words->items : none;
 }
 
 void rwi_words_clear(rwi_words *words)
