@@ -6,6 +6,7 @@ The corpus is the Bible, repeated. Times are the command's, from start to exit: 
 import argparse
 import json
 import os
+import shutil
 import subprocess
 import tempfile
 import time
@@ -49,12 +50,18 @@ def main() -> None:
     parser.add_argument("--vocab", type=Path, default=default, help="holds GPT-2's vocabulary")
     parser.add_argument("--copies", type=int, default=200, help="of the Bible's 4.4 MB")
     parser.add_argument("--jsonl", action="store_true", help="JSON Lines in place of plain text")
-    parser.add_argument("--folder", help="where the corpus and the output go")
+    parser.add_argument(
+        "--folder", help="for the files; by default memory, as a slow disk would set the pace"
+    )
     parser.add_argument("--rounds", type=int, default=3)
     args = parser.parse_args()
     program = Path(os.environ.get("RANKWISE_BUILD_DIR", ROOT / "build")) / "bin/rankwise"
     command = [str(program), "tokenize", "--tokenizer-type=GPT2BPETokenizer"]
     command += [f"--vocab-file={args.vocab}/gpt2-encoder.json", f"--merge-file={args.vocab}/gpt2-vocab.bpe"]
+
+    memory = Path("/dev/shm")
+    if not args.folder and memory.is_dir() and shutil.disk_usage(memory).free > args.copies * 10**7:
+        args.folder = memory
 
     with tempfile.TemporaryDirectory(dir=args.folder) as folder:
         small = write_corpus(Path(folder, "small"), max(args.copies // 10, 1), args.jsonl)
@@ -65,7 +72,7 @@ def main() -> None:
         _, small_mib = tokenize(command, small, 2)
     (one_s, _), (two_s, large_mib) = map(min, zip(*rounds, strict=True))
     speed, growth = one_s / two_s, large_mib / small_mib
-    print(f"  {large_mb:.0f} MB to a token file")
+    print(f"  {large_mb:.0f} MB to a token file in {Path(folder).parent}")
     print(f"    two threads {large_mb / two_s:8.1f} MB/s\n    one thread  {large_mb / one_s:8.1f} MB/s")
     print(f"    {speed:.2f}x the speed; target at least 1.70x: {'met' if speed >= 1.7 else 'MISSED'}")
     print("  Peak memory")

@@ -72,17 +72,29 @@ static rw_status add_special(rw_tokenizer *tokenizer, const char *spelling)
     return rwi_added_insert(&tokenizer->added, spelling, bytes, (rwi_added_token){.id = id, .special = true});
 }
 
+static const char *spelling_for(const rw_tokenizer *tokenizer, size_t role, bool only_added)
+{
+    for (size_t i = 0; i < RWI_COUNT(role_spellings[role]) && role_spellings[role][i]; i++) {
+        const char *spelling = role_spellings[role][i];
+        size_t bytes = strlen(spelling);
+        if (rwi_added_find(&tokenizer->added, spelling, bytes) != RW_NO_TOKEN ||
+            (!only_added && rwi_vocab_find(&tokenizer->vocab, spelling, bytes) != RW_NO_TOKEN))
+            return spelling;
+    }
+    return NULL;
+}
+
+/* A tokenizer.json lists its special tokens, and those come first: RoBERTa has an unused <|endoftext|>. */
 static rw_status assign_roles(rw_tokenizer *tokenizer, const struct type *type)
 {
+    bool has_list = type->family == HUGGING_FACE;
     for (size_t role = 0; role < RWI_ROLE_COUNT; role++) {
-        int32_t *id = &tokenizer->role_ids[role];
-        for (size_t i = 0; i < RWI_COUNT(role_spellings[role]) && *id == RW_NO_TOKEN; i++) {
-            const char *spelling = role_spellings[role][i];
-            *id = spelling ? rw_tokenizer_find(tokenizer, spelling, strlen(spelling)) : RW_NO_TOKEN;
-            /* A tokenizer.json has its own list of special tokens. */
-            if (*id != RW_NO_TOKEN && type->family != HUGGING_FACE)
-                RWI_TRY(add_special(tokenizer, spelling));
-        }
+        const char *spelling = spelling_for(tokenizer, role, has_list);
+        if (!spelling && !(spelling = spelling_for(tokenizer, role, false)))
+            continue;
+        tokenizer->role_ids[role] = rw_tokenizer_find(tokenizer, spelling, strlen(spelling));
+        if (!has_list)
+            RWI_TRY(add_special(tokenizer, spelling));
     }
     if (tokenizer->model == &tokenizer->wordpiece.model)
         tokenizer->role_ids[RW_TOKEN_UNK] = tokenizer->wordpiece.unknown_id;

@@ -200,6 +200,8 @@ def in_groups(probes):
 @pytest.mark.parametrize("reference", [hugging_face_wordpiece, megatron_wordpiece])
 def test_wordpiece_treats_every_character_alike(tmp_path, reference, lowercase, assigned):
     """With each character in the vocabulary, the ids show what it became, and whether it ended the word."""
+    if reference is megatron_wordpiece:  # It is slow, and blocks of ideographs end at multiples of 16.
+        assigned = [c for c in assigned if ord(c) % 16 in (0, 15) or "UNIFIED" not in unicodedata.name(c, "")]
     letters = [c for c in assigned if not c.isspace()]
     vocab = tmp_path / "vocab.txt"
     vocab.write_text("\n".join(["[UNK]", "[CLS]", "[SEP]", *letters, *(f"##{c}" for c in letters)]), "utf-8")

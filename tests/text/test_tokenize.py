@@ -38,6 +38,11 @@ def test_each_line_is_a_document(convert):
     assert convert.report == (convert.report.tokens, 1, 0, 8, 8)
 
 
+def test_a_lone_cr_ends_lines_only_where_there_is_no_lf(convert):
+    assert convert(b"one\rtwo\n") == ["one\rtwo\n"]
+    assert convert(b"one\r" + b"\r" * CHUNK_BYTES + b"two\rthree") == ["one\n", "two\n", "three\n"]
+
+
 def test_json_lines(convert, scripts):
     texts = [scripts, 'a "quote", \\ \b\f\r\n\0/', "\u2028\U0001f600"]
     for options in {}, {"ensure_ascii": False, "separators": (",", ":")}:
@@ -70,6 +75,7 @@ def test_harmless_changes_give_the_clean_result(convert, clean):
         b"\xef\xbb\xbf" + first + b"\xef\xbb\xbf" + second,
         clean.replace(b"\n", b"\r\n"),
         b"\n \r\n" + first + b"\t\n\n" + second + b"\n",
+        clean.replace(b"\n", b"\r"),
         clean[:-1],
         gzip.compress(first) + gzip.compress(second) + bytes(9),
     ]:

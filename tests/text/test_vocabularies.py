@@ -97,6 +97,12 @@ def test_bad_bpe_files(tmp_path, vocab, merges, message):
         Tokenizer.gpt2(tmp_path / "vocab.json", tmp_path / "merges.txt").encode("aab")
 
 
+def test_too_many_merges(tmp_path, small_bpe_files):
+    (tmp_path / "merges.txt").write_text("a a\n" * 4_194_303)
+    with pytest.raises(errors.LimitError, match="limit of 4194302"):
+        Tokenizer.gpt2(small_bpe_files[0], tmp_path / "merges.txt")
+
+
 def test_bad_options(tmp_path, small_bpe_files):
     with open(tmp_path / "huge", "wb") as huge:
         huge.truncate(2**28 + 1)
@@ -182,6 +188,12 @@ def load_edited(theirs, folder, path, value):
     (root[section] if section else root)[key] = value
     (folder / "tokenizer.json").write_text(json.dumps(root))
     return Tokenizer.from_file(folder / "tokenizer.json")
+
+
+def test_listed_special_tokens_take_the_roles(their_bpe, tmp_path):
+    assert load_edited(their_bpe, tmp_path, "added_tokens", []).eod == 556
+    listed = [{"id": 557, "content": "</s>", "special": True}]
+    assert load_edited(their_bpe, tmp_path, "added_tokens", listed).eod == 557
 
 
 def test_merges_as_strings(their_bpe, tmp_path, small_bpe_files, bpe, scripts):

@@ -31,6 +31,14 @@ static bool begins_with_json_object(const rwi_bytes *text)
     return true;
 }
 
+static void turn_cr_into_lf(char *text, size_t bytes)
+{
+    for (size_t at = 0; at < bytes; at++) {
+        if (text[at] == '\r')
+            text[at] = '\n';
+    }
+}
+
 /* Appends to the chunk's text, and leaves a byte of room after it. */
 static rw_status read_more(rwi_corpus *corpus, rwi_chunk *chunk)
 {
@@ -38,6 +46,8 @@ static rw_status read_more(rwi_corpus *corpus, rwi_chunk *chunk)
     size_t count;
     RWI_TRY(rwi_reserve(&text->data, &text->capacity, text->count + READ_BYTES + 1, 1));
     RWI_TRY(rwi_input_read(corpus->stream, text->data + text->count, READ_BYTES, &count));
+    if (corpus->lines_end_in_cr)
+        turn_cr_into_lf(text->data + text->count, count);
     text->count += count;
     chunk->ends_input = count < READ_BYTES;
     return RW_OK;
@@ -46,13 +56,21 @@ static rw_status read_more(rwi_corpus *corpus, rwi_chunk *chunk)
 static rw_status begin_input(rwi_corpus *corpus, rwi_chunk *chunk)
 {
     RWI_TRY(rwi_input_open(*corpus->paths, corpus->stop, &corpus->stream));
+    corpus->lines_end_in_cr = false;
     RWI_TRY(read_more(corpus, chunk));
+    rwi_bytes *text = &chunk->text;
+    RWI_TRY(rwi_require_plain_text(chunk->input_name, text->data, text->count));
+
+    /* Beside LFs a lone CR is text, as in a progress bar's log. The last byte may be half of a CRLF. */
+    corpus->lines_end_in_cr = text->count > 0 && !memchr(text->data, '\n', text->count) &&
+                              memchr(text->data, '\r', text->count - 1);
+    if (corpus->lines_end_in_cr)
+        turn_cr_into_lf(text->data, text->count);
     corpus->format = corpus->options->input_format;
     if (corpus->format == RW_CORPUS_AUTO)
-        corpus->format = has_json_name(*corpus->paths) || begins_with_json_object(&chunk->text)
-                             ? RW_CORPUS_JSONL
-                             : RW_CORPUS_LINES;
-    return rwi_require_plain_text(chunk->input_name, chunk->text.data, chunk->text.count);
+        corpus->format = has_json_name(*corpus->paths) || begins_with_json_object(text) ? RW_CORPUS_JSONL
+                                                                                        : RW_CORPUS_LINES;
+    return RW_OK;
 }
 
 static void discard_to_line_end(rwi_corpus *corpus, rwi_bytes *text)

@@ -15,6 +15,7 @@ typedef struct rwi_corpus {
     rwi_input *stream;
     rw_corpus_format format;
     rwi_bytes unfinished_line;
+    bool lines_end_in_cr;
     bool is_discarding; /* The rest of an overlong line is still to come. */
     uint64_t finished_input_bytes;
 } rwi_corpus;

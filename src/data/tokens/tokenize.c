@@ -74,7 +74,8 @@ static rw_status report_bad_lines(pipeline *all, const rwi_chunk *chunk)
 {
     uint64_t *skipped = &all->out.totals.skipped_lines;
     bool may_be_text = chunk->format == RW_CORPUS_JSONL && all->options.input_format == RW_CORPUS_AUTO &&
-                       all->out.lines_before + chunk->line_count == 0;
+                       all->out.lines_before + chunk->line_count == 0 &&
+                       strstr(chunk->bad_lines[0].reason, "bad JSON");
     for (uint64_t i = 0; i < chunk->bad_line_count && *skipped + i < RWI_LOGGED_BAD_LINES; i++) {
         const rwi_bad_line *bad = &chunk->bad_lines[i];
         rwi_record("%s, line %" PRIu64 ": %s", chunk->input_name, all->out.lines_before + bad->index + 1,

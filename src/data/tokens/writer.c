@@ -198,6 +198,14 @@ rw_status rwi_token_writer_add_documents(rwi_token_writer *writer, const int32_t
     return rwi_write_all(writer->index.fd, writer->index.path, lengths, count * sizeof *lengths);
 }
 
+/* Starts the disk on each WRITE_BACK_BYTES of the index, for the same reason as for the ids. */
+static rw_status append_entries(const draft *index, const uint64_t *entries, size_t count, uint64_t first)
+{
+    if (first * sizeof *entries % WRITE_BACK_BYTES == 0)
+        sync_file_range(index->fd, 0, 0, SYNC_FILE_RANGE_WRITE);
+    return rwi_write_all(index->fd, index->path, entries, count * sizeof *entries);
+}
+
 /* The lengths are in the file already. The offsets follow from them, and each document is one sequence. */
 static rw_status finish_index(const rwi_token_writer *writer)
 {
@@ -212,13 +220,13 @@ static rw_status finish_index(const rwi_token_writer *writer)
             entries[i] = offset;
             offset += (uint64_t)lengths[i] * writer->id_bytes;
         }
-        RWI_TRY(rwi_write_all(index->fd, index->path, entries, count * sizeof *entries));
+        RWI_TRY(append_entries(index, entries, count, done));
     }
     for (uint64_t done = 0; done <= writer->documents; done += BATCH_ENTRIES) {
         size_t count = RWI_MIN(writer->documents + 1 - done, BATCH_ENTRIES);
         for (size_t i = 0; i < count; i++)
             entries[i] = done + i;
-        RWI_TRY(rwi_write_all(index->fd, index->path, entries, count * sizeof *entries));
+        RWI_TRY(append_entries(index, entries, count, done));
     }
     rwi_index_header header = {RWI_INDEX_MAGIC, 1, writer->id_bytes == 2 ? RWI_INDEX_UINT16 : RWI_INDEX_INT32,
                                writer->documents, writer->documents + 1};
