@@ -11,6 +11,27 @@ die() {
     exit 1
 }
 
+# Runs as root. Debian starts and enables a package's daemon on installing it. A policy-rc.d that refuses
+# prevents the first, and the second is undone. The tests start daemons of their own.
+apt_install_without_daemons() {
+    local policy=/usr/sbin/policy-rc.d name
+    if [[ " $* " =~ \ (munge|slurmctld|slurmd)\  ]]; then
+        if [[ -e $policy ]]; then mv "$policy" "$policy.before-rankwise" || return; fi
+        # shellcheck disable=SC2064 # The name is local, so it has to be expanded now.
+        trap "rm -f $policy; [[ ! -e $policy.before-rankwise ]] || mv $policy.before-rankwise $policy" EXIT
+        printf '#!/bin/sh\nexit 101\n' >"$policy" && chmod 755 "$policy" || return
+    fi
+    apt-get update -qq || echo "Going on with the package lists at hand"
+    DEBIAN_FRONTEND=noninteractive apt-get install -qq --no-install-recommends "$@"
+    local status=$?
+    for name in munge slurmctld slurmd; do
+        [[ " $* " == *" $name "* ]] || continue
+        if [[ -e /etc/init.d/$name ]]; then update-rc.d "$name" disable; fi
+        rm -f /etc/systemd/system/*.wants/"$name".service
+    done
+    return "$status"
+}
+
 # Installs those of the named Debian packages that are missing: as root, through sudo, or by asking.
 install_packages() {
     if ! command -v dpkg-query >/dev/null; then
@@ -20,7 +41,7 @@ install_packages() {
     local package missing=() as_root=()
     for package in "$@"; do
         [[ $(dpkg-query -W -f '${db:Status-Status}' "$package" 2>/dev/null) == installed* ]] ||
-            missing+=("$package")
+            [[ " ${missing[*]} " == *" $package "* ]] || missing+=("$package")
     done
     ((${#missing[@]})) || return 0
 
@@ -30,16 +51,19 @@ install_packages() {
         as_root=(sudo)
     fi
     echo "Installing ${missing[*]}" >&2
-    "${as_root[@]}" apt-get update -qq >&2 || echo "${0##*/}: going on with the package lists at hand" >&2
-    "${as_root[@]}" env DEBIAN_FRONTEND=noninteractive apt-get install -qq --no-install-recommends \
-        "${missing[@]}" >&2 || die "the installation failed; $remedy"
+    "${as_root[@]}" bash -c "$(declare -f apt_install_without_daemons); apt_install_without_daemons \"\$@\"" \
+        bash "${missing[@]}" >&2 || die "the installation failed; $remedy"
 }
 
 # Installs a requirements file into the virtual environment, unless it has been already.
 install_requirements() {
     local stamp=$venv/installed-${1##*/}
     cmp -s "$1" "$stamp" && return
-    [[ -x $venv/bin/pip ]] || python3 -m venv "$venv"
+    if [[ ! -x $venv/bin/pip ]]; then
+        python3 -c 'import sys; sys.exit(sys.version_info < (3, 11))' ||
+            die "the tests need Python 3.11 or later; put one first on PATH as python3"
+        python3 -m venv "$venv"
+    fi
     echo "Installing ${1#"$root"/} into $venv" >&2
     "$venv/bin/pip" install --quiet --requirement "$1" >&2
     cp "$1" "$stamp"
