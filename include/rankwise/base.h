@@ -17,6 +17,20 @@ extern "C" {
 #define RW_API __attribute__((visibility("default")))
 #define RW_NODISCARD __attribute__((warn_unused_result))
 
+/* What the RW_*_INIT macros are made of. Fields that they do not name start as zero. C++17 cannot name the
+ * fields of an initialiser, so there it is a lambda. */
+/* clang-format off */
+#ifdef __cplusplus
+#define RW_INIT_WITH(type, defaults) \
+    [] { type rw_init{}; rw_init.struct_size = sizeof(type); defaults return rw_init; }()
+#define RW_DEFAULT(field, value) rw_init.field = (value);
+#else
+#define RW_INIT_WITH(type, defaults) {.struct_size = sizeof(type) defaults}
+#define RW_DEFAULT(field, value) , .field = (value)
+#endif
+#define RW_INIT(type) RW_INIT_WITH(type, )
+/* clang-format on */
+
 #define RW_VERSION_STRING "0.1.0"
 
 /** The version of the library that is loaded, which may be newer than RW_VERSION_STRING. */

@@ -27,10 +27,7 @@ typedef struct rw_checkpoint_info {
     const char *schedule; /**< The batch schedule, as text. NULL is saved as "". */
     const char *metadata; /**< The caller's JSON text, kept byte for byte. NULL is saved as "null". */
 } rw_checkpoint_info;
-#define RW_CHECKPOINT_INFO_INIT                                                                              \
-    {                                                                                                        \
-        .struct_size = sizeof(rw_checkpoint_info)                                                            \
-    }
+#define RW_CHECKPOINT_INFO_INIT RW_INIT(rw_checkpoint_info)
 
 /** Lets a save or a read reach memory that the CPU cannot address, such as a GPU's. Pass one to
  *  rw_store_save_staged() or rw_checkpoint_read_staged(), with each device tensor's address as its `data`:
@@ -61,10 +58,7 @@ typedef struct rw_staging {
     size_t buffer_bytes; /**< At least RW_STAGING_MIN_BYTES. With no `buffer`, 0 selects 16 MiB. */
 } rw_staging;
 #define RW_STAGING_MIN_BYTES ((size_t)256 << 10)
-#define RW_STAGING_INIT                                                                                      \
-    {                                                                                                        \
-        .struct_size = sizeof(rw_staging)                                                                    \
-    }
+#define RW_STAGING_INIT RW_INIT(rw_staging)
 
 /* Reading one step. Nothing here is collective, takes the lease or changes the run directory. */
 
@@ -124,10 +118,7 @@ typedef struct rw_export_options {
     /** Writes tensors that shared memory under each of their names, and not just the first. */
     bool untie;
 } rw_export_options;
-#define RW_EXPORT_OPTIONS_INIT                                                                               \
-    {                                                                                                        \
-        .struct_size = sizeof(rw_export_options)                                                             \
-    }
+#define RW_EXPORT_OPTIONS_INIT RW_INIT(rw_export_options)
 
 /** Writes whole tensors to one safetensors file, through a buffer of fixed size. `path` is replaced whole or
  *  not at all. `options` may be NULL. */
@@ -145,10 +136,7 @@ typedef struct rw_store_options {
     uint64_t keep_every; /**< Steps that are multiples of this are kept too. 0 for none. */
     int64_t lease_ms;    /**< How long the lease outlives its last heartbeat. 0 selects one minute. */
 } rw_store_options;
-#define RW_STORE_OPTIONS_INIT                                                                                \
-    {                                                                                                        \
-        .struct_size = sizeof(rw_store_options)                                                              \
-    }
+#define RW_STORE_OPTIONS_INIT RW_INIT(rw_store_options)
 
 /** Creates `run_dir` if need be, takes its lease, and checks that it is one directory on every rank.
  *  A holder that has gone silent is waited out; one that is alive gives RW_ERR_STATE. On rank 0 a thread

@@ -57,10 +57,7 @@ typedef struct rw_comm_options {
     /** Copied. The source of the tree sum's buffers; NULL is the C heap. */
     const rw_allocator *allocator;
 } rw_comm_options;
-#define RW_COMM_OPTIONS_INIT                                                                                 \
-    {                                                                                                        \
-        .struct_size = sizeof(rw_comm_options)                                                               \
-    }
+#define RW_COMM_OPTIONS_INIT RW_INIT(rw_comm_options)
 
 /** Joins the job's ranks. `options` may be NULL. Collective. */
 RW_API RW_NODISCARD rw_status rw_comm_create(const rw_comm_options *options, rw_comm **out);

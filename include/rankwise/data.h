@@ -61,10 +61,7 @@ typedef struct rw_batch_options {
     int64_t seq_length;      /**< If not 0, the thresholds count tokens, at this many a sample. */
     bool decrease_if_needed; /**< Round a batch that does not divide down, instead of refusing it. */
 } rw_batch_options;
-#define RW_BATCH_OPTIONS_INIT                                                                                \
-    {                                                                                                        \
-        .struct_size = sizeof(rw_batch_options)                                                              \
-    }
+#define RW_BATCH_OPTIONS_INIT RW_INIT(rw_batch_options)
 
 /** A run's batch sizes: Megatron's schedules evaluated as if on one rank, so none depends on the layout. */
 typedef struct rw_schedule rw_schedule;
@@ -127,9 +124,8 @@ typedef struct rw_sampler_options {
     uint64_t stop;  /**< The steps that begin before this position are read, each of them whole. */
 } rw_sampler_options;
 #define RW_SAMPLER_OPTIONS_INIT                                                                              \
-    {                                                                                                        \
-        .struct_size = sizeof(rw_sampler_options), .dp_size = 1, .shuffle = true, .stop = RW_MAX_SAMPLES     \
-    }
+    RW_INIT_WITH(rw_sampler_options,                                                                         \
+                 RW_DEFAULT(dp_size, 1) RW_DEFAULT(shuffle, true) RW_DEFAULT(stop, RW_MAX_SAMPLES))
 
 /** `schedule` must outlive the sampler. */
 RW_API RW_NODISCARD rw_status rw_sampler_create(const rw_schedule *schedule,

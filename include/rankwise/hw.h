@@ -64,10 +64,7 @@ typedef struct rw_gpus_options {
     const char *root; /**< A directory to find sys/ and dev/ in, for a recorded machine. NULL is "/". */
     bool quiet;       /**< List the warnings, but do not log them. */
 } rw_gpus_options;
-#define RW_GPUS_OPTIONS_INIT                                                                                 \
-    {                                                                                                        \
-        .struct_size = sizeof(rw_gpus_options)                                                               \
-    }
+#define RW_GPUS_OPTIONS_INIT RW_INIT(rw_gpus_options)
 
 /** Asks NVML, and then AMD's sysfs files. No GPU is a normal answer, and a broken driver or GPU is a warning.
  *  `options` may be NULL. */
@@ -105,10 +102,7 @@ typedef struct rw_topology_options {
     const char *cpu_list;
     const rw_gpus_options *gpus; /**< May be NULL. */
 } rw_topology_options;
-#define RW_TOPOLOGY_OPTIONS_INIT                                                                             \
-    {                                                                                                        \
-        .struct_size = sizeof(rw_topology_options)                                                           \
-    }
+#define RW_TOPOLOGY_OPTIONS_INIT RW_INIT(rw_topology_options)
 
 /** `options` may be NULL. RW_ERR_FORMAT for a damaged file, RW_ERR_INVALID if no CPU is left. */
 RW_API RW_NODISCARD rw_status rw_topology_create(const rw_topology_options *options, rw_topology **out);
@@ -170,9 +164,7 @@ typedef struct rw_bind_options {
     bool override_launcher; /**< Share out the launcher's CPUs even if it has bound this rank. */
 } rw_bind_options;
 #define RW_BIND_OPTIONS_INIT                                                                                 \
-    {                                                                                                        \
-        .struct_size = sizeof(rw_bind_options), .local_rank = RW_UNKNOWN, .local_world_size = RW_UNKNOWN     \
-    }
+    RW_INIT_WITH(rw_bind_options, RW_DEFAULT(local_rank, RW_UNKNOWN) RW_DEFAULT(local_world_size, RW_UNKNOWN))
 
 /** Finds this rank's GPU, and binds the process near it. Later calls only repeat the first one's answer,
  * unless they ask `again`. A launcher's own binding is kept, and a system that forbids binding is only a

@@ -34,10 +34,7 @@ typedef struct rw_doctor_options {
     int64_t timeout_ms; /**< How long ranks that are joined here have to answer. 0 selects a minute. */
     const rw_gpus_options *gpus; /**< May be NULL. */
 } rw_doctor_options;
-#define RW_DOCTOR_OPTIONS_INIT                                                                               \
-    {                                                                                                        \
-        .struct_size = sizeof(rw_doctor_options)                                                             \
-    }
+#define RW_DOCTOR_OPTIONS_INIT RW_INIT(rw_doctor_options)
 
 /** Examines this process's surroundings, and changes none of them. Whatever is wrong there is a finding and
  * not a failure. `options` may be NULL. Collective unless `local_only`. */

@@ -37,9 +37,8 @@ typedef struct rw_megatron_options {
     int rank_offset;   /**< The first rank. */
 } rw_megatron_options;
 #define RW_MEGATRON_OPTIONS_INIT                                                                             \
-    {                                                                                                        \
-        .struct_size = sizeof(rw_megatron_options), .tp = 1, .cp = 1, .ep = 1, .dp = 1, .pp = 1              \
-    }
+    RW_INIT_WITH(rw_megatron_options,                                                                        \
+                 RW_DEFAULT(tp, 1) RW_DEFAULT(cp, 1) RW_DEFAULT(ep, 1) RW_DEFAULT(dp, 1) RW_DEFAULT(pp, 1))
 
 /** The mesh whose rw_mesh_groups() are Megatron-LM's rank groups. Its five axes are `order` reversed. */
 RW_API RW_NODISCARD rw_status rw_mesh_create_megatron(const rw_megatron_options *options, rw_mesh **out);
@@ -147,10 +146,7 @@ typedef struct rw_shard_options {
     int replica_count;
     bool partial; /**< The values are terms of a reduction that has not happened yet. */
 } rw_shard_options;
-#define RW_SHARD_OPTIONS_INIT                                                                                \
-    {                                                                                                        \
-        .struct_size = sizeof(rw_shard_options), .replica_count = 1                                          \
-    }
+#define RW_SHARD_OPTIONS_INIT RW_INIT_WITH(rw_shard_options, RW_DEFAULT(replica_count, 1))
 
 /** What `rank` holds under one placement for each axis. Axes that cut the same dimension cut it in turn,
  *  the first axis first. Replicas are numbered row-major over the replicated axes. */

@@ -32,11 +32,11 @@ typedef struct rw_tensorboard_options {
     int64_t flush_interval_ms; /**< The longest that a record waits in the queue. */
     const rw_comm *comm;       /**< Read during creation, for the rank and size. NULL asks the launcher. */
 } rw_tensorboard_options;
-#define RW_TENSORBOARD_OPTIONS_INIT                                                                          \
-    {                                                                                                        \
-        .struct_size = sizeof(rw_tensorboard_options), .writer_rank = RW_TENSORBOARD_LAST_RANK,              \
-        .queue_size = 1000, .flush_interval_ms = 2000                                                        \
-    }
+/* clang-format off */
+#define RW_TENSORBOARD_OPTIONS_INIT \
+    RW_INIT_WITH(rw_tensorboard_options, RW_DEFAULT(writer_rank, RW_TENSORBOARD_LAST_RANK) \
+                 RW_DEFAULT(queue_size, 1000) RW_DEFAULT(flush_interval_ms, 2000))
+/* clang-format on */
 
 typedef struct rw_tensorboard_stats {
     uint64_t written, dropped; /**< Scalars, histograms and texts. Those still queued are in neither. */
@@ -116,11 +116,11 @@ typedef struct rw_timers_options {
      *  `straggler_margin_s` more than it before normalizing. */
     double straggler_ratio, straggler_margin_s;
 } rw_timers_options;
-#define RW_TIMERS_OPTIONS_INIT                                                                               \
-    {                                                                                                        \
-        .struct_size = sizeof(rw_timers_options), .level = RW_TIMER_MAX_LEVEL, .straggler_ratio = 4.0 / 3,   \
-        .straggler_margin_s = 0.001                                                                          \
-    }
+/* clang-format off */
+#define RW_TIMERS_OPTIONS_INIT \
+    RW_INIT_WITH(rw_timers_options, RW_DEFAULT(level, RW_TIMER_MAX_LEVEL) \
+                 RW_DEFAULT(straggler_ratio, 4.0 / 3) RW_DEFAULT(straggler_margin_s, 0.001))
+/* clang-format on */
 
 /** `options` may be NULL. */
 RW_API RW_NODISCARD rw_status rw_timers_create(const rw_timers_options *options, rw_timers **out);
@@ -182,10 +182,7 @@ typedef struct rw_timer_selection {
     double normalizer; /**< Divides each time; positive. Usually the steps since the last reset. */
     bool reset;
 } rw_timer_selection;
-#define RW_TIMER_SELECTION_INIT                                                                              \
-    {                                                                                                        \
-        .struct_size = sizeof(rw_timer_selection), .normalizer = 1                                           \
-    }
+#define RW_TIMER_SELECTION_INIT RW_INIT_WITH(rw_timer_selection, RW_DEFAULT(normalizer, 1))
 
 /** This rank's "time (ms) | forward: 12.34 | backward: 23.45". `*line` lasts until the set's next line.
  *  Here and below, a NULL selection is RW_TIMER_SELECTION_INIT. */

@@ -63,10 +63,7 @@ typedef struct rw_random_options {
     /** How many leading dimensions number the rows: 2 for the tokens of (batch, time, width). */
     int row_dims;
 } rw_random_options;
-#define RW_RANDOM_OPTIONS_INIT                                                                               \
-    {                                                                                                        \
-        .struct_size = sizeof(rw_random_options), .row_dims = 1                                              \
-    }
+#define RW_RANDOM_OPTIONS_INIT RW_INIT_WITH(rw_random_options, RW_DEFAULT(row_dims, 1))
 
 /** The stream itself, as any integer type. */
 RW_API RW_NODISCARD rw_status rw_random_bits(rw_key key, const rw_shard *shard, rw_dtype dtype, void *out,

@@ -45,10 +45,7 @@ typedef struct rw_run_setup {
     /** Copied. If it is NULL, --adlr-autoresume selects Slurm's requeue. */
     const rw_auto_resume *auto_resume;
 } rw_run_setup;
-#define RW_RUN_SETUP_INIT                                                                                    \
-    {                                                                                                        \
-        .struct_size = sizeof(rw_run_setup)                                                                  \
-    }
+#define RW_RUN_SETUP_INIT RW_INIT(rw_run_setup)
 
 /** Sets everything up from a copy of `options`, after checking that the ranks agree on them.
  *  `setup` may be NULL. It fails on every rank or on none. Collective. */

@@ -29,10 +29,7 @@ typedef struct rw_scratch_options {
     const rw_allocator *allocator; /**< Copied. NULL is the C heap. */
     size_t alignment;              /**< A power of two; 0 selects 64. */
 } rw_scratch_options;
-#define RW_SCRATCH_OPTIONS_INIT                                                                              \
-    {                                                                                                        \
-        .struct_size = sizeof(rw_scratch_options)                                                            \
-    }
+#define RW_SCRATCH_OPTIONS_INIT RW_INIT(rw_scratch_options)
 
 /** A contiguous row-major tensor. */
 typedef struct rw_scratch_view {

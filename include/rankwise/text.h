@@ -37,10 +37,7 @@ typedef struct rw_tokenizer_options {
     int32_t extra_ids;  /**< Appends the special tokens <extra_id_0>, <extra_id_1> and so on. */
     int32_t vocab_size; /**< The null tokenizer's size; its last id ends a document. Others ignore it. */
 } rw_tokenizer_options;
-#define RW_TOKENIZER_OPTIONS_INIT                                                                            \
-    {                                                                                                        \
-        .struct_size = sizeof(rw_tokenizer_options)                                                          \
-    }
+#define RW_TOKENIZER_OPTIONS_INIT RW_INIT(rw_tokenizer_options)
 
 /** Loads a tokenizer. Release `*out` with rw_tokenizer_destroy(); it is NULL on failure.
  *  RW_ERR_UNSUPPORTED names a kind of tokenizer that rankwise lacks. */

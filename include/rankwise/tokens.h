@@ -77,10 +77,7 @@ typedef struct rw_tokenize_report {
     uint64_t tokens;
     uint64_t skipped_lines; /**< Bad lines, under `skip_bad_lines`. */
 } rw_tokenize_report;
-#define RW_TOKENIZE_REPORT_INIT                                                                              \
-    {                                                                                                        \
-        .struct_size = sizeof(rw_tokenize_report)                                                            \
-    }
+#define RW_TOKENIZE_REPORT_INIT RW_INIT(rw_tokenize_report)
 
 #define RW_TOKENIZE_DEFAULT_MAX_LINE_BYTES 67108864
 
@@ -97,10 +94,7 @@ typedef struct rw_tokenize_options {
     rw_status (*progress)(void *context, const rw_tokenize_report *report);
     void *progress_context;
 } rw_tokenize_options;
-#define RW_TOKENIZE_OPTIONS_INIT                                                                             \
-    {                                                                                                        \
-        .struct_size = sizeof(rw_tokenize_options)                                                           \
-    }
+#define RW_TOKENIZE_OPTIONS_INIT RW_INIT(rw_tokenize_options)
 
 /** Streams UTF-8 text, plain or gzipped, from the `inputs` ("-" is standard input) into the token file
  *  `output_prefix`. That appears whole or not at all, and a failure leaves an older one as it was.
