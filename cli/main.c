@@ -31,9 +31,16 @@ static void print_overview(FILE *stream)
           stream);
 }
 
+/* Our options end at "--", and exec's also at the program that it runs, which gets all that follows. */
+static bool ends_options(const struct entry *entry, const char *previous, const char *word)
+{
+    bool is_program = entry->command == &cli_exec && word[0] != '-' && strcmp(previous, "--strategy") != 0;
+    return is_program || strcmp(word, "--") == 0;
+}
+
 static int run_command(const struct entry *entry, int argc, char **argv)
 {
-    for (int i = 1; i < argc && strcmp(argv[i], "--") != 0; i++) {
+    for (int i = 1; i < argc && !ends_options(entry, argv[i - 1], argv[i]); i++) {
         if (is_help(argv[i])) {
             fputs(entry->command->help, stdout);
             return CLI_OK;
