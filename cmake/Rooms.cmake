@@ -1,16 +1,4 @@
 # The functions that the folders' own CMakeLists.txt files are written in.
-find_package(PkgConfig REQUIRED)
-find_package(Threads REQUIRED)
-
-# rw_require(MODULE DEBIAN_PACKAGE): finds a pkg-config module as the target PkgConfig::MODULE.
-function(rw_require module package)
-  if(NOT TARGET PkgConfig::${module})
-    pkg_check_modules(${module} QUIET IMPORTED_TARGET GLOBAL ${module})
-    if(NOT ${module}_FOUND)
-      message(FATAL_ERROR "rankwise needs ${module}; on Debian or Ubuntu, install ${package}")
-    endif()
-  endif()
-endfunction()
 
 # rw_add_subdirectories(PARENT): adds each folder of PARENT that has a CMakeLists.txt.
 function(rw_add_subdirectories parent)

@@ -1,4 +1,8 @@
-find_package(Python 3.11 REQUIRED COMPONENTS Interpreter Development.Module)
+find_package(Python 3.11 COMPONENTS Interpreter Development.Module)
+if(NOT Python_FOUND)
+  rw_note_missing("Python 3.11 or later, with its headers" python3-dev)
+  return()
+endif()
 
 file(GLOB extension_sources CONFIGURE_DEPENDS ext/*.c)
 add_library(rankwise_python MODULE ${extension_sources})

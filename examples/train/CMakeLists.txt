@@ -6,5 +6,6 @@ target_link_libraries(train_model PUBLIC PkgConfig::openblas m)
 
 add_executable(rankwise-train main.c corpus.c optimizer.c)
 target_link_libraries(rankwise-train PRIVATE train_model rankwise)
-set_target_properties(rankwise-train PROPERTIES INSTALL_RPATH "$ORIGIN/../${CMAKE_INSTALL_LIBDIR}")
+file(RELATIVE_PATH bin_to_lib ${CMAKE_INSTALL_FULL_BINDIR} ${CMAKE_INSTALL_FULL_LIBDIR})
+set_property(TARGET rankwise-train APPEND PROPERTY INSTALL_RPATH "$ORIGIN/${bin_to_lib}")
 install(TARGETS rankwise-train)

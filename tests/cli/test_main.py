@@ -6,7 +6,7 @@ from harness import BIN, ROOT, run
 
 def test_every_part_reports_one_version():
     assert run(BIN / "rankwise", "--version").stdout == f"rankwise {rw.__version__}\n"
-    assert f"VERSION {rw.__version__} " in (ROOT / "CMakeLists.txt").read_text()
+    assert f'RW_VERSION_STRING "{rw.__version__}"' in (ROOT / "include/rankwise/base.h").read_text()
 
 
 def test_every_command_is_listed_and_has_a_help_page():

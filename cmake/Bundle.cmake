@@ -1,0 +1,70 @@
+# For a wheel: links the dependencies' static archives into the extension and the command, and installs their
+# licences. The extension exports none of their symbols, so no other copy in the process can stand in for
+# ours, nor ours for it.
+option(RW_BUNDLE "Carry the native dependencies in the wheel" ON)
+set_target_properties(rankwise PROPERTIES EXCLUDE_FROM_ALL ON)
+
+# The archives' references to these go to bundle_shim.c, which says why.
+set(rw_shimmed stdin stdout stderr program_invocation_name dlopen udev_new udev_unref udev_device_unref
+  udev_device_new_from_subsystem_sysname udev_device_get_property_value)
+list(TRANSFORM rw_shimmed REPLACE "^.+$" "--redefine-sym=\\0=rwi_shim_\\0" OUTPUT_VARIABLE rw_renames)
+add_library(rw_bundle_shim STATIC cmake/bundle_shim.c)
+
+# Installs a module's licence, from where Debian, Fedora or Arch keeps it. OUT is whether there was one.
+function(rw_install_licence module out)
+  get_property(package GLOBAL PROPERTY RW_PACKAGE_OF_${module})
+  list(GET ${module}_LIBRARIES 0 name)
+  set(share ${${module}_PREFIX}/share)
+  file(GLOB found ${share}/doc/${package}/copyright
+    ${share}/licenses/${name}/* ${share}/licenses/lib${name}/* ${share}/licenses/${name}-libs/*)
+  foreach(file IN LISTS found)
+    cmake_path(GET file FILENAME file_name)
+    file(REAL_PATH ${file} file)
+    install(FILES ${file} DESTINATION ${SKBUILD_METADATA_DIR}/licenses/lib${name} RENAME ${file_name})
+  endforeach()
+  set(${out} "${found}" PARENT_SCOPE)
+endfunction()
+
+# Points PkgConfig::MODULE at a copy of its archive. OUT is whether it could.
+function(rw_bundle module out)
+  set(${out} FALSE PARENT_SCOPE)
+  set(libraries ${${module}_STATIC_LIBRARIES})
+  list(POP_FRONT libraries name)
+  list(REMOVE_ITEM libraries udev m dl pthread)
+  find_library(archive lib${name}.a HINTS ${${module}_LIBDIR} NO_CACHE)
+  # An hwloc with libxml2 or CUDA built in would bring those along.
+  if(NOT archive OR libraries)
+    return()
+  endif()
+  rw_install_licence(${module} licensed)
+  if(NOT licensed)
+    return()
+  endif()
+
+  set(copy ${PROJECT_BINARY_DIR}/bundle/lib${name}.a)
+  file(MAKE_DIRECTORY ${PROJECT_BINARY_DIR}/bundle)
+  execute_process(COMMAND ${CMAKE_OBJCOPY} ${rw_renames} ${archive} ${copy} COMMAND_ERROR_IS_FATAL ANY)
+  set_target_properties(PkgConfig::${module} PROPERTIES INTERFACE_LINK_LIBRARIES "${copy};rw_bundle_shim;m")
+  set(${out} TRUE PARENT_SCOPE)
+endfunction()
+
+set(rw_unbundled "")
+foreach(module IN LISTS rw_modules)
+  set(bundled FALSE)
+  if(RW_BUNDLE)
+    rw_bundle(${module} bundled)
+  endif()
+  if(NOT bundled)
+    list(APPEND rw_unbundled ${module})
+  endif()
+endforeach()
+
+if(rw_unbundled)
+  # So that a library from a cluster's module or a conda environment is found without it being loaded.
+  set_target_properties(rankwise_python rankwise_cli PROPERTIES INSTALL_RPATH_USE_LINK_PATH ON)
+  if(RW_BUNDLE)
+    list(JOIN rw_unbundled ", " names)
+    message(WARNING "This wheel will need the shared libraries of ${names} wherever it is installed, "
+      "because this machine has no self-contained static archive of them, or no licence file.")
+  endif()
+endif()
