@@ -136,16 +136,16 @@ class _Encoder:
             return _tagged("path", _encode_scalar(os.fspath(value)))
         what = f"an array of {value.dtype}" if type(value) is np.ndarray else f"a {type(value).__qualname__}"
         raise InvalidError(
-            f'cannot save "{name}", which is {what}; convert it to numbers, strings, arrays or plain containers'
+            f'cannot save "{name}", which is {what}; convert it to numbers, text, arrays or plain containers'
         )
 
 
 def encode(state: Any, name: str = "", external: Callable[[str, Any], Any] | None = None) -> Any:
     """Turn nested state into a value that any JSON library keeps exactly.
 
-    `external(name, value)` is offered NumPy arrays and every type that is not built in here. It keeps the value
-    elsewhere, such as in a checkpoint's tensors, and returns any state that `decode` will need for it; or it
-    returns `NotImplemented`. Names are distinct: `name` and the keys down to the value, joined by "/".
+    `external(name, value)` is offered NumPy arrays and every type that is not built in here. It keeps the
+    value elsewhere, such as in a checkpoint's tensors, and returns any state that `decode` will need for it;
+    or it returns `NotImplemented`. Names are distinct: `name` and the keys down to the value, joined by "/".
     """
     return _Encoder(external).encode(state, name, 0)
 
@@ -186,7 +186,7 @@ _MAKERS: dict[str, Callable[[Any], Any]] = {
 
 
 def decode(tree: Any, external: Callable[[str, Any], Any] | None = None) -> Any:
-    """The inverse of `encode`. `external(name, description)` gives back each value that was kept elsewhere."""
+    """The inverse of `encode`. `external(name, description)` gives back each value kept elsewhere."""
     if isinstance(tree, list):
         return [decode(item, external) for item in tree]
     if not isinstance(tree, dict):

@@ -25,12 +25,10 @@ typedef struct exporter {
     char *window;
 } exporter;
 
-static const char *name_within(const char *object, const char *name)
+static bool is_within(const char *object, const char *name)
 {
     size_t length = strlen(object);
-    if (length == 0)
-        return name;
-    return strncmp(name, object, length) == 0 && name[length] == '/' ? name + length + 1 : NULL;
+    return length == 0 || (strncmp(name, object, length) == 0 && name[length] == '/');
 }
 
 static rw_status no_such_object(const exporter *job, const char *object)
@@ -80,9 +78,9 @@ static rw_status choose_tensors(exporter *job, const rw_export_options *options)
         return rwi_fail(RW_ERR_NOMEM, "out of memory for an export");
     const char *object = options->object ? options->object : "model";
     for (size_t i = 0; i < job->manifest->tensor_count; i++) {
-        const char *name = name_within(object, job->manifest->tensors[i].view.name);
-        if (name)
-            RWI_TRY(add_entry(job, i, name, options->untie));
+        const char *name = job->manifest->tensors[i].view.name;
+        if (is_within(object, name))
+            RWI_TRY(add_entry(job, i, *object ? name + strlen(object) + 1 : name, options->untie));
     }
     if (job->count == 0 && *object)
         return no_such_object(job, object);

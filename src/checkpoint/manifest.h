@@ -74,6 +74,7 @@ rw_range rwi_part_range(int64_t elements, int parts, int part);
 
 static inline int rwi_part_writer(const rwi_piece *piece, const rwi_listed_tensor *tensor, int part)
 {
+    /* NOLINTNEXTLINE(clang-analyzer-core.DivideZero): every piece has a rank. */
     return piece->ranks[((size_t)tensor->turn + (size_t)part) % piece->rank_count];
 }
 

@@ -262,10 +262,11 @@ static int largest_first(const void *a, const void *b)
     return (left->number > right->number) - (left->number < right->number);
 }
 
-static rw_status assign(planner *plan, size_t number, const mentions *all)
+static rw_status assign(planner *plan, size_t number)
 {
     rwi_listed_tensor *tensor = &plan->manifest->tensors[number];
     choose_writers(plan, tensor);
+    const mentions *all = &plan->by_name[number];
     for (const mention *m = all->list; m < all->list + all->count; m++) {
         if (m->item->memory >= 0)
             RWI_TRY(add_order(plan, (rwi_order){m->sender, (int32_t)tensor->layout, m->index, tensor->turn,
@@ -288,7 +289,7 @@ static rw_status share_the_writing(planner *plan)
     qsort(queue, manifest->tensor_count, sizeof *queue, largest_first);
     rw_status status = RW_OK;
     for (size_t i = 0; i < manifest->tensor_count && queue[i].bytes > 0 && status == RW_OK; i++)
-        status = assign(plan, queue[i].number, &plan->by_name[queue[i].number]);
+        status = assign(plan, queue[i].number);
     free(queue);
     return status;
 }
@@ -305,6 +306,8 @@ static rw_status make(planner *plan, const rw_blob *inventories, const uint64_t 
     for (int rank = 0; rank < manifest->world_size; rank++)
         RWI_TRY(admit(plan, rank, inventories[rank], catalogue_hashes[rank]));
 
+    if (!plan->by_name)
+        return RW_OK; /* No rank has a tensor. */
     size_t names = manifest->names.count;
     manifest->tensors = rwi_calloc(names, sizeof *manifest->tensors);
     manifest->layouts = rwi_calloc(names, sizeof *manifest->layouts);
@@ -313,7 +316,7 @@ static rw_status make(planner *plan, const rw_blob *inventories, const uint64_t 
         return RW_ERR_NOMEM;
     for (; manifest->tensor_count < names; manifest->tensor_count++)
         RWI_TRY(list_tensor(plan, manifest->tensor_count));
-    return plan->by_name ? share_the_writing(plan) : RW_OK;
+    return share_the_writing(plan);
 }
 
 rw_status rwi_plan_make(const rw_blob *inventories, const uint64_t *catalogue_hashes, int world_size,

@@ -7,6 +7,7 @@
 
 #define DEFAULT_BYTES ((size_t)16 << 20)
 
+/* NOLINTNEXTLINE(misc-redundant-expression) */
 _Static_assert(RW_STAGING_MIN_BYTES >= RWI_BLOCK_BYTES, "a block is hashed in one piece");
 
 rw_status rwi_stage_open(const rw_staging *given, bool saving, rwi_stage *out)
