@@ -3,11 +3,12 @@
 import json
 import os
 import random
+import signal
 import time
 
 import pytest
 
-from harness import BIN, BUILD, MPI_LAUNCHERS, ROOT, TEST_BIN, launcher, run, started, wait_until
+from harness import BIN, BUILD, MPI_LAUNCHERS, ROOT, TEST_BIN, descendants, launcher, run, started, wait_until
 from rankwise import diff, job
 from rankwise.errors import NotFoundError, StateError
 
@@ -172,6 +173,31 @@ def test_the_deadline_names_the_rank_that_is_missing_and_not_those_that_wait_for
     lines = [line for line in result.stdout.splitlines() if line.startswith("rank ")]
     assert lines
     assert all("waited 3 s in step 7: no answer from rank 1;" in line for line in lines), lines
+
+
+def ranks_of(process):
+    trainer = BIN / "rankwise-train"
+    return [pid for pid in descendants(process.pid) if os.readlink(f"/proc/{pid}/exe") == str(trainer)]
+
+
+@pytest.mark.slow
+def test_a_suspended_job_carries_on_and_the_missing_ranks_of_a_large_one_are_counted(train, tmp_path):
+    with started(*launcher("hydra", 11), *train(tmp_path, "--train-iters", 10**9, "--timeout", 5)) as process:
+        wait_for_steps(tmp_path)
+        ranks = ranks_of(process)
+        for pid in ranks:
+            os.kill(pid, signal.SIGSTOP)
+        time.sleep(6)
+        step = job.status(tmp_path).step
+        for pid in ranks:
+            os.kill(pid, signal.SIGCONT)
+        wait_until(lambda: process.poll() is not None or job.status(tmp_path).step > step + 2)
+        assert process.poll() is None, process.stderr.read()
+
+        for pid in set(ranks) - {job.status(tmp_path).pid}:
+            os.kill(pid, signal.SIGSTOP)
+        _, errors = process.communicate(timeout=60)
+    assert "no answer from ranks 1, 2, 3, 4, 5, 6, 7, 8 and 2 more;" in errors
 
 
 class MockSlurm:
