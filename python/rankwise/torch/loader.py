@@ -40,8 +40,8 @@ def dataset_size(dataset: Any) -> int:
 
 
 class _MicroBatches(Dataset[Any]):
-    def __init__(self, dataset: Any, key: Key, collate: Callable[[list[Any]], Any]) -> None:
-        self._dataset, self._key, self._collate = dataset, key, collate
+    def __init__(self, dataset: Any, key: Key, collate: Callable[[list[Any]], Any], traced: bool) -> None:
+        self._dataset, self._key, self._collate, self._traced = dataset, key, collate, traced
 
     def __getitem__(self, wanted: MicroBatch | None) -> Any:
         if wanted is None:
@@ -52,7 +52,7 @@ class _MicroBatches(Dataset[Any]):
             samples.append(self._dataset[index])
         seed_all(microbatch_key(self._key, wanted.position).fold("rankwise.collate"))
         batch = self._collate(samples)
-        return batch, _content_digest(batch, "")
+        return batch, _content_digest(batch, "") if self._traced else 0
 
 
 def _content_digest(value: Any, path: str) -> int:
@@ -104,6 +104,7 @@ class Loader:
         dataset: Any,
         key: Key,
         wanted: Iterable[MicroBatch | None],
+        traced: bool,
         read_ahead: int,
         stop_signals: Sequence[int],
         options: Mapping[str, Any],
@@ -112,7 +113,7 @@ class Loader:
         if refused := [name for name in _OURS if name in options]:
             raise InvalidError(f"Run decides the batches and their order itself; leave out {refused[0]}")
         chosen = dict(options)
-        batches = _MicroBatches(dataset, key, chosen.pop("collate_fn", None) or default_collate)
+        batches = _MicroBatches(dataset, key, chosen.pop("collate_fn", None) or default_collate, traced)
         self._in_process = not chosen.get("num_workers")
         if not self._in_process:
             chosen.setdefault("prefetch_factor", max(2, -(-read_ahead // chosen["num_workers"])))

@@ -152,7 +152,8 @@ class Run(BaseRun):
         ahead: int,
         options: Mapping[str, Any],
     ) -> Iterator[Loader]:
-        loader = Loader(dataset, key, wanted, ahead, self._stop_signals, options)
+        traced = key == self.key and self.options.trace and self.options.run_dir is not None
+        loader = Loader(dataset, key, wanted, traced, ahead, self._stop_signals, options)
         self._loaders.append(loader)
         try:
             yield loader
