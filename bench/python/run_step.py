@@ -39,7 +39,9 @@ def loss_of(model: torch.nn.Module, ids: torch.Tensor) -> torch.Tensor:
 
 
 def with_run(shape: dict[str, int], each: int, **options: Any) -> Steps:
-    with rwt.Run(micro_batch_size=MICRO, global_batch_size=MICRO * each * RANKS, bind="none", **options) as run:
+    with rwt.Run(
+        micro_batch_size=MICRO, global_batch_size=MICRO * each * RANKS, bind="none", **options
+    ) as run:
         model, samples = build(shape)
         optimizer = torch.optim.AdamW(model.parameters())
         run.attach(model=model, optimizer=optimizer)
@@ -59,7 +61,9 @@ def with_ddp(shape: dict[str, int], each: int) -> Steps:
     model = torch.nn.parallel.DistributedDataParallel(plain)
     optimizer = torch.optim.AdamW(model.parameters())
     rows = torch.utils.data.TensorDataset(samples)
-    batches = iter(torch.utils.data.DataLoader(rows, MICRO, sampler=torch.utils.data.DistributedSampler(rows)))
+    batches = iter(
+        torch.utils.data.DataLoader(rows, MICRO, sampler=torch.utils.data.DistributedSampler(rows))
+    )
     while True:
         for number in range(each):
             model.require_backward_grad_sync = number == each - 1
@@ -103,12 +107,18 @@ def take_turns(ours: Steps, peer: Steps, pairs: int) -> tuple[float, float, floa
             torch.use_deterministic_algorithms(bool(side.__name__ == "with_run"))
             times[side].append(seconds(side.__next__))
     mine, theirs = times[ours][3:], times[peer][3:]
-    return statistics.median(mine), statistics.median(theirs), statistics.median(map(float.__truediv__, mine, theirs))
+    return (
+        statistics.median(mine),
+        statistics.median(theirs),
+        statistics.median(map(float.__truediv__, mine, theirs)),
+    )
 
 
 def report(title: str, sides: dict[str, str], ratio: float, target: float | None) -> None:
     if dist.get_rank() == 0:
-        verdict = f"; target at most {target:.2f}x: {'met' if ratio <= target else 'MISSED'}" if target else ""
+        verdict = (
+            f"; target at most {target:.2f}x: {'met' if ratio <= target else 'MISSED'}" if target else ""
+        )
         rows = [f"    {name:<34} {figures}" for name, figures in sides.items()]
         print(f"  {title}", *rows, f"    {ratio:.3f}x the time{verdict}", sep="\n", flush=True)
 
@@ -142,7 +152,9 @@ def main() -> None:
     if len(sys.argv) == 1:
         with tempfile.TemporaryDirectory() as folder:
             launch = ["-m", "torch.distributed.run", "--standalone", "--local-addr=127.0.0.1"]
-            subprocess.run([sys.executable, *launch, f"--nproc-per-node={RANKS}", __file__, folder], check=True)
+            subprocess.run(
+                [sys.executable, *launch, f"--nproc-per-node={RANKS}", __file__, folder], check=True
+            )
         return
     rwt.init_process_group("gloo")
     torch.set_num_threads(1)

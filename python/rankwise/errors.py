@@ -1,5 +1,21 @@
 """The library's failures. Each is an `Error`, and also the built-in exception that one would expect."""
 
+__all__ = [
+    "CommError",
+    "DeadlineError",
+    "Error",
+    "FileError",
+    "FormatError",
+    "InvalidError",
+    "LimitError",
+    "MismatchError",
+    "NotFoundError",
+    "OutOfMemoryError",
+    "PlatformError",
+    "StateError",
+    "UnsupportedError",
+]
+
 
 class Error(Exception):
     """Any failure that the library reports."""

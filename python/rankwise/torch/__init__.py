@@ -1,6 +1,8 @@
-"""rankwise for PyTorch."""
+"""rankwise for PyTorch: `Run`, and pieces that each work alone in an existing loop."""
 
+from rankwise.torch import environment, init, rng
 from rankwise.torch.attached import load_weights
+from rankwise.torch.data import DistributedSampler, SeededDataset, get_worker_init_fn
 from rankwise.torch.distributed import (
     get_rank,
     get_world_size,
@@ -9,7 +11,18 @@ from rankwise.torch.distributed import (
     local_device,
 )
 from rankwise.torch.generators import preserved, seed_all
+from rankwise.torch.layout import shard_of
+from rankwise.torch.masking import Dropout, dropout, key_tensor
+from rankwise.torch.materialize import init_module
 from rankwise.torch.metrics import Metrics
+from rankwise.torch.rng import (
+    determinate_rng,
+    enable_auto_rand_ctrl,
+    init_auto_parallel_rng,
+    is_enable_auto_rand_ctrl,
+    parallel_manual_seed,
+    rng_state,
+)
 from rankwise.torch.run import Run
 from rankwise.torch.run_globals import set_global_variables
 from rankwise.torch.scratch import Scratch
@@ -17,18 +30,35 @@ from rankwise.torch.step import Step
 from rankwise.torch.transport import process_group_comm
 
 __all__ = [
+    "DistributedSampler",
+    "Dropout",
     "Metrics",
     "Run",
     "Scratch",
+    "SeededDataset",
     "Step",
+    "determinate_rng",
+    "dropout",
+    "enable_auto_rand_ctrl",
+    "environment",
     "get_rank",
+    "get_worker_init_fn",
     "get_world_size",
+    "init",
+    "init_auto_parallel_rng",
+    "init_module",
     "init_process_group",
+    "is_enable_auto_rand_ctrl",
     "is_initialized",
+    "key_tensor",
     "load_weights",
     "local_device",
+    "parallel_manual_seed",
     "preserved",
     "process_group_comm",
+    "rng",
+    "rng_state",
     "seed_all",
     "set_global_variables",
+    "shard_of",
 ]

@@ -61,7 +61,9 @@ class Run(BaseRun):
 
         With `deterministic="warn"`, an operation that has no deterministic kernel warns instead of raising.
         """
-        chosen = resolve_options(options, values, exit_signal_handler=True, bind="exclusive")
+        chosen = resolve_options(
+            options, values, exit_signal_handler=True, bind="exclusive", timing_log_level=2
+        )
         for name in ("tensor_model_parallel_size", "pipeline_model_parallel_size"):
             if chosen[name] != 1:
                 raise InvalidError(
