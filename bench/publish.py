@@ -14,6 +14,7 @@ DOCS = Path(__file__).resolve().parents[1] / "docs"
 PAGE = DOCS / "benchmarks.md"
 # A block opens with its benchmark's name, and holds that benchmark's latest output.
 BLOCK = re.compile(r"(<!-- bench: (\S+) -->\n```text\n)(.*?)(```\n)", re.S)
+NEED_VOCABULARIES = ("text.py", "wordpiece", "token_files.py")
 RATIO = re.compile(r"([\d.]+)x the (speed|time).*target at (?:least|most) ([\d.]+)x: (met|MISSED)")
 
 
@@ -29,11 +30,18 @@ def describe_machine() -> str:
     )
 
 
-def measure(name: str) -> str:
+def measure(name: str) -> str | None:
     if name == "about":
         return describe_machine()
     command = [sys.executable, f"bench/python/{name}"] if name.endswith(".py") else ["rankwise-bench", name]
-    result = subprocess.run(command, capture_output=True, text=True)
+    variables = dict(os.environ)
+    if name == "wordpiece":
+        # transformers holds the tests' tokenizers at an older, slower release, so the newest lies apart.
+        command = [sys.executable, "bench/python/text.py", "--model=wordpiece", "--only=prose"]
+        variables["PYTHONPATH"] += f":{sys.prefix}/newest"
+    if name in NEED_VOCABULARIES and "RANKWISE_TEST_DATA" not in os.environ:
+        return None
+    result = subprocess.run(command, capture_output=True, text=True, env=variables)
     if result.returncode:
         sys.exit(f"{name} failed:\n{result.stdout}{result.stderr}")
     return re.sub(r"\n+", "\n", result.stdout)
@@ -82,8 +90,13 @@ def main() -> None:
         parser.error(f"there is no benchmark {min(unknown)}; there are {', '.join(known)}")
     for name in args.names or known:
         output = measure(name)
-        print(f"{name}\n{output}", flush=True)
-        if args.publish:
+        print(
+            name,
+            output or "  skipped: RANKWISE_TEST_DATA names no folder with vocab/\n",
+            sep="\n",
+            flush=True,
+        )
+        if args.publish and output:
             page = PAGE.read_text()
             block = next(block for block in BLOCK.finditer(page) if block[2] == name)
             PAGE.write_text(page[: block.start(3)] + output + page[block.end(3) :])

@@ -13,6 +13,7 @@ import tracemalloc
 from collections.abc import Callable
 
 import numpy as np
+from timing import report
 
 from rankwise.data import Permutation, Sampler
 from rankwise.mesh import Mesh, Replicate, Shard
@@ -23,16 +24,6 @@ RANKS = 8
 def seconds(call: Callable[[], object], rounds: int = 1, calls: int = 1) -> float:
     """The median time of one call."""
     return statistics.median(timeit.repeat(call, repeat=rounds, number=calls)) / calls
-
-
-def report(title: str, ours: tuple[str, float], peer: tuple[str, float], target: float | None) -> None:
-    """Print two times and their ratio, as rankwise-bench does."""
-    print(f"  {title}")
-    for name, spent_s in ours, peer:
-        print(f"    {name:<34} {spent_s * 1e6:12.2f} us")
-    speed = peer[1] / ours[1]
-    verdict = f"; target at least {target:.2f}x: {'met' if speed >= target else 'MISSED'}" if target else ""
-    print(f"    {speed:.2f}x the speed{verdict}", flush=True)
 
 
 def compare_start(samples: int) -> None:

@@ -1,7 +1,6 @@
 """Timers beside Megatron's, the TensorBoard writer beside SummaryWriter, and scratch beside fresh arrays."""
 
 import argparse
-import statistics
 import tempfile
 import time
 import timeit
@@ -9,7 +8,7 @@ from collections.abc import Callable
 from typing import Any
 
 import numpy as np
-from sampler import report
+from timing import alternate, report
 
 from rankwise.scratch import Scratch
 from rankwise.tensorboard import TensorBoard
@@ -43,12 +42,6 @@ class PlainTimers:
         if name not in self.by_name:
             self.by_name[name] = PlainTimer()
         return self.by_name[name]
-
-
-def alternate(ours: Callable[[], float], peer: Callable[[], float], rounds: int) -> tuple[float, float]:
-    """Each side's median, over rounds that take turns so that both meet the same noise."""
-    ours_s, peer_s = zip(*((ours(), peer()) for _ in range(rounds)), strict=True)
-    return statistics.median(ours_s), statistics.median(peer_s)
 
 
 def statement(code: str, calls: int, **names: object) -> Callable[[], float]:

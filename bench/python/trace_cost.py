@@ -6,8 +6,7 @@ import subprocess
 import tempfile
 from pathlib import Path
 
-from sampler import report
-from services import alternate
+from timing import alternate, report
 
 from rankwise import job
 
