@@ -1,226 +1,205 @@
-/* Digests of tensors that are spread over ranks, and the check that replicas agree. Ranks first compare a
- * hash of all that they hold, and only the first of each kind sends its list, so replicas cost 8 bytes. */
-#include <rankwise/digest.h>
+/* Digests of tensors that are spread over ranks, and the check that replicas agree.
+ *
+ * A hash of each shard picks a rank for its replicas to meet at. The distinct shards then add up on their way
+ * to rank 0, which shares the totals. Terms merge wherever they meet, so no rank sees every shard. */
+#include "comm/digest_ranks.h"
 
 #include "base/memory.h"
-#include "comm/comm.h"
-#include "comm/rank_list.h"
 
-#include <inttypes.h>
+#include <rankwise/digest.h>
+
 #include <stdlib.h>
 #include <string.h>
 #include <xxhash.h>
 
-#define WHAT "comparing digests"
+typedef struct term_list {
+    rwi_term *terms;
+    size_t count, capacity;
+} term_list;
 
-/* One shard of one tensor. A list of these travels with the names, one after another, behind it. */
-typedef struct term {
-    uint64_t name_hash;
-    uint64_t form; /* A hash of the type and the global shape. */
-    int64_t first; /* The first element's global index, which tells a tensor's shards apart; -1 if empty. */
-    int64_t count, global_count;
-    uint64_t digest;
-    uint64_t name_offset;
-} term;
+typedef enum phase {
+    MEETING_REPLICAS,
+    ADDING_SHARDS
+} phase;
 
-typedef struct held_term {
-    term term;
-    const char *name;
-    int rank;
-} held_term;
-
-typedef struct survey {
-    rw_comm *comm;
-    char *list;
-    size_t list_bytes;
-    uint64_t *list_hashes; /* By rank. */
-    rw_blob *lists;
-    held_term *terms;
-    size_t term_count;
-} survey;
-
-static rw_status describe(const rw_tensor *tensor, term *out)
+static rw_status describe(const rw_tensor *tensor, int rank, rwi_term *out)
 {
+    *out = (rwi_term){.first = -1, .holder = rank};
     RWI_TRY(rw_digest_shard(tensor->shard, tensor->dtype, tensor->data, &out->digest));
     out->name_hash = XXH3_64bits(tensor->name, strlen(tensor->name));
     size_t shape_bytes = (size_t)rw_shard_global_ndim(tensor->shard) * sizeof(int64_t);
     out->form = XXH3_64bits_withSeed(rw_shard_global_shape(tensor->shard), shape_bytes, tensor->dtype);
-    out->count = rw_shard_local_count(tensor->shard);
-    out->global_count = rw_shard_global_count(tensor->shard);
-    out->first = -1;
+    out->count = (uint64_t)rw_shard_local_count(tensor->shard);
+    out->global_count = (uint64_t)rw_shard_global_count(tensor->shard);
     return out->count ? rw_shard_indices(tensor->shard, 0, &out->first, 1) : RW_OK;
 }
 
-static rw_status list_own_terms(survey *self, const rw_tensor *tensors, size_t count)
+/* Never leaves the list NULL. */
+static rw_status reserve(term_list *list, size_t count)
+{
+    return rwi_reserve(&list->terms, &list->capacity, RWI_MAX(count, 1), sizeof *list->terms);
+}
+
+static rw_status describe_all(const rw_tensor *tensors, size_t count, int rank, term_list *own)
 {
     if (count > 0)
         RWI_REQUIRE(tensors);
-    size_t offset = self->list_bytes = count * sizeof(term);
-    for (size_t i = 0; i < count; i++) {
-        RWI_REQUIRE(tensors[i].name);
-        self->list_bytes += strlen(tensors[i].name) + 1;
-    }
-    self->list = rwi_calloc(self->list_bytes, 1);
-    self->list_hashes = rwi_calloc((size_t)self->comm->size, sizeof *self->list_hashes);
-    if (!self->list || !self->list_hashes)
-        return RW_ERR_NOMEM;
-    for (size_t i = 0; i < count; i++) {
-        term described = {.name_offset = offset};
-        rw_status status = describe(&tensors[i], &described);
+    RWI_TRY(reserve(own, count));
+    for (; own->count < count; own->count++) {
+        const rw_tensor *tensor = &tensors[own->count];
+        RWI_REQUIRE(tensor->name);
+        rw_status status = describe(tensor, rank, &own->terms[own->count]);
         if (status != RW_OK)
-            return rwi_fail(status, "\"%s\": %s", tensors[i].name, rw_last_error());
-        memcpy(self->list + i * sizeof described, &described, sizeof described);
-        offset = (size_t)(stpcpy(self->list + offset, tensors[i].name) - self->list) + 1;
+            return rwi_fail(status, "\"%s\": %s", tensor->name, rw_last_error());
     }
     return RW_OK;
 }
 
-static int compare_terms(const void *left, const void *right)
+static void merge(term_list *list, phase now)
 {
-    const held_term *a = left, *b = right;
-    if (a->term.name_hash != b->term.name_hash)
-        return a->term.name_hash < b->term.name_hash ? -1 : 1;
-    if (a->term.first != b->term.first)
-        return a->term.first < b->term.first ? -1 : 1;
-    return a->rank - b->rank;
-}
-
-static rw_status sort_terms(survey *self)
-{
-    size_t capacity = 0;
-    for (int rank = 0; rank < self->comm->size; rank++) {
-        const char *list = self->lists[rank].data;
-        /* The terms end where the first name begins. */
-        for (size_t offset = 0, end = self->lists[rank].bytes; offset < end; offset += sizeof(term)) {
-            RWI_TRY(rwi_reserve(&self->terms, &capacity, self->term_count + 1, sizeof *self->terms));
-            held_term *held = &self->terms[self->term_count++];
-            memcpy(&held->term, list + offset, sizeof(term));
-            held->name = list + held->term.name_offset;
-            held->rank = rank;
-            end = RWI_MIN(end, held->term.name_offset);
+    qsort(list->terms, list->count, sizeof *list->terms, rwi_compare_terms);
+    size_t kept = 0;
+    for (size_t i = 0; i < list->count; i++) {
+        rwi_term next = list->terms[i], *last = &list->terms[kept ? kept - 1 : 0];
+        if (!kept || last->name_hash != next.name_hash || last->first != next.first) {
+            list->terms[kept++] = next;
+            continue;
+        }
+        last->is_faulty |= next.is_faulty || last->form != next.form;
+        if (now == MEETING_REPLICAS) {
+            last->is_faulty |= last->count != next.count || last->digest != next.digest;
+        } else {
+            last->is_faulty |= !rwi_add_fits(last->count, next.count, &last->count);
+            last->digest += next.digest;
         }
     }
-    if (self->terms)
-        qsort(self->terms, self->term_count, sizeof *self->terms, compare_terms);
-    return RW_OK;
+    list->count = kept;
 }
 
-static rw_status gather_terms(survey *self)
+/* How many ranks upward, wrapping round, the term has yet to go. */
+static int64_t distance_left(const rw_comm *comm, const rwi_term *term, phase now)
 {
-    rw_comm *comm = self->comm;
-    uint64_t own = self->list_hashes[comm->rank] = XXH3_64bits(self->list, self->list_bytes);
-    RWI_TRY(rwi_comm_share_blocks(comm, WHAT, self->list_hashes, NULL, sizeof own));
-    bool speaks = true;
-    for (int rank = 0; rank < comm->rank; rank++)
-        speaks &= self->list_hashes[rank] != own;
-    RWI_TRY(
-        rw_comm_gather(comm, WHAT, RW_EVERY_RANK, self->list, speaks ? self->list_bytes : 0, &self->lists));
-    return rw_comm_agree(comm, WHAT, sort_terms(self));
+    uint64_t size = (uint64_t)comm->size, home = 0;
+    if (now == MEETING_REPLICAS)
+        home = XXH3_64bits_withSeed(&term->first, sizeof term->first, term->name_hash) % size;
+    return (int64_t)((home + size - (uint64_t)comm->rank) % size);
 }
 
-static bool same_shard(const term *a, const term *b)
+/* Passes on the terms whose way includes this hop, and takes in those of the rank as far below. */
+static rw_status take_hop(rw_comm *comm, term_list *list, phase now, int64_t hop)
 {
-    return a->name_hash == b->name_hash && a->first == b->first;
-}
-
-typedef struct witness {
-    const survey *survey;
-    const held_term *first_replica;
-    uint64_t digest;
-} witness;
-
-static bool holds_digest(const void *context, int rank)
-{
-    const witness *seen = context;
-    const survey *self = seen->survey;
-    const held_term *end = self->terms + self->term_count;
-    for (const held_term *at = seen->first_replica;
-         at < end && same_shard(&at->term, &seen->first_replica->term); at++) {
-        if (at->term.digest == seen->digest && self->list_hashes[at->rank] == self->list_hashes[rank])
-            return true;
-    }
-    return false;
-}
-
-static rw_status report_drift(const survey *self, const held_term *one, const held_term *other)
-{
-    rwi_rank_list ones =
-        rwi_list_ranks(self->comm->size, holds_digest, &(witness){self, one, one->term.digest});
-    rwi_rank_list others =
-        rwi_list_ranks(self->comm->size, holds_digest, &(witness){self, one, other->term.digest});
-    return rwi_fail(RW_ERR_MISMATCH,
-                    "replicas of \"%s\" differ: digest %016" PRIx64 " on %s, but %016" PRIx64
-                    " on %s; replicas must start equal and take the same updates",
-                    one->name, one->term.digest, ones.text, other->term.digest, others.text);
-}
-
-/* Adds up the tensor whose terms start at `*index`, moves past them, and leaves the digest in each. */
-static rw_status add_up_tensor(survey *self, size_t *index, uint64_t *total)
-{
-    held_term *first = &self->terms[*index], *end = first, *shard = NULL;
-    uint64_t digest = 0, covered = 0;
-    for (; end < self->terms + self->term_count && end->term.name_hash == first->term.name_hash; end++) {
-        bool is_replica = shard && same_shard(&shard->term, &end->term);
-        if (end->term.form != first->term.form || (is_replica && end->term.count != shard->term.count))
-            return rwi_fail(RW_ERR_MISMATCH,
-                            "ranks %d and %d disagree on the type, shape or shards of \"%s\"",
-                            (is_replica ? shard : first)->rank, end->rank, first->name);
-        if (is_replica && end->term.digest != shard->term.digest)
-            return report_drift(self, shard, end);
-        if (!is_replica) {
-            shard = end;
-            digest += end->term.digest;
-            covered += (uint64_t)end->term.count;
+    size_t staying = 0;
+    for (size_t i = 0; i < list->count; i++) {
+        rwi_term term = list->terms[i];
+        if (!(distance_left(comm, &term, now) & hop)) {
+            list->terms[i] = list->terms[staying];
+            list->terms[staying++] = term;
         }
     }
-    if (covered != (uint64_t)first->term.global_count)
-        return rwi_fail(RW_ERR_MISMATCH,
-                        "the shards of \"%s\" hold %" PRIu64 " of its %" PRId64
-                        " elements; they must cover it once",
-                        first->name, covered, first->term.global_count);
-    *total += rw_digest_named(first->name, digest);
-    for (held_term *at = first; at < end; at++)
-        at->term.digest = digest;
-    *index = (size_t)(end - self->terms);
+    int above = (int)((comm->rank + hop) % comm->size);
+    int below = (int)((comm->rank - hop + comm->size) % comm->size);
+    size_t leaving = list->count - staying, arriving = 0;
+    RWI_TRY(rwi_comm_exchange(comm, RWI_DIGEST_WHAT, &(rw_message){above, &leaving, sizeof leaving}, 1,
+                              &(rw_message){below, &arriving, sizeof arriving}, 1));
+    rw_status status = reserve(list, list->count + arriving);
+    if (status != RW_OK)
+        return rwi_comm_break(comm, status);
+    rw_message send = {above, list->terms + staying, leaving * sizeof(rwi_term)};
+    rw_message receive = {below, list->terms + list->count, arriving * sizeof(rwi_term)};
+    RWI_TRY(rwi_comm_exchange(comm, RWI_DIGEST_WHAT, &send, 1, &receive, 1));
+    memmove(send.data, receive.data, receive.bytes);
+    list->count = staying + arriving;
     return RW_OK;
 }
 
-static int compare_name_hash(const void *hash, const void *held)
+static rw_status send_home(rw_comm *comm, term_list *list, phase now)
 {
-    uint64_t wanted = *(const uint64_t *)hash, found = ((const held_term *)held)->term.name_hash;
-    return (wanted > found) - (wanted < found);
-}
-
-static rw_status add_up(survey *self, size_t own_count, uint64_t *each, uint64_t *total)
-{
-    uint64_t sum = 0;
-    for (size_t index = 0; index < self->term_count;)
-        RWI_TRY(add_up_tensor(self, &index, &sum));
-    for (size_t i = 0; each && self->terms && i < own_count; i++) {
-        const held_term *found = bsearch(&((const term *)self->list)[i].name_hash, self->terms,
-                                         self->term_count, sizeof *self->terms, compare_name_hash);
-        each[i] = found ? found->term.digest : 0;
+    merge(list, now);
+    for (int64_t hop = 1; hop < comm->size; hop *= 2) {
+        RWI_TRY(take_hop(comm, list, now, hop));
+        merge(list, now);
     }
-    if (total)
-        *total = sum;
     return RW_OK;
+}
+
+/* Turns this rank's terms into one for each tensor of the job, sorted by name hash, with `first` 0. */
+static rw_status total_up(rw_comm *comm, term_list *list)
+{
+    RWI_TRY(send_home(comm, list, MEETING_REPLICAS));
+    for (size_t i = 0; i < list->count; i++)
+        list->terms[i].first = 0;
+    RWI_TRY(send_home(comm, list, ADDING_SHARDS));
+    RWI_TRY(rwi_comm_spread(comm, RWI_DIGEST_WHAT, 0, &list->count, sizeof list->count));
+    RWI_TRY(rw_comm_agree(comm, RWI_DIGEST_WHAT, reserve(list, list->count)));
+    return rwi_comm_spread(comm, RWI_DIGEST_WHAT, 0, list->terms, list->count * sizeof *list->terms);
+}
+
+static rw_status check_total(rw_comm *comm, const rwi_term *total, const rw_tensor *tensors, term_list *own)
+{
+    if (!total->is_faulty && total->count == total->global_count)
+        return RW_OK;
+    const char *name = "";
+    size_t count = 0;
+    for (size_t i = 0; i < own->count; i++) {
+        if (own->terms[i].name_hash == total->name_hash) {
+            name = tensors[i].name;
+            own->terms[count++] = own->terms[i];
+        }
+    }
+    return rwi_digest_explain(comm, total->holder, name, own->terms, count);
+}
+
+static int compare_name_hashes(const void *left, const void *right)
+{
+    uint64_t a = ((const rwi_term *)left)->name_hash, b = ((const rwi_term *)right)->name_hash;
+    return (a > b) - (a < b);
+}
+
+/* Names never travel: each tensor's first holder adds its term of the whole digest. */
+static rw_status name_totals(rw_comm *comm, term_list *totals, const rw_tensor *tensors, const term_list *own,
+                             uint64_t *each, uint64_t *whole)
+{
+    uint64_t sum = 0, spare;
+    for (size_t i = 0; i < own->count; i++) {
+        rwi_term *total =
+            bsearch(&own->terms[i], totals->terms, totals->count, sizeof *total, compare_name_hashes);
+        if (each)
+            each[i] = total ? total->digest : 0;
+        if (total && total->holder == comm->rank) {
+            sum += rw_digest_named(tensors[i].name, total->digest);
+            total->holder = -1; /* A rank may list a name twice. */
+        }
+    }
+    RWI_TRY(rwi_comm_add_up(comm, RWI_DIGEST_WHAT, &sum, &spare, 1));
+    RWI_TRY(rwi_comm_spread(comm, RWI_DIGEST_WHAT, 0, &sum, sizeof sum));
+    if (whole)
+        *whole = sum;
+    return RW_OK;
+}
+
+static rw_status digest_together(rw_comm *comm, const rw_tensor *tensors, term_list *own, term_list *totals,
+                                 uint64_t *each, uint64_t *whole)
+{
+    memcpy(totals->terms, own->terms, own->count * sizeof *own->terms);
+    totals->count = own->count;
+    RWI_TRY(total_up(comm, totals));
+    for (size_t i = 0; i < totals->count; i++)
+        RWI_TRY(check_total(comm, &totals->terms[i], tensors, own));
+    return name_totals(comm, totals, tensors, own, each, whole);
 }
 
 rw_status rw_digest_tensors(rw_comm *comm, const rw_tensor *tensors, size_t count, uint64_t *each,
                             uint64_t *total)
 {
     RWI_REQUIRE(comm);
-    survey self = {.comm = comm};
-    rw_status listed = list_own_terms(&self, tensors, count);
-    rw_status status = rw_comm_agree(comm, WHAT, listed);
-    if (status == RW_OK && listed == RW_OK) {
-        status = gather_terms(&self);
-        if (status == RW_OK)
-            status = rw_comm_agree(comm, WHAT, add_up(&self, count, each, total));
-    }
-    free(self.terms);
-    free(self.lists);
-    free(self.list_hashes);
-    free(self.list);
+    term_list own = {0}, totals = {0};
+    rw_status listed = describe_all(tensors, count, comm->rank, &own);
+    if (listed == RW_OK)
+        listed = reserve(&totals, count);
+    rw_status status = rw_comm_agree(comm, RWI_DIGEST_WHAT, listed);
+    if (status == RW_OK && listed == RW_OK)
+        status = digest_together(comm, tensors, &own, &totals, each, total);
+    free(totals.terms);
+    free(own.terms);
     return status;
 }

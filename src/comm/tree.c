@@ -23,9 +23,7 @@ int rwi_tree_push(rwi_tree_stack *stack, int64_t first, int64_t count)
     return additions;
 }
 
-/* The leaves in the largest node that starts at `first` and ends by `end`. The tree's last nodes are short.
- */
-static int64_t largest_node(int64_t total, int64_t first, int64_t end)
+int64_t rwi_tree_largest_node(int64_t total, int64_t first, int64_t end)
 {
     int64_t width = first ? first & -first : RW_TREE_MAX_LEAVES;
     while (RWI_MIN(first + width, total) > end)
@@ -43,7 +41,7 @@ static void walk_subtrees(const int64_t *leaves_by_rank, int ranks, int64_t tota
     for (int rank = 0; rank < ranks; rank++) {
         int held = 0;
         for (int64_t end = first + leaves_by_rank[rank]; first < end; held++) {
-            int64_t count = largest_node(total, first, end);
+            int64_t count = rwi_tree_largest_node(total, first, end);
             if (subtrees)
                 subtrees[plan->subtree_count] =
                     (rw_subtree){first, count, rank, rwi_tree_push(&stack, first, count)};

@@ -19,4 +19,7 @@ typedef struct rwi_tree_stack {
 /* Pushes the next subtree, joins siblings, and returns how many additions that calls for. */
 int rwi_tree_push(rwi_tree_stack *stack, int64_t first, int64_t count);
 
+/* The leaves in the largest node that starts at `first` and ends by `end`. The last nodes are short. */
+int64_t rwi_tree_largest_node(int64_t total, int64_t first, int64_t end);
+
 #endif

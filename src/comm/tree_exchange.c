@@ -1,181 +1,212 @@
-/* Finishing a tree sum across ranks. The tensor is cut into slices, dealt to the ranks in rounds. In each
- * round a rank receives its slice of every subtree, finishes the tree on it, and sends the result to all.
- * Rounds bound the memory and keep a slice in cache; one round's results travel with the next one's subtrees.
- */
+/* Finishing a tree sum across ranks. At each stage a rank receives its slice of the subtrees that its team's
+ * parts hold, and joins them. After the last stage each slice is finished, and returns the way it came.
+ *
+ * The tensor goes through in rounds, which bound the memory and keep a slice in cache. Rounds follow each
+ * other through the stages like a pipeline, so one exchange carries a different round for each. */
 #include "base/memory.h"
 #include "comm/tree_sum.h"
 
 #include <inttypes.h>
-#include <stdlib.h>
 #include <string.h>
 
-#define WHAT "the tree sum"
-#define DEFAULT_SLICE_BYTES ((size_t)1 << 20)
-#define MIN_SLICE_BYTES 4096
-#define MAX_INBOX_BYTES ((size_t)64 << 20)
-#define CACHE_LINE_BYTES 64
+/* Elements of the tensor. */
+typedef struct span {
+    size_t first, end;
+} span;
 
-static rw_status count_leaves(const rw_leaf_range *ranges, int size, int64_t *leaves_by_rank)
+/* One stage's work on one round. */
+typedef struct task {
+    rw_tree_sum *sum;
+    const rwi_tree_stage *stage;
+    span round;
+    span held; /* What this rank has of its part's subtrees. */
+    span own;  /* What it joins for the team. */
+} task;
+
+typedef struct message_list {
+    rw_message *items;
+    size_t count;
+} message_list;
+
+static span slice_of(span round, const rwi_team *team, int rank)
 {
-    int64_t next = 0;
-    for (int rank = 0; rank < size; rank++) {
-        if (ranges[rank].count > 0 && ranges[rank].first != next)
-            return rwi_fail(RW_ERR_MISMATCH,
-                            "rank %d's leaves start at %" PRId64 ", but the ranks before it hold %" PRId64
-                            "; the ranges must follow each other in rank order",
-                            rank, ranges[rank].first, next);
-        leaves_by_rank[rank] = ranges[rank].count;
-        next += ranges[rank].count;
+    size_t first = RWI_MIN(round.first + (size_t)(rank - team->first_rank) * team->slice_elements, round.end);
+    return (span){first, RWI_MIN(first + team->slice_elements, round.end)};
+}
+
+static span overlap(span one, span other)
+{
+    return (span){RWI_MAX(one.first, other.first), RWI_MIN(one.end, other.end)};
+}
+
+static bool is_empty(span elements)
+{
+    return elements.first >= elements.end;
+}
+
+/* False while the pipeline fills or drains, and has no round for the stage. */
+static bool find_task(rw_tree_sum *sum, int index, int64_t round, task *out)
+{
+    size_t first = (size_t)round * sum->round_elements;
+    if (round < 0 || first >= sum->elements)
+        return false;
+    const rwi_tree_stage *stage = &sum->stages[index];
+    span all = {first, RWI_MIN(first + sum->round_elements, sum->elements)};
+    *out = (task){sum, stage, all, slice_of(all, &stage->parts[stage->own_part], sum->comm->rank),
+                  slice_of(all, &stage->team, sum->comm->rank)};
+    return true;
+}
+
+static char *row_memory(const rwi_tree_stage *stage, int row)
+{
+    return stage->rows.memory + (size_t)row * stage->row_bytes;
+}
+
+static char *joined_memory(const rwi_tree_stage *stage, int subtree)
+{
+    return row_memory(stage, stage->first_rows[stage->part_count] + subtree);
+}
+
+static char *held_memory(const task *work, int subtree)
+{
+    if (work->stage != work->sum->stages)
+        return joined_memory(work->stage - 1, subtree);
+    return (char *)work->sum->values[subtree] + work->held.first * work->sum->element_bytes;
+}
+
+static char *result_memory(const task *work, span elements)
+{
+    return work->sum->result + elements.first * work->sum->element_bytes;
+}
+
+/* Lists a message for each other rank of `team` whose slice overlaps `elements`, which are at `memory`. */
+static void list_overlaps(message_list *list, const task *work, const rwi_team *team, span elements,
+                          char *memory)
+{
+    int rank = work->sum->comm->rank;
+    size_t bytes = work->sum->element_bytes;
+    size_t first = (elements.first - work->round.first) / team->slice_elements;
+    size_t count = (elements.end - 1 - work->round.first) / team->slice_elements + 1 - first;
+    for (size_t i = 0; i < count; i++) {
+        /* Each rank starts somewhere else, so that they do not all call on the same one first. */
+        int peer = team->first_rank + (int)(first + ((size_t)rank + i) % count);
+        span shared = overlap(elements, slice_of(work->round, team, peer));
+        if (peer != rank)
+            list->items[list->count++] = (rw_message){peer, memory + (shared.first - elements.first) * bytes,
+                                                      (shared.end - shared.first) * bytes};
     }
-    if (next != ranges[0].total)
-        return rwi_fail(RW_ERR_MISMATCH,
-                        "the ranks hold %" PRId64 " of a sum's %" PRId64 " leaves; cover them all", next,
-                        ranges[0].total);
-    return RW_OK;
 }
 
-/* Equal slices, as long as the transport likes but no longer than the inbox allows. */
-static size_t choose_slice_elements(const rw_tree_sum *sum)
+static void list_subtrees(const task *work, message_list *sends, message_list *receives)
 {
-    size_t liked = sum->comm->link->transport.slice_bytes;
-    size_t bytes = RWI_MIN(liked ? liked : DEFAULT_SLICE_BYTES, MAX_INBOX_BYTES / sum->plan->subtree_count);
-    size_t size = (size_t)sum->comm->size, line = CACHE_LINE_BYTES / sum->element_bytes;
-    size_t round_elements = RWI_MAX(bytes, MIN_SLICE_BYTES) / sum->element_bytes * size;
-    size_t slices = RWI_MAX((sum->elements + round_elements - 1) / round_elements, 1) * size;
-    size_t elements = ((sum->elements + slices - 1) / slices + line - 1) / line * line;
-    return RWI_MAX(elements, MIN_SLICE_BYTES / sum->element_bytes);
-}
-
-/* The most messages that a round sends, or receives. */
-static size_t message_limit(const rw_tree_sum *sum)
-{
-    size_t size = (size_t)sum->comm->size;
-    return RWI_MAX((size_t)sum->stack.depth * size, sum->plan->subtree_count) + size;
-}
-
-static rw_status make_plan(rw_tree_sum *sum)
-{
-    int size = sum->comm->size;
-    int64_t *leaves_by_rank = rwi_calloc((size_t)size, sizeof *leaves_by_rank);
-    rw_status status = leaves_by_rank ? count_leaves(sum->ranges, size, leaves_by_rank) : RW_ERR_NOMEM;
-    if (status == RW_OK)
-        status = rw_tree_plan_create(leaves_by_rank, size, &sum->plan);
-    free(leaves_by_rank);
-    RWI_TRY(status);
-
-    sum->slice_elements = choose_slice_elements(sum);
-    free(sum->messages);
-    sum->messages = rwi_calloc(2 * message_limit(sum), sizeof *sum->messages);
-    if (!sum->messages)
-        return RW_ERR_NOMEM;
-    if (size == 1)
-        return RW_OK;
-    return rwi_tree_sum_reserve(sum, &sum->inbox,
-                                sum->plan->subtree_count * sum->slice_elements * sum->element_bytes);
-}
-
-/* Learns every rank's range, and plans again only if one has changed. */
-static rw_status update_plan(rw_tree_sum *sum)
-{
-    rw_comm *comm = sum->comm;
-    rw_leaf_range *latest = sum->ranges + comm->size;
-    size_t bytes = (size_t)comm->size * sizeof *latest;
-    latest[comm->rank] = sum->leaves;
-    RWI_TRY(rwi_comm_share_blocks(comm, WHAT, latest, NULL, sizeof *latest));
-    if (sum->plan && memcmp(latest, sum->ranges, bytes) == 0)
-        return RW_OK;
-
-    memcpy(sum->ranges, latest, bytes);
-    free(sum->plan);
-    sum->plan = NULL;
-    rw_status planned = make_plan(sum), status = rw_comm_agree(comm, "planning " WHAT, planned);
-    if (status == RW_OK)
-        return planned;
-    free(sum->plan);
-    sum->plan = NULL;
-    return status;
-}
-
-typedef struct slice {
-    size_t offset, bytes;
-} slice;
-
-static slice slice_of(const rw_tree_sum *sum, size_t round, int owner)
-{
-    size_t first =
-        RWI_MIN((round * (size_t)sum->comm->size + (size_t)owner) * sum->slice_elements, sum->elements);
-    return (slice){first * sum->element_bytes,
-                   RWI_MIN(sum->slice_elements, sum->elements - first) * sum->element_bytes};
-}
-
-static char *inbox_row(const rw_tree_sum *sum, size_t subtree)
-{
-    return sum->inbox.memory + subtree * sum->slice_elements * sum->element_bytes;
-}
-
-/* Sends round - 1's results and this round's subtrees. Past the last round the slices are empty. */
-static rw_status exchange_round(rw_tree_sum *sum, size_t round)
-{
-    rw_comm *comm = sum->comm;
-    rw_message *sends = sum->messages, *receives = sends + message_limit(sum);
-    size_t send_count = 0, receive_count = 0;
-    /* Each rank starts with its neighbour, so that they do not all call on rank 0 first. */
-    for (int64_t distance = 1; distance < comm->size; distance++) {
-        int peer = (int)((comm->rank + distance) % comm->size);
-        if (round > 0) {
-            slice mine = slice_of(sum, round - 1, comm->rank), theirs = slice_of(sum, round - 1, peer);
-            sends[send_count++] = (rw_message){peer, sum->result + mine.offset, mine.bytes};
-            receives[receive_count++] = (rw_message){peer, sum->result + theirs.offset, theirs.bytes};
-        }
-        slice theirs = slice_of(sum, round, peer);
-        for (int level = 0; level < sum->stack.depth; level++)
-            sends[send_count++] =
-                (rw_message){peer, (char *)sum->values[level] + theirs.offset, theirs.bytes};
+    const rwi_tree_stage *stage = work->stage;
+    int held_count = stage->first_rows[stage->own_part + 1] - stage->first_rows[stage->own_part];
+    for (int subtree = 0; subtree < held_count && !is_empty(work->held); subtree++)
+        list_overlaps(sends, work, &stage->team, work->held, held_memory(work, subtree));
+    for (int part = 0; part < stage->part_count && !is_empty(work->own); part++) {
+        for (int row = stage->first_rows[part]; row < stage->first_rows[part + 1]; row++)
+            list_overlaps(receives, work, &stage->parts[part], work->own, row_memory(stage, row));
     }
-    size_t bytes = slice_of(sum, round, comm->rank).bytes;
-    for (size_t i = 0; i < sum->plan->subtree_count; i++) {
-        if (sum->plan->subtrees[i].rank != comm->rank)
-            receives[receive_count++] = (rw_message){sum->plan->subtrees[i].rank, inbox_row(sum, i), bytes};
-    }
-    return rwi_comm_exchange(comm, WHAT, sends, send_count, receives, receive_count);
 }
 
-/* A sum lands in its left operand's row of the inbox, and the last one in the result. */
-static void finish_slice(rw_tree_sum *sum, slice mine)
+static void list_results(const task *work, message_list *sends, message_list *receives)
 {
+    const rwi_tree_stage *stage = work->stage;
+    for (int turn = 1; turn <= stage->part_count && !is_empty(work->own); turn++)
+        list_overlaps(sends, work, &stage->parts[(stage->own_part + turn) % stage->part_count], work->own,
+                      result_memory(work, work->own));
+    if (!is_empty(work->held))
+        list_overlaps(receives, work, &stage->team, work->held, result_memory(work, work->held));
+}
+
+/* Round r's subtrees reach stage s at tick r + s, and its results pass the stages again in reverse. */
+static rw_status exchange(rw_tree_sum *sum, int64_t tick)
+{
+    message_list sends = {sum->messages, 0}, receives = {sum->messages + sum->message_limit, 0};
+    task work;
+    for (int index = 0; index < sum->stage_count; index++) {
+        if (find_task(sum, index, tick - (2 * sum->stage_count - 1 - index), &work))
+            list_results(&work, &sends, &receives);
+        if (find_task(sum, index, tick - index, &work))
+            list_subtrees(&work, &sends, &receives);
+    }
+    return rwi_comm_exchange(sum->comm, RWI_TREE_WHAT, sends.items, sends.count, receives.items,
+                             receives.count);
+}
+
+static void copy(const rw_tree_sum *sum, char *out, const char *value, span elements)
+{
+    sum->kernels->add(out, NULL, value, sum->dtype, elements.end - elements.first);
+}
+
+/* Where a row's slice is, once whatever this rank holds of it has joined what the others sent. */
+static const char *complete_row(const task *work, int row)
+{
+    const rwi_tree_stage *stage = work->stage;
+    int subtree = row - stage->first_rows[stage->own_part];
+    span kept = overlap(work->held, work->own);
+    if (subtree < 0 || row >= stage->first_rows[stage->own_part + 1] || is_empty(kept))
+        return row_memory(stage, row);
+    size_t bytes = work->sum->element_bytes;
+    const char *value = held_memory(work, subtree) + (kept.first - work->held.first) * bytes;
+    if (kept.first == work->own.first && kept.end == work->own.end)
+        return value;
+    copy(work->sum, row_memory(stage, row) + (kept.first - work->own.first) * bytes, value, kept);
+    return row_memory(stage, row);
+}
+
+/* A sum lands in its left operand's row, and the root of the whole tree in the result. */
+static void join_rows(const task *work)
+{
+    const rw_tree_sum *sum = work->sum;
+    const rwi_tree_stage *stage = work->stage;
     struct {
         const char *value;
-        size_t row;
+        int row;
     } stack[RWI_TREE_MAX_STACK] = {{NULL, 0}};
-    size_t elements = mine.bytes / sum->element_bytes, last = sum->plan->subtree_count - 1;
-    int depth = 0, next_own = 0;
-    for (size_t i = 0; i <= last; i++) {
-        const rw_subtree *subtree = &sum->plan->subtrees[i];
-        bool own = subtree->rank == sum->comm->rank;
-        stack[depth].value = own ? sum->values[next_own++] + mine.offset : inbox_row(sum, i);
-        stack[depth++].row = i;
-        for (int left = subtree->additions; left > 0 && depth > 1; left--, depth--) {
-            char *out =
-                i == last && depth == 2 ? sum->result + mine.offset : inbox_row(sum, stack[depth - 2].row);
-            sum->kernels->add(out, stack[depth - 2].value, stack[depth - 1].value, sum->dtype, elements);
+    bool is_last_stage = stage->team.ranks == sum->comm->size;
+    char *result = result_memory(work, work->own);
+    int depth = 0, rows = stage->first_rows[stage->part_count];
+    for (int row = 0; row < rows; row++) {
+        stack[depth].value = complete_row(work, row);
+        stack[depth++].row = row;
+        for (int left = stage->additions[row]; left > 0 && depth > 1; left--, depth--) {
+            bool is_root = is_last_stage && row == rows - 1 && depth == 2;
+            char *out = is_root ? result : row_memory(stage, stack[depth - 2].row);
+            sum->kernels->add(out, stack[depth - 2].value, stack[depth - 1].value, sum->dtype,
+                              work->own.end - work->own.first);
             stack[depth - 2].value = out;
         }
     }
+    for (int subtree = 0; subtree < depth && !is_last_stage; subtree++)
+        copy(sum, joined_memory(stage, subtree), stack[subtree].value, work->own);
     /* A lone subtree has been through the kernel, and so has canonical NaNs, unless it is a borrowed leaf. */
-    if (last == 0 && (stack[0].value != sum->result + mine.offset || sum->leaves.total == 1))
-        sum->kernels->add(sum->result + mine.offset, NULL, stack[0].value, sum->dtype, elements);
+    if (is_last_stage && (stack[0].value != result || sum->leaves.total == 1))
+        copy(sum, result, stack[0].value, work->own);
+}
+
+static rw_status run_pipeline(rw_tree_sum *sum)
+{
+    int64_t rounds = (int64_t)((sum->elements + sum->round_elements - 1) / sum->round_elements);
+    for (int64_t tick = 0; tick < rounds + 2 * (int64_t)sum->stage_count - 1; tick++) {
+        if (sum->comm->size > 1)
+            RWI_TRY(exchange(sum, tick));
+        /* Last stage first: each reads what the one before it is about to overwrite. */
+        task work;
+        for (int index = sum->stage_count - 1; index >= 0; index--) {
+            if (find_task(sum, index, tick - index, &work) && !is_empty(work.own))
+                join_rows(&work);
+        }
+    }
+    return RW_OK;
 }
 
 rw_status rwi_tree_sum_exchange(rw_tree_sum *sum, rw_status local)
 {
-    rw_comm *comm = sum->comm;
-    RWI_TRY(rwi_comm_call(comm, local, NULL, "a tree sum of %" PRId64 " leaves of %zu %s elements",
+    uint8_t replan = !sum->is_planned || memcmp(&sum->leaves, &sum->planned_leaves, sizeof sum->leaves) != 0;
+    RWI_TRY(rwi_comm_call(sum->comm, local, &replan, "a tree sum of %" PRId64 " leaves of %zu %s elements",
                           sum->leaves.total, sum->elements, rw_dtype_name(sum->dtype)));
-    RWI_TRY(update_plan(sum));
-    for (size_t round = 0;; round++) {
-        RWI_TRY(exchange_round(sum, round));
-        if (slice_of(sum, round, 0).bytes == 0)
-            return RW_OK;
-        finish_slice(sum, slice_of(sum, round, comm->rank));
-    }
+    if (replan)
+        RWI_TRY(rwi_tree_sum_plan(sum));
+    return run_pipeline(sum);
 }

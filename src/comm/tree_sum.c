@@ -23,19 +23,13 @@ rw_status rw_tree_sum_create(rw_comm *comm, rw_dtype dtype, size_t elements, rw_
                         rw_dtype_name(dtype));
 
     rw_tree_sum *sum = rwi_calloc(1, sizeof *sum);
-    /* The second half receives each step's ranges, to compare with the first. */
-    rw_leaf_range *ranges = rwi_calloc(2 * (size_t)comm->size, sizeof *ranges);
-    if (!sum || !ranges) {
-        free(sum);
-        free(ranges);
+    if (!sum)
         return RW_ERR_NOMEM;
-    }
     sum->comm = comm;
     sum->allocator = comm->link->allocator;
     sum->dtype = dtype;
     sum->elements = elements;
     sum->element_bytes = rw_dtype_size(dtype);
-    sum->ranges = ranges;
     *out = sum;
     return RW_OK;
 }
@@ -54,10 +48,11 @@ void rw_tree_sum_destroy(rw_tree_sum *sum)
         return;
     for (int level = 0; level < RWI_TREE_MAX_STACK; level++)
         release(sum, &sum->levels[level]);
-    release(sum, &sum->inbox);
+    for (int stage = 0; stage < sum->stage_count; stage++) {
+        release(sum, &sum->stages[stage].rows);
+        free(sum->stages[stage].additions);
+    }
     free(sum->messages);
-    free(sum->plan);
-    free(sum->ranges);
     free(sum);
 }
 

@@ -1,0 +1,8 @@
+add_library(scale_simulation STATIC simulation.c)
+target_link_libraries(scale_simulation PUBLIC rw_testing)
+if(RW_SANITIZE)
+  target_compile_definitions(scale_simulation PUBLIC TEST_SANITIZED)
+endif()
+foreach(test scale_tree_sum scale_digest scale_planners)
+  target_link_libraries(${test} PRIVATE scale_simulation)
+endforeach()
