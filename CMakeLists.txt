@@ -9,14 +9,16 @@ project(rankwise VERSION ${rw_version} LANGUAGES C DESCRIPTION "The runtime unde
 
 # A wheel holds the extension, the command and the plug-ins, and needs no test or example tools.
 if(SKBUILD)
+  set(rw_wheel ON)
   set(rw_not_wheel OFF)
 else()
+  set(rw_wheel OFF)
   set(rw_not_wheel ON)
 endif()
 option(RW_BUILD_EXAMPLES "Build rankwise-train (needs OpenBLAS)" ${rw_not_wheel})
 option(RW_BUILD_TESTS "Build the C tests (needs cmocka)" OFF)
-option(RW_BUILD_BENCH "Build rankwise-bench" ${rw_not_wheel})
-option(RW_BUILD_PYTHON "Build the Python extension" ${SKBUILD})
+option(RW_BUILD_BENCH "Build rankwise-bench" ${RW_BUILD_TESTS})
+option(RW_BUILD_PYTHON "Build the Python extension" ${rw_wheel})
 option(RW_WERROR "Treat compiler warnings as errors" OFF)
 set(RW_SANITIZE "" CACHE STRING "Sanitizers to build with, such as address,undefined")
 

@@ -23,7 +23,8 @@ def prefix(tmp_path_factory):
     if re.search(r"^RW_SANITIZE:STRING=.", (BUILD / "CMakeCache.txt").read_text(), re.M):
         pytest.skip("a build with sanitizers is not for installing")
     folder = tmp_path_factory.mktemp("prefix")
-    run("cmake", "--install", BUILD, "--prefix", folder / "first")
+    # Everything is in this component. Naming it leaves the manifest of the user's own installation alone.
+    run("cmake", "--install", BUILD, "--prefix", folder / "first", "--component", "Unspecified")
     return (folder / "first").rename(folder / "moved")
 
 

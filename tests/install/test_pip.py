@@ -1,0 +1,203 @@
+"""pip install from a wheel, an sdist and a git URL, each into a clean environment outside the checkout.
+
+Nothing is downloaded: the environments borrow NumPy, the build back end and PyTorch from this one.
+"""
+
+import email
+import importlib.util
+import re
+import shutil
+import sys
+import sysconfig
+import tarfile
+import zipfile
+from pathlib import Path
+
+import pytest
+
+import rankwise as rw
+from harness import BUILD, ROOT, launcher, run
+from trainer import STOPPED, digest
+
+pytestmark = [pytest.mark.slow, pytest.mark.timeout(1800)]
+pytest.importorskip("build")
+pytest.importorskip("scikit_build_core")
+
+BUILD_TIMEOUT_S = 1500
+SITE = Path(sysconfig.get_path("purelib"))
+CLEAN = {"PYTHONPATH": None, "RANKWISE_PLUGIN_DIR": None}
+BUNDLED = ["hwloc", "jansson", "utf8proc", "xxhash", "yaml", "z"]
+C_LIBRARY = re.compile(r"(libc|libm|libdl|libpthread|librt|ld-linux[\w-]*)\.so\.\d+")
+
+
+def link_packages(folder, *names):
+    """A folder for sys.path with only these of our packages, and their metadata and libraries."""
+    folder.mkdir()
+    for name in names:
+        for path in Path(importlib.util.find_spec(name).origin).parents[1].glob(f"{name}*"):
+            (folder / path.name).symlink_to(path)
+    return folder
+
+
+@pytest.fixture(scope="module")
+def work(tmp_path_factory):
+    return tmp_path_factory.mktemp("pip")
+
+
+@pytest.fixture(scope="module")
+def building(work):
+    """The variables for a build. With ccache, the three builds compile each file once between them."""
+    (work / "tmp").mkdir()
+    variables = {**CLEAN, "TMPDIR": work / "tmp", "SKBUILD_BUILD_DIR": "build"}
+    if shutil.which("ccache"):
+        variables |= {"CMAKE_C_COMPILER_LAUNCHER": "ccache", "CCACHE_BASEDIR": work, "CCACHE_NOHASHDIR": 1}
+    return variables
+
+
+@pytest.fixture(scope="module")
+def repository(work):
+    """The working tree as it is now, committed to a repository of its own."""
+    listed = run("git", "ls-files", "-z", "--cached", "--others", "--exclude-standard", cwd=ROOT, check=False)
+    if listed.returncode != 0:
+        pytest.skip("this is not a git checkout")
+    copy = work / "repository"
+    for name in listed.stdout.split("\0"):
+        if (ROOT / name).is_file():
+            (copy / name).parent.mkdir(parents=True, exist_ok=True)
+            shutil.copy(ROOT / name, copy / name)
+    identity = ["-c", "user.name=test", "-c", "user.email=test@example.invalid", "-c", "commit.gpgsign=false"]
+    for words in [["init"], ["add", "."], [*identity, "commit", "--message=Test"]]:
+        run("git", *words, cwd=copy)
+    (copy / "notes.txt").write_text("Left lying about, and not for the sdist.")
+    return copy
+
+
+@pytest.fixture(scope="module")
+def dist(work, repository, building):
+    """The sdist, and the wheel that is built from it."""
+    command = [sys.executable, "-m", "build", "--no-isolation", "--outdir", work / "dist", repository]
+    run(*command, env=building, timeout=BUILD_TIMEOUT_S)
+    return {"wheel": next(work.glob("dist/*.whl")), "sdist": next(work.glob("dist/*.tar.gz"))}
+
+
+@pytest.fixture(scope="module")
+def install(work, repository, dist, building):
+    backend = link_packages(work / "backend", "scikit_build_core", "packaging", "pathspec")
+    numpy = link_packages(work / "numpy", "numpy")
+
+    def into_new_environment(source, name):
+        venv = work / name
+        run(sys.executable, "-m", "venv", "--without-pip", venv)
+        (next(venv.glob("lib/python*/site-packages")) / "lent.pth").write_text(f"{numpy}\n")
+        pip = [sys.executable, "-m", "pip", "--python", venv / "bin" / "python", "install", "--no-index"]
+        what = f"git+file://{repository}" if source == "git" else dist[source]
+        variables = {**building, "PYTHONPATH": backend}
+        run(*pip, "--no-cache-dir", "--no-build-isolation", what, env=variables, timeout=BUILD_TIMEOUT_S)
+        return venv
+
+    return into_new_environment
+
+
+@pytest.fixture(scope="module")
+def venv(install):
+    return install("wheel", "for-inspection")
+
+
+def test_the_sdist_holds_what_a_wheel_needs_and_no_more(dist):
+    with tarfile.open(dist["sdist"]) as archive:
+        top = {name.split("/")[1] for name in archive.getnames()}
+    files = {"CMakeLists.txt", "LICENSE", "PKG-INFO", "README.md", "pyproject.toml"}
+    assert top == files | {"cli", "cmake", "include", "plugins", "python", "src"}
+
+
+def test_the_wheel_has_one_abi3_extension_its_metadata_and_every_licence(dist):
+    assert dist["wheel"].name.startswith(f"rankwise-{rw.__version__}-cp311-abi3-linux_")
+    info = f"rankwise-{rw.__version__}.dist-info"
+    with zipfile.ZipFile(dist["wheel"]) as wheel:
+        names = wheel.namelist()
+        metadata = email.message_from_bytes(wheel.read(f"{info}/METADATA"))
+        for library in BUNDLED:
+            licences = [name for name in names if name.startswith(f"{info}/licenses/lib{library}/")]
+            assert any(b"copyright" in wheel.read(name).lower() for name in licences), library
+    assert [name for name in names if name.endswith(".so") and "/mpi-" not in name] == [
+        "rankwise/_core.abi3.so"
+    ]
+    assert {"rankwise/py.typed", "rankwise/_core/__init__.pyi", f"{info}/licenses/LICENSE"} <= set(names)
+    assert not [name for name in names if name.endswith((".a", ".h", ".pyc"))]
+    assert metadata["License-Expression"] == "Apache-2.0"
+    assert [need for need in metadata.get_all("Requires-Dist") if "extra" not in need] == ["numpy>=1.24"]
+
+
+def test_the_binaries_need_only_the_c_library_and_share_no_other_symbol(venv):
+    extension = next(venv.rglob("_core.abi3.so"))
+    for binary in [extension, venv / "bin" / "rankwise"]:
+        section = run("readelf", "--dynamic", binary).stdout
+        assert all(map(C_LIBRARY.fullmatch, re.findall(r"NEEDED.*\[(.*)\]", section))), section
+        assert not re.search("RPATH|RUNPATH|TEXTREL", section)
+    symbols = ["nm", "--dynamic", "--format=just-symbols", extension]
+    assert run(*symbols, "--defined-only").stdout.split() == ["PyInit__core"]
+    wanted = run(*symbols, "--undefined-only").stdout.split()
+    assert [name for name in wanted if not re.match(r"_?Py|_ITM_|__gmon|.*@GLIBC", name)] == []
+
+
+@pytest.mark.parametrize("first", ["rankwise", "hwloc"])
+def test_another_hwloc_in_the_process_is_left_alone(venv, first):
+    script = Path(__file__).with_name("two_hwlocs.py")
+    run(venv / "bin" / "python", script, first, ROOT / "tests/hw/two-sockets.xml", env=CLEAN)
+
+
+def test_an_incompatible_hwloc_is_never_called(venv, tmp_path):
+    (tmp_path / "trap.c").write_text("void hwloc_topology_init(void) { __builtin_trap(); }\n")
+    run("cc", "-shared", "-fPIC", "-Wl,-soname,libhwloc.so.15", "trap.c", "-o", "trap.so", cwd=tmp_path)
+    trapped = {**CLEAN, "LD_PRELOAD": tmp_path / "trap.so"}
+    use = "import rankwise.hw; rankwise.hw.Topology()"
+    run(venv / "bin" / "python", "-c", use, env=trapped)
+    run(venv / "bin" / "rankwise", "plan", env=trapped)
+    # The checkout's own build links the machine's hwloc, so it shows that the trap works.
+    assert (
+        run(sys.executable, "-c", use, env={"LD_PRELOAD": tmp_path / "trap.so"}, check=False).returncode < 0
+    )
+
+
+@pytest.mark.parametrize(("kind", "family"), [("openmpi", "openmpi"), ("hydra", "mpich")])
+def test_the_package_and_the_command_run_under_mpi(venv, kind, family):
+    if not (BUILD / "lib" / "rankwise" / f"mpi-{family}.so").exists():
+        pytest.skip(f"the plug-in for {family} is not built")
+    use = "import rankwise as rw\nwith rw.Comm() as comm: rw.hw.Topology(); assert comm.size == 2"
+    run(*launcher(kind, 2), venv / "bin" / "python", "-c", use, env=CLEAN)
+    report = run(*launcher(kind, 2), venv / "bin" / "rankwise", "doctor", env=CLEAN).stdout
+    assert f"{venv}/lib/rankwise/mpi-{family}.so" in report
+
+
+def train(python, folder, *options, launch=(), check=True):
+    words = [ROOT / "examples/pytorch/images.py", "--run-dir=run", "--train-iters=6", *options]
+    folder.mkdir(exist_ok=True)
+    return run(
+        *launch, python, *words, env=CLEAN if python != sys.executable else None, cwd=folder, check=check
+    )
+
+
+@pytest.fixture(scope="module")
+def uninterrupted(work):
+    pytest.importorskip("torch")
+    return digest(train(sys.executable, work / "uninterrupted"))
+
+
+@pytest.mark.parametrize("source", ["wheel", "sdist", "git"])
+def test_it_imports_without_torch_and_with_it_trains_stops_and_resumes(
+    install, uninterrupted, tmp_path, source
+):
+    venv = install(source, source)
+    python, command = venv / "bin" / "python", venv / "bin" / "rankwise"
+    probe = (
+        "import importlib.util as u, rankwise as rw; print(rw.__file__, rw.__version__, u.find_spec('torch'))"
+    )
+    file, version, torch = run(python, "-c", probe, env=CLEAN, cwd=tmp_path).stdout.split()
+    assert (Path(file).is_relative_to(venv), version, torch) == (True, rw.__version__, "None")
+    assert run(command, "--version").stdout == f"rankwise {rw.__version__}\n"
+    assert (venv / "share/man/man1/rankwise.1").exists()
+
+    (Path(file).parents[1] / "torch.pth").write_text(f"{SITE}\n")
+    assert train(python, tmp_path, "--exit-interval=4", check=False).returncode == STOPPED
+    assert "stopped" in run(command, "status", tmp_path / "run").stdout
+    assert digest(train(python, tmp_path, launch=launcher("torchrun", 2))) == uninterrupted
