@@ -25,7 +25,7 @@ extern "C" {
     [] { type rw_init{}; rw_init.struct_size = sizeof(type); defaults return rw_init; }()
 #define RW_DEFAULT(field, value) rw_init.field = (value);
 #else
-#define RW_INIT_WITH(type, defaults) {.struct_size = sizeof(type) defaults}
+#define RW_INIT_WITH(type, defaults) {.struct_size = sizeof(type) defaults} /* NOLINT(*-macro-parentheses) */
 #define RW_DEFAULT(field, value) , .field = (value)
 #endif
 #define RW_INIT(type) RW_INIT_WITH(type, )
