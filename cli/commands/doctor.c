@@ -21,7 +21,7 @@ static void give_up(int signal_number)
     _exit(CLI_FAILED);
 }
 
-static int show(const rw_report *report, bool json, bool strict)
+static int show(const rw_doctor_report *report, bool json, bool strict)
 {
     bool fails = false;
     for (size_t i = 0; i < report->finding_count; i++)
@@ -57,13 +57,13 @@ static int run(int argc, char **argv)
 
     sigaction(SIGALRM, &(struct sigaction){.sa_handler = give_up}, NULL);
     alarm((unsigned)timeout_s + GRACE_S);
-    rw_report *report;
+    rw_doctor_report *report;
     rw_status status = rw_doctor_examine(&asked, &report);
     alarm(0);
     if (status != RW_OK)
         return cli_fail_library();
     int exit_code = show(report, json, strict);
-    rw_report_destroy(report);
+    rw_doctor_report_destroy(report);
     return exit_code;
 }
 

@@ -17,14 +17,14 @@ typedef struct rw_finding {
 } rw_finding;
 
 /** Only the library allocates one, so fields may be added at the end. */
-typedef struct rw_report {
+typedef struct rw_doctor_report {
     const char *page; /**< Everything, for people. */
     const char *json; /**< Everything, as one object. */
     const rw_finding *findings;
     size_t finding_count;
     /** Rank 0's report has this rank's findings too, so this one need not be shown. */
     bool is_covered_by_rank_0;
-} rw_report;
+} rw_doctor_report;
 
 typedef struct rw_doctor_options {
     size_t struct_size;
@@ -38,8 +38,8 @@ typedef struct rw_doctor_options {
 
 /** Examines this process's surroundings, and changes none of them. Whatever is wrong there is a finding and
  * not a failure. `options` may be NULL. Collective unless `local_only`. */
-RW_API RW_NODISCARD rw_status rw_doctor_examine(const rw_doctor_options *options, rw_report **out);
-RW_API void rw_report_destroy(rw_report *report);
+RW_API RW_NODISCARD rw_status rw_doctor_examine(const rw_doctor_options *options, rw_doctor_report **out);
+RW_API void rw_doctor_report_destroy(rw_doctor_report *report);
 
 #ifdef __cplusplus
 }

@@ -167,7 +167,7 @@ RW_API RW_NODISCARD rw_status rw_shard_create_ranges(const int64_t *shape, int n
 RW_API RW_NODISCARD rw_status rw_shard_create_flat(const int64_t *shape, int ndim, rw_range range,
                                                    const rw_shard_options *options, rw_shard **out);
 
-RW_API RW_NODISCARD rw_status rw_shard_clone(const rw_shard *shard, rw_shard **out);
+RW_API RW_NODISCARD rw_status rw_shard_copy(const rw_shard *shard, rw_shard **out);
 RW_API void rw_shard_destroy(rw_shard *shard);
 
 RW_API int rw_shard_global_ndim(const rw_shard *shard);

@@ -229,7 +229,7 @@ RW_API RW_NODISCARD rw_status rw_timers_report(rw_timers *timers, const rw_timer
 RW_API void rw_timer_report_destroy(rw_timer_report *report);
 
 /** The number of ranks in the job. */
-RW_API int rw_timer_report_size(const rw_timer_report *report);
+RW_API int rw_timer_report_world_size(const rw_timer_report *report);
 
 /** The summaries in the order that the ranks selected them, then NULL. They last as long as the report. */
 RW_API const rw_timer_summary *rw_timer_report_at(const rw_timer_report *report, size_t index);

@@ -3,15 +3,18 @@
 #ifndef RANKWISE_RANKWISE_H
 #define RANKWISE_RANKWISE_H
 
+#include <rankwise/auto_resume.h>
 #include <rankwise/base.h>
 #include <rankwise/checkpoint.h>
 #include <rankwise/comm.h>
 #include <rankwise/data.h>
+#include <rankwise/diff.h>
 #include <rankwise/digest.h>
 #include <rankwise/env.h>
 #include <rankwise/globals.h>
 #include <rankwise/hw.h>
 #include <rankwise/inspect.h>
+#include <rankwise/job.h>
 #include <rankwise/legacy.h>
 #include <rankwise/mesh.h>
 #include <rankwise/metrics.h>

@@ -193,10 +193,13 @@ typedef struct rw_step {
  */
 RW_API RW_NODISCARD rw_status rw_run_begin_step(rw_run *run, const rw_step **step);
 
-/** Counts the step, makes one stop decision for all ranks, and saves if it is time to. Before a save, and
- * every
- *  --trace-interval, it lists the state and fails with RW_ERR_MISMATCH if replicas differ. Collective. */
+/** Counts the step, makes one stop decision for all ranks, and saves if it is time to. Before a save,
+ *  and every --trace-interval, it fails with RW_ERR_MISMATCH if replicas of the state differ. Collective. */
 RW_API RW_NODISCARD rw_status rw_run_end_step(rw_run *run);
+
+/** Takes back a step that has not changed the state, as when leaving the loop, so that the run can save.
+ *  The next step to begin is then the same one. Not collective. */
+RW_API void rw_run_cancel_step(rw_run *run);
 
 /** The step in progress, or else the next one. */
 RW_API const rw_step *rw_run_current_step(const rw_run *run);

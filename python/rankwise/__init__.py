@@ -13,13 +13,16 @@ TYPE_CHECKING = False  # Type checkers take the name as true, and importing typi
 if TYPE_CHECKING:
     from rankwise import checkpoint as checkpoint
     from rankwise import data as data
+    from rankwise import diff as diff
     from rankwise import doctor as doctor
     from rankwise import env as env
     from rankwise import errors as errors
     from rankwise import globals as globals
     from rankwise import hw as hw
+    from rankwise import job as job
     from rankwise import legacy as legacy
     from rankwise import random as random
+    from rankwise import schedule as schedule
     from rankwise import streams as streams
     from rankwise import text as text
     from rankwise import tokens as tokens

@@ -255,10 +255,13 @@ class BaseRun:
         _state.set_dataset(self._handle, size, fingerprint % 2**64 if isinstance(fingerprint, int) else 0)
 
     def _begin_step(self) -> _c._Step | None:
-        if self._open_step is not None:
-            return _c.current_step(self._handle)
+        self._cancel_step()
         with self._callbacks.reraising():
             return _c.begin_step(self._handle)
+
+    def _cancel_step(self) -> None:
+        self._open_step = None
+        _c.cancel_step(self._handle)
 
     def _end_step(self) -> None:
         self._open_step = None

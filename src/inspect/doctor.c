@@ -55,7 +55,7 @@ static void check_ranks(rwi_exam *exam, const rw_doctor_options *options)
     rw_comm_destroy(joined);
 }
 
-rw_status rw_doctor_examine(const rw_doctor_options *options, rw_report **out)
+rw_status rw_doctor_examine(const rw_doctor_options *options, rw_doctor_report **out)
 {
     RWI_REQUIRE(out);
     *out = NULL;

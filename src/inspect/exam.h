@@ -12,7 +12,7 @@
 #define RWI_GIB (1024.0 * 1024 * 1024)
 
 typedef struct rwi_exam {
-    rw_report report;
+    rw_doctor_report report;
     rw_launch *launch;     /* NULL if the variables make no sense. */
     rw_topology *topology; /* Of the CPUs that the process has now. NULL if it cannot be read. */
     const char *section;
@@ -26,7 +26,7 @@ typedef struct rwi_exam {
 rwi_exam *rwi_exam_create(void);
 
 /* Hands the report over, or destroys it and fails if memory ran out on the way. */
-RW_NODISCARD rw_status rwi_exam_finish(rwi_exam *exam, rw_report **out);
+RW_NODISCARD rw_status rwi_exam_finish(rwi_exam *exam, rw_doctor_report **out);
 
 /* Starts a section: `key` is a literal that names it in the JSON and in findings. */
 void rwi_exam_section(rwi_exam *exam, const char *key, const char *title);

@@ -34,7 +34,7 @@ rwi_exam *rwi_exam_create(void)
     exam->findings = json_array();
     exam->page = open_memstream(&exam->page_text, &exam->page_bytes);
     if (!exam->root || !exam->findings || !exam->page) {
-        rw_report_destroy(&exam->report);
+        rw_doctor_report_destroy(&exam->report);
         rwi_record("cannot allocate a report");
         return NULL;
     }
@@ -112,9 +112,9 @@ static rw_finding *list_findings(const json_t *findings)
     return list;
 }
 
-rw_status rwi_exam_finish(rwi_exam *exam, rw_report **out)
+rw_status rwi_exam_finish(rwi_exam *exam, rw_doctor_report **out)
 {
-    rw_report *report = &exam->report;
+    rw_doctor_report *report = &exam->report;
     size_t count = report->finding_count = json_array_size(exam->findings);
     if (count == 0)
         fputs("\nNo problems found.\n", exam->page);
@@ -126,14 +126,14 @@ rw_status rwi_exam_finish(rwi_exam *exam, rw_report **out)
     report->json = json_dumps(exam->root, JSON_INDENT(2) | JSON_REAL_PRECISION(6));
     report->findings = list_findings(exam->findings);
     if (exam->out_of_memory || !report->json || !report->findings) {
-        rw_report_destroy(report);
+        rw_doctor_report_destroy(report);
         return rwi_fail(RW_ERR_NOMEM, "out of memory while writing the report");
     }
     *out = report;
     return RW_OK;
 }
 
-void rw_report_destroy(rw_report *report)
+void rw_doctor_report_destroy(rw_doctor_report *report)
 {
     rwi_exam *exam = (rwi_exam *)report;
     if (!exam)

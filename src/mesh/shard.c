@@ -207,7 +207,7 @@ rw_status rw_shard_create_flat(const int64_t *shape, int ndim, rw_range range,
     return create(shape, ndim, &(rw_dim_ranges){&range, 1}, true, options, out);
 }
 
-rw_status rw_shard_clone(const rw_shard *shard, rw_shard **out)
+rw_status rw_shard_copy(const rw_shard *shard, rw_shard **out)
 {
     RWI_REQUIRE(out);
     *out = NULL;

@@ -207,7 +207,7 @@ void rw_timer_report_destroy(rw_timer_report *report)
     free(report);
 }
 
-int rw_timer_report_size(const rw_timer_report *report)
+int rw_timer_report_world_size(const rw_timer_report *report)
 {
     return report ? report->size : 0;
 }

@@ -110,6 +110,7 @@ RW_NODISCARD rw_status rwi_run_create_trace(rw_run *run);
 void rwi_run_destroy_trace(rwi_run_trace *trace);
 RW_NODISCARD rw_status rwi_run_rewind_trace(rw_run *run);
 RW_NODISCARD rw_status rwi_run_end_traced_step(rw_run *run, bool skipped, uint8_t *due);
+void rwi_run_forget_traced_step(rw_run *run);
 RW_NODISCARD rw_status rwi_run_flush_trace(rw_run *run, bool durably);
 RW_NODISCARD rw_status rwi_run_trace_tensors(rw_run *run, const rw_state_listing *listing);
 

@@ -181,6 +181,14 @@ rw_status rw_run_end_step(rw_run *run)
     return end_step(run, false);
 }
 
+void rw_run_cancel_step(rw_run *run)
+{
+    if (!run || !run->in_step)
+        return;
+    run->in_step = false;
+    rwi_run_forget_traced_step(run);
+}
+
 const rw_step *rw_run_current_step(const rw_run *run)
 {
     return &run->step;

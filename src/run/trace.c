@@ -160,6 +160,12 @@ rw_status rwi_run_end_traced_step(rw_run *run, bool skipped, uint8_t *due)
     return RW_OK;
 }
 
+void rwi_run_forget_traced_step(rw_run *run)
+{
+    if (run->trace)
+        run->trace->current.sums = (rwi_trace_sums){0};
+}
+
 rw_status rwi_run_flush_trace(rw_run *run, bool durably)
 {
     rwi_run_trace *trace = run->trace;

@@ -24,24 +24,24 @@ static void change(json_t *ranks, size_t rank, const char *key, json_t *value)
     assert_int_equal(json_object_set_new(json_array_get(ranks, rank), key, value), 0);
 }
 
-static rw_report *compare(json_t *ranks)
+static rw_doctor_report *compare(json_t *ranks)
 {
     rwi_exam *exam = rwi_exam_create();
     assert_non_null(exam);
     rwi_exam_section(exam, "ranks", "Ranks");
     rwi_compare_ranks(exam, ranks);
     json_decref(ranks);
-    rw_report *report;
+    rw_doctor_report *report;
     assert_ok(rwi_exam_finish(exam, &report));
     return report;
 }
 
 TEST(a_healthy_cluster_has_no_findings)
 {
-    rw_report *report = compare(healthy_cluster(HEALTHY_RANKS));
+    rw_doctor_report *report = compare(healthy_cluster(HEALTHY_RANKS));
     assert_int_equal(report->finding_count, 0);
     assert_non_null(strstr(report->page, "all 8, from 4 hosts"));
-    rw_report_destroy(report);
+    rw_doctor_report_destroy(report);
 }
 
 TEST(ranks_that_differ_or_collide_are_named)
@@ -63,13 +63,13 @@ TEST(ranks_that_differ_or_collide_are_named)
         "ranks 0-1, 6-7 share cores: on node0, ranks 0-1 have the core of CPU 1",
         "on rank 6 (node3): a GPU is lost",
     };
-    rw_report *report = compare(ranks);
+    rw_doctor_report *report = compare(ranks);
     assert_int_equal(report->finding_count, sizeof expected / sizeof *expected);
     for (size_t i = 0; i < report->finding_count; i++) {
         assert_string_equal(report->findings[i].message, expected[i]);
         assert_non_null(strstr(report->page, report->findings[i].remedy));
     }
-    rw_report_destroy(report);
+    rw_doctor_report_destroy(report);
 }
 
 TEST(thousands_of_different_ranks_still_fit_on_a_page)
@@ -78,10 +78,10 @@ TEST(thousands_of_different_ranks_still_fit_on_a_page)
     for (int rank = 0; rank < 4096; rank++)
         change(ranks, (size_t)rank, "findings",
                json_pack("[{so ss}]", "message", json_sprintf("fault %d", rank), "remedy", "reboot"));
-    rw_report *report = compare(ranks);
+    rw_doctor_report *report = compare(ranks);
     assert_int_equal(report->finding_count, 17);
     assert_string_equal(report->findings[16].message, "other ranks have 4079 more findings");
-    rw_report_destroy(report);
+    rw_doctor_report_destroy(report);
 }
 
 static rw_status examine(rw_comm *comm, void *absent_rank)
@@ -92,14 +92,14 @@ static rw_status examine(rw_comm *comm, void *absent_rank)
     }
     rw_doctor_options options = RW_DOCTOR_OPTIONS_INIT;
     options.comm = comm;
-    rw_report *report;
+    rw_doctor_report *report;
     RWI_TRY(rw_doctor_examine(&options, &report));
     const char *expected = *(int *)absent_rank >= 0 ? "ERROR"
                            : rw_comm_rank(comm)     ? "to rank 0"
                                                     : "ranks 0-2 share cores";
     bool as_expected = strstr(report->page, expected) &&
                        report->is_covered_by_rank_0 == (*(int *)absent_rank < 0 && rw_comm_rank(comm) > 0);
-    rw_report_destroy(report);
+    rw_doctor_report_destroy(report);
     rank_expect(as_expected);
     return RW_OK;
 }

@@ -176,7 +176,7 @@ TEST(the_cursor_gives_whole_runs_from_any_offset)
         }
         rw_shard *made, *shard;
         assert_ok(rw_shard_create_ranges(shape, ndim, dims, NULL, &made));
-        assert_ok(rw_shard_clone(made, &shard));
+        assert_ok(rw_shard_copy(made, &shard));
         rw_shard_destroy(made);
 
         int64_t count = expand(shape, ndim, dims, expected);

@@ -137,7 +137,7 @@ def test_starting_from_another_runs_weights(tmp_path):
         rwt.load_weights(model, tmp_path / "old", name="ema")
 
 
-@pytest.mark.parametrize(("updates", "saved"), [(True, 3)])
+@pytest.mark.parametrize(("updates", "saved"), [(True, 3), (False, 2)])
 def test_a_break_from_the_outer_loop_keeps_what_was_trained(tmp_path, updates, saved):
     with open_run(tmp_path) as run:
         model = network()
@@ -154,8 +154,10 @@ def test_a_break_from_the_outer_loop_keeps_what_was_trained(tmp_path, updates, s
     assert rw.checkpoint.saved_steps(tmp_path) == [saved]
     with open_run(tmp_path) as resumed:
         digest = fit(resumed, network())
-    with open_run() as whole:
+    with open_run(tmp_path / "whole") as whole:
         assert fit(whole, network()) == digest
+    found = rw.diff.compare(tmp_path, tmp_path / "whole")
+    assert (found.same, found.steps_compared) == (True, 6)
 
 
 def test_a_save_inside_a_step_waits_for_its_end_and_a_failure_saves_nothing(tmp_path):

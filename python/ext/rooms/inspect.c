@@ -11,14 +11,14 @@ static PyObject *examine(PyObject *Py_UNUSED(module), PyObject *args)
     options.local_only = comm == Py_None;
     if (!options.local_only && !(options.comm = py_unwrap_handle(comm, "rw_comm")))
         return NULL;
-    rw_report *report;
+    rw_doctor_report *report;
     rw_status status;
     PY_WITHOUT_GIL(status, rw_doctor_examine(&options, &report));
     /* A transport written in Python may have been interrupted, which must not pass for a finding. */
     PyObject *result = status == RW_OK && !PyErr_Occurred()
                            ? Py_BuildValue("Ns", py_from_text(report->page), report->json)
                            : py_raise(status);
-    rw_report_destroy(report);
+    rw_doctor_report_destroy(report);
     return result;
 }
 

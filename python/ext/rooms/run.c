@@ -179,7 +179,7 @@ static PyObject *seek(PyObject *Py_UNUSED(module), PyObject *args)
     return py_none_or_raise(rw_run_seek(self->run, samples, check));
 }
 
-/* For the calls that any thread may make at any time. */
+/* For the calls that cannot fail, and keep the GIL. */
 static PyObject *tell(PyObject *capsule, void (*function)(rw_run *))
 {
     py_run *self;
@@ -192,6 +192,11 @@ static PyObject *tell(PyObject *capsule, void (*function)(rw_run *))
 static PyObject *request_stop(PyObject *Py_UNUSED(module), PyObject *capsule)
 {
     return tell(capsule, rw_run_request_stop);
+}
+
+static PyObject *cancel_step(PyObject *Py_UNUSED(module), PyObject *capsule)
+{
+    return tell(capsule, rw_run_cancel_step);
 }
 
 static PyObject *keep_alive(PyObject *Py_UNUSED(module), PyObject *capsule)
@@ -251,6 +256,7 @@ PyMethodDef py_run_methods[] = {
     {"request_stop", request_stop, METH_O, NULL},
     {"save", save, METH_O, NULL},
     {"request_resume", request_resume, METH_O, NULL},
+    {"cancel_step", cancel_step, METH_O, NULL},
     {"keep_alive", keep_alive, METH_O, NULL},
     {"pause_watchdog", pause_watchdog, METH_O, NULL},
     {"note_failure", note_failure, METH_VARARGS, NULL},

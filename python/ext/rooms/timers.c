@@ -215,7 +215,7 @@ static PyObject *summary_at(PyObject *Py_UNUSED(module), PyObject *args)
     return Py_BuildValue(
         "siiddddiiNN", row->name, row->depth, row->ranks, row->min_s, row->max_s, row->mean_s, row->median_s,
         row->min_rank, row->max_rank,
-        py_from_array(row->rank_s, (size_t)rw_timer_report_size(made), sizeof(double), from_double),
+        py_from_array(row->rank_s, (size_t)rw_timer_report_world_size(made), sizeof(double), from_double),
         py_from_array(row->stragglers, (size_t)row->straggler_count, sizeof(int), from_int));
 }
 

@@ -9,7 +9,7 @@ from collections.abc import Callable, Iterator, Mapping
 from typing import Any
 
 import torch
-from torch.optim.optimizer import register_optimizer_step_pre_hook
+from torch.optim.optimizer import register_optimizer_step_post_hook, register_optimizer_step_pre_hook
 
 from rankwise._core import run as _c
 from rankwise._core import run_trace as _trace
@@ -84,8 +84,10 @@ class Run(BaseRun):
                 auto_resume,
             )
             undo.callback(register_optimizer_step_pre_hook(self._before_update).remove)
+            undo.callback(register_optimizer_step_post_hook(self._after_update).remove)
             self._undo = undo.pop_all()
         self.scratch = Scratch(self.device)
+        self._first_step = 0
         self._tally = Tally(self.comm)
         self._gradients: Gradients | None = None
         self._strangers: set[int] = set()
@@ -103,6 +105,7 @@ class Run(BaseRun):
         """
         super().attach(**objects)
         assert self._attached is not None
+        self._first_step = self.progress.step
         self._buffers = BufferKeeper(self._attached, self.comm)
         for value in objects.values():
             if isinstance(value, torch.amp.GradScaler):
@@ -193,12 +196,16 @@ class Run(BaseRun):
         self._buffers.equalize()
         self._end_step()
 
-    def _settle_abandoned_step(self) -> None:
-        """After a `break` from the outer loop, the step counts if it has changed the weights."""
-        if (step := self._open_step) is not None:
-            step._check_between_passes()
-            if step._has_updated:
-                self._finish_step(step)
+    def _settle_abandoned_step(self) -> bool:
+        """After a `break` from the outer loop. Returns whether the state is known to be that of a whole step."""
+        if (step := self._open_step) is None:
+            return True
+        step._check_between_passes()
+        if step._has_updated:
+            self._finish_step(step)
+        else:
+            self._cancel_step()
+        return step._has_updated or not step._passes
 
     def _current_gradients(self) -> Gradients:
         assert self._attached is not None
@@ -221,7 +228,10 @@ class Run(BaseRun):
             if self.options.run_dir is not None:
                 self._warn_of(optimizer, "a resume will not restore its state")
         step._check_between_passes()
-        step._has_updated = True
+
+    def _after_update(self, *_: Any) -> None:
+        if self._open_step is not None and not self._open_step._is_inside:
+            self._open_step._has_updated = True
 
     def _warn_of(self, optimizer: torch.optim.Optimizer, consequence: str) -> None:
         if id(optimizer) not in self._strangers and self.rank == 0:
@@ -280,7 +290,9 @@ class Run(BaseRun):
     def _wind_down(self, failed: bool) -> None:
         with self._undo:
             self._close_loaders()
-            if not failed and self._open_step is not None:
-                self._settle_abandoned_step()
-                if self.options.run_dir is not None and self._open_step is None:
-                    self.save()
+            if failed or self.options.run_dir is None:
+                return
+            if not self._settle_abandoned_step():
+                _log.warning("The loop was left in mid-step, so nothing was saved; use run.stop() for that.")
+            elif self.progress.step > self._first_step:
+                self.save()
