@@ -81,6 +81,11 @@ def test_the_library_exports_what_the_headers_declare_under_a_version(prefix, li
     assert all(version.startswith("RANKWISE_") for version in exported.values())
 
 
+def test_the_static_library_defines_only_names_of_its_own(lib):
+    symbols = run("nm", "--extern-only", "--defined-only", "--format=just-symbols", lib / "librankwise.a")
+    assert {name.partition("_")[0] for name in symbols.stdout.split() if not name.endswith(":")} == {"rw", "rwi"}
+
+
 @pytest.mark.parametrize("compiler", ["gcc", "clang"])
 @pytest.mark.parametrize("language", LANGUAGES)
 def test_each_header_compiles_alone_and_so_do_its_initialisers(prefix, tmp_path, compiler, language):

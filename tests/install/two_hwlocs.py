@@ -1,4 +1,4 @@
-"""Uses rankwise and the machine's hwloc in one process, the latter loaded globally, as MPI loads it.
+"""Uses rankwise and the machine's hwloc in one process, both loaded globally, as MPI loads its own.
 
 python two_hwlocs.py rankwise|hwloc XML    the first argument says which is loaded first
 """
@@ -8,28 +8,35 @@ import sys
 from pathlib import Path
 
 first, xml = sys.argv[1:]
+sys.setdlopenflags(sys.getdlopenflags() | ctypes.RTLD_GLOBAL)
+
+
+def mapped():
+    return {line.rpartition("/")[2] for line in Path("/proc/self/maps").read_text().splitlines()}
 
 
 def use_rankwise():
     from rankwise import hw
 
-    assert hw.Topology().socket_count >= 1
-    assert hw.Topology(xml=xml).socket_count == 2
-
-
-def use_hwloc():
-    hwloc = ctypes.CDLL("libhwloc.so.15", ctypes.RTLD_GLOBAL)
-    topology = ctypes.c_void_p()
-    assert hwloc.hwloc_topology_init(ctypes.byref(topology)) == 0
-    assert hwloc.hwloc_topology_set_xml(topology, xml.encode()) == 0
-    assert hwloc.hwloc_topology_load(topology) == 0
-    assert hwloc.hwloc_topology_get_depth(topology) > 2
+    machine, recorded = hw.Topology(), hw.Topology(xml=xml)
+    assert (machine.is_this_machine, recorded.socket_count) == (True, 2)
+    return machine, recorded
 
 
 if first == "rankwise":
-    sys.setdlopenflags(sys.getdlopenflags() | ctypes.RTLD_GLOBAL)
     use_rankwise()
-    assert "hwloc" not in Path("/proc/self/maps").read_text().replace(sys.prefix, "")
-for _ in range(2):
-    use_hwloc()
-    use_rankwise()
+    assert not [name for name in mapped() if name.startswith("libhwloc")]
+hwloc = ctypes.CDLL("libhwloc.so.15", ctypes.RTLD_GLOBAL)
+
+# The machine's hwloc plug-ins could load now, bound to the wrong hwloc, and would stay while a topology does.
+ours = use_rankwise()
+assert not [name for name in mapped() if name.startswith("hwloc_")]
+
+theirs = ctypes.c_void_p()
+assert hwloc.hwloc_topology_init(ctypes.byref(theirs)) == 0
+assert hwloc.hwloc_topology_set_xml(theirs, xml.encode()) == 0
+assert hwloc.hwloc_topology_load(theirs) == 0
+del ours
+use_rankwise()
+assert hwloc.hwloc_topology_get_depth(theirs) > 2
+hwloc.hwloc_topology_destroy(theirs)
