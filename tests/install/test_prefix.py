@@ -83,7 +83,10 @@ def test_the_library_exports_what_the_headers_declare_under_a_version(prefix, li
 
 def test_the_static_library_defines_only_names_of_its_own(lib):
     symbols = run("nm", "--extern-only", "--defined-only", "--format=just-symbols", lib / "librankwise.a")
-    assert {name.partition("_")[0] for name in symbols.stdout.split() if not name.endswith(":")} == {"rw", "rwi"}
+    assert {name.partition("_")[0] for name in symbols.stdout.split() if not name.endswith(":")} == {
+        "rw",
+        "rwi",
+    }
 
 
 @pytest.mark.parametrize("compiler", ["gcc", "clang"])
