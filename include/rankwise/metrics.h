@@ -70,9 +70,9 @@ RW_API RW_NODISCARD rw_status rw_tensorboard_scalar_at(rw_tensorboard *board, co
 
 /** Counts the finite ones of `count` values into `bins` equal bins: at most 65536, and 0 selects 30.
  *  Takes every type but the 8-bit floats. */
-RW_API RW_NODISCARD rw_status rw_tensorboard_histogram(rw_tensorboard *board, const char *tag,
-                                                       const void *values, rw_dtype dtype, size_t count,
-                                                       int bins, uint64_t step);
+RW_API RW_NODISCARD rw_status rw_tensorboard_histogram(rw_tensorboard *board, const char *tag, rw_dtype dtype,
+                                                       const void *values, size_t count, int bins,
+                                                       uint64_t step);
 
 /** Markdown, shown under "TAG/text_summary". */
 RW_API RW_NODISCARD rw_status rw_tensorboard_text(rw_tensorboard *board, const char *tag, const char *text,
@@ -128,9 +128,6 @@ RW_API void rw_timers_destroy(rw_timers *timers);
 
 /** Replaces the hook; NULL removes it. */
 RW_API void rw_timers_set_synchronize(rw_timers *timers, rw_synchronize synchronize, void *context);
-
-/** Replaces the communicator; NULL is this process alone. */
-RW_API void rw_timers_set_comm(rw_timers *timers, rw_comm *comm);
 
 /** The communicator, or NULL. */
 RW_API rw_comm *rw_timers_comm(const rw_timers *timers);

@@ -135,7 +135,7 @@ rw_status rw_tensorboard_scalar(rw_tensorboard *board, const char *tag, double v
     return rw_tensorboard_scalar_at(board, tag, value, step, rwi_wall_time_s());
 }
 
-rw_status rw_tensorboard_histogram(rw_tensorboard *board, const char *tag, const void *values, rw_dtype dtype,
+rw_status rw_tensorboard_histogram(rw_tensorboard *board, const char *tag, rw_dtype dtype, const void *values,
                                    size_t count, int bins, uint64_t step)
 {
     RWI_TRY(check(board, step));

@@ -53,12 +53,6 @@ void rw_timers_set_synchronize(rw_timers *timers, rw_synchronize synchronize, vo
     }
 }
 
-void rw_timers_set_comm(rw_timers *timers, rw_comm *comm)
-{
-    if (timers)
-        timers->options.comm = comm;
-}
-
 rw_comm *rw_timers_comm(const rw_timers *timers)
 {
     return timers ? timers->options.comm : NULL;

@@ -212,9 +212,9 @@ TEST(bad_arguments_are_named)
     assert_fails(rw_tensorboard_scalar(board, "a\xFF", 1, 0), RW_ERR_INVALID, "0xFF at byte 1");
     assert_fails(rw_tensorboard_scalar(board, "a", 1, UINT64_MAX), RW_ERR_INVALID, "2^63 - 1");
     assert_fails(rw_tensorboard_text(board, "a", NULL, 0), RW_ERR_INVALID, "NULL");
-    assert_fails(rw_tensorboard_histogram(board, "a", "x", RW_FLOAT8_E4M3, 1, 0, 0), RW_ERR_INVALID,
+    assert_fails(rw_tensorboard_histogram(board, "a", RW_FLOAT8_E4M3, "x", 1, 0, 0), RW_ERR_INVALID,
                  "float32");
-    assert_fails(rw_tensorboard_histogram(board, "a", "x", RW_INT8, 1, -1, 0), RW_ERR_INVALID, "-1 bins");
+    assert_fails(rw_tensorboard_histogram(board, "a", RW_INT8, "x", 1, -1, 0), RW_ERR_INVALID, "-1 bins");
     rw_tensorboard_destroy(board);
 }
 

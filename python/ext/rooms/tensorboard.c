@@ -74,7 +74,7 @@ static PyObject *histogram(PyObject *Py_UNUSED(module), PyObject *args)
         rw_tensorboard *board = service->handle;
         size_t count = (size_t)values.len / rw_dtype_size(dtype);
         PY_SERVICE_WITHOUT_GIL(service, status,
-                               rw_tensorboard_histogram(board, tag, values.buf, dtype, count, bins, step));
+                               rw_tensorboard_histogram(board, tag, dtype, values.buf, count, bins, step));
     }
     PyBuffer_Release(&values);
     return py_none_or_raise(status);
