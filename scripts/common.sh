@@ -16,10 +16,12 @@ die() {
 apt_install_without_daemons() {
     local policy=/usr/sbin/policy-rc.d name
     if [[ " $* " =~ \ (munge|slurmctld|slurmd)\  ]]; then
-        if [[ -e $policy ]]; then mv "$policy" "$policy.before-rankwise" || return; fi
+        if [[ -e $policy ]] && ! grep -q rankwise "$policy"; then
+            mv "$policy" "$policy.before-rankwise" || return
+        fi
         # shellcheck disable=SC2064 # The name is local, so it has to be expanded now.
         trap "rm -f $policy; [[ ! -e $policy.before-rankwise ]] || mv $policy.before-rankwise $policy" EXIT
-        printf '#!/bin/sh\nexit 101\n' >"$policy" && chmod 755 "$policy" || return
+        printf '#!/bin/sh\nexit 101 # Only while rankwise installs packages.\n' >"$policy" && chmod 755 "$policy" || return
     fi
     apt-get update -qq || echo "Going on with the package lists at hand"
     DEBIAN_FRONTEND=noninteractive apt-get install -qq --no-install-recommends "$@"

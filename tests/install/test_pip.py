@@ -91,7 +91,8 @@ def install(work, repository, dist, building):
         (next(venv.glob("lib/python*/site-packages")) / "lent.pth").write_text(f"{numpy}\n")
         pip = [sys.executable, "-m", "pip", "--python", venv / "bin" / "python", "install", "--no-index"]
         what = f"git+file://{repository}" if source == "git" else dist[source]
-        variables = {**building, "PYTHONPATH": backend}
+        # The wheel has shown that the GPU kernels build, and no cache speeds them up.
+        variables = {**building, "PYTHONPATH": backend, "SKBUILD_CMAKE_DEFINE": "RW_CUDA=OFF"}
         run(*pip, "--no-cache-dir", "--no-build-isolation", what, env=variables, timeout=BUILD_TIMEOUT_S)
         return venv
 
