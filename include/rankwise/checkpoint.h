@@ -9,6 +9,7 @@
 
 #include <rankwise/base.h>
 #include <rankwise/comm.h>
+#include <rankwise/cuda.h>
 #include <rankwise/mesh.h>
 
 #ifdef __cplusplus
@@ -59,6 +60,12 @@ typedef struct rw_staging {
 } rw_staging;
 #define RW_STAGING_MIN_BYTES ((size_t)256 << 10)
 #define RW_STAGING_INIT RW_INIT(rw_staging)
+
+/** A staging for one NVIDIA GPU, over `buffer_bytes` of pinned memory; 0 selects 16 MiB. It tells device
+ *  tensors from the host's by their addresses, and copies after the stream's earlier work. */
+RW_API RW_NODISCARD rw_status rw_cuda_staging_create(rw_cuda_stream stream, size_t buffer_bytes,
+                                                     rw_staging **out);
+RW_API void rw_cuda_staging_destroy(rw_staging *staging);
 
 /* Reading one step. Nothing here is collective, takes the lease or changes the run directory. */
 

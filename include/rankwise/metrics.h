@@ -4,6 +4,7 @@
 #define RANKWISE_METRICS_H
 
 #include <rankwise/comm.h>
+#include <rankwise/cuda.h>
 
 #ifdef __cplusplus
 extern "C" {
@@ -128,6 +129,20 @@ RW_API void rw_timers_destroy(rw_timers *timers);
 
 /** Replaces the hook; NULL removes it. */
 RW_API void rw_timers_set_synchronize(rw_timers *timers, rw_synchronize synchronize, void *context);
+
+typedef enum rw_cuda_timing {
+    /** A start or a stop queues an event and returns. Only reading waits, and only for those events. Until a
+     *  read, rw_timer_describe() leaves out the intervals that were still queued. */
+    RW_CUDA_EVENTS = 0,
+    /** Megatron's way: each start and stop waits for the whole device, and reads the host's clock. */
+    RW_CUDA_SYNCHRONIZE = 1,
+} rw_cuda_timing;
+
+/** Makes the set time a GPU's work. Call it while no timer runs. Later calls may change only the stream's
+ *  handle, at any time. An interval that starts or stops while the stream is captured into a graph counts as
+ *  no time. */
+RW_API RW_NODISCARD rw_status rw_timers_use_cuda(rw_timers *timers, rw_cuda_stream stream,
+                                                 rw_cuda_timing timing);
 
 /** The communicator, or NULL. */
 RW_API rw_comm *rw_timers_comm(const rw_timers *timers);

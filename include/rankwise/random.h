@@ -6,6 +6,7 @@
 #ifndef RANKWISE_RANDOM_H
 #define RANKWISE_RANDOM_H
 
+#include <rankwise/cuda.h>
 #include <rankwise/mesh.h>
 
 #ifdef __cplusplus
@@ -31,6 +32,10 @@ RW_API rw_key rw_key_fold_name(rw_key key, const char *name);
 
 /** rw_key_fold_name() for a name that has a length instead of a final NUL. */
 RW_API rw_key rw_key_fold_bytes(rw_key key, const void *name, size_t bytes);
+
+/** Queues `*out = rw_key_fold(*key, number)` on keys in device memory. `out` may be `key`. */
+RW_API RW_NODISCARD rw_status rw_cuda_key_fold(rw_cuda_stream stream, const rw_key *key, uint64_t number,
+                                               rw_key *out);
 
 /** Copies `count` 32-bit words of the key's stream, from word `first` on. For seeds and other short reads;
  *  rw_random_bits() is faster in bulk. */
@@ -62,6 +67,13 @@ typedef struct rw_random_options {
     size_t row_count;
     /** How many leading dimensions number the rows: 2 for the tokens of (batch, time, width). */
     int row_dims;
+    /** Queues the draw on a GPU and returns; NULL draws on the CPU. The output, the input and `row_ids` are
+     *  then device memory, aligned to their elements. Only a driver's failure can leave a draw half queued.
+     */
+    const rw_cuda_stream *cuda;
+    /** With `cuda`: a key in device memory, used in place of `key`. It is read when the kernel runs, so each
+     *  replay of a graph can draw afresh. */
+    const rw_key *device_key;
 } rw_random_options;
 #define RW_RANDOM_OPTIONS_INIT RW_INIT_WITH(rw_random_options, RW_DEFAULT(row_dims, 1))
 

@@ -7,6 +7,8 @@
 #include <rankwise/base.h>
 #include <rankwise/checkpoint.h>
 #include <rankwise/comm.h>
+#include <rankwise/cuda.h>
+#include <rankwise/cuda_digest.h>
 #include <rankwise/data.h>
 #include <rankwise/diff.h>
 #include <rankwise/digest.h>

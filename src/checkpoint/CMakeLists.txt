@@ -5,3 +5,4 @@ rw_room(checkpoint
     manifest_write.c parts.c plan.c process.c rank_file_read.c rank_file_write.c read_plan.c reader.c region.c
     resume.c retention.c safetensors.c save.c sound_json.c staging.c store.c table.c
   MODULES jansson)
+target_sources(rw_checkpoint PRIVATE cuda/staging.c)

@@ -5,3 +5,5 @@ rw_room(comm SOURCES
 target_include_directories(rw_comm SYSTEM PRIVATE ${libxxhash_INCLUDE_DIRS})
 target_compile_definitions(rw_comm PRIVATE XXH_INLINE_ALL RW_LIBDIR="${CMAKE_INSTALL_LIBDIR}")
 target_compile_options(rw_comm PRIVATE -fopenmp-simd)
+target_sources(rw_comm PRIVATE cuda/digest.c cuda/digest_ranks.c)
+rw_cuda_kernels(comm cuda/kernels.cu)

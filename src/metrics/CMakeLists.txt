@@ -4,3 +4,4 @@ rw_room(metrics
   SOURCES event.c event_file.c histogram.c queue.c report.c report_text.c selection.c tensorboard.c text.c
           timers.c trace.c
   MODULES jansson libutf8proc)
+target_sources(rw_metrics PRIVATE cuda/events.c)

@@ -2,6 +2,7 @@
 
 #include "base/clock.h"
 #include "base/memory.h"
+#include "metrics/cuda/events.h"
 #include "metrics/text.h"
 
 #include <stdio.h>
@@ -37,6 +38,7 @@ void rw_timers_destroy(rw_timers *timers)
 {
     if (!timers)
         return;
+    rwi_events_destroy(timers);
     for (size_t i = 0; i < timers->count; i++)
         free(timers->slots[i].timer);
     free(timers->slots);
@@ -158,6 +160,8 @@ rw_status rw_timer_start(rw_timer *timer)
     if (timer->running)
         return out_of_order(timer);
     RWI_TRY(synchronize(timer));
+    if (timer->set->gpu)
+        RWI_TRY(rwi_events_start(timer));
     if (timer->start_number == 0)
         find_parent(timer);
     timer->start_number = ++timer->set->starts;
@@ -172,9 +176,12 @@ rw_status rw_timer_stop(rw_timer *timer)
     if (!timer->running)
         return timer->enabled ? out_of_order(timer) : RW_OK;
     RWI_TRY(synchronize(timer));
+    if (timer->set->gpu)
+        RWI_TRY(rwi_events_stop(timer));
+    else
+        timer->elapsed_ns += rwi_monotonic_ns() - timer->started_ns;
     timer->running = false;
     timer->stops++;
-    timer->elapsed_ns += rwi_monotonic_ns() - timer->started_ns;
     return RW_OK;
 }
 
@@ -205,6 +212,8 @@ rw_status rw_timer_stop_together(rw_timer *timer)
 
 rw_status rwi_timer_catch_up(rw_timer *timer)
 {
+    if (timer->set->gpu)
+        return rwi_events_catch_up(timer);
     if (!timer->running)
         return RW_OK;
     RWI_TRY(synchronize(timer));
@@ -225,6 +234,7 @@ void rw_timer_reset(rw_timer *timer)
 {
     if (timer) {
         rwi_timer_zero(timer);
+        rwi_events_retire(timer);
         timer->running = false;
     }
 }

@@ -16,6 +16,7 @@ struct rw_timer {
     uint64_t stops, stops_at_reset;
     uint64_t start_number; /* Among all the set's starts; 0 before its first. */
     const rw_timer *parent;
+    struct rwi_intervals *intervals; /* Those that a GPU has yet to report; see cuda/events.h. */
     int level;
     char name[];
 };
@@ -27,6 +28,7 @@ typedef struct rwi_timer_slot {
 
 struct rw_timers {
     rw_timers_options options;
+    struct rwi_timed_gpu *gpu; /* NULL times the host. */
     uint64_t starts;
     rwi_timer_slot *slots;
     size_t count, capacity;

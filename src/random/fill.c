@@ -4,6 +4,7 @@
 #include "base/parallel.h"
 #include "mesh/cursor.h"
 #include "random/batch.h"
+#include "random/cuda/fill.h"
 #include "random/view.h"
 
 #include <inttypes.h>
@@ -192,12 +193,18 @@ rw_status rwi_fill(const rwi_kernel *kernel, const rwi_draw *draw, rw_key key, c
         return rwi_fail(RW_ERR_INVALID, "threads is %d; give a count, or 0 to let the size decide",
                         chosen.threads);
 
+    if (chosen.device_key && !chosen.cuda)
+        return rwi_fail(RW_ERR_INVALID, "a device_key is for a draw on a GPU; set the option cuda too");
+
     fill job = {.kernel = kernel, .draw = draw, .key = key, .shard = shard};
     RWI_TRY(count_elements(&job, buffers.out_bytes, &chosen));
     RWI_TRY(describe_rows(&job, &chosen));
     if (job.count == 0)
         return RW_OK;
     RWI_TRY(describe_buffers(&job, buffers, &chosen));
+    if (chosen.cuda)
+        return rwi_fill_cuda(draw, key, shard, job.count, (rwi_cuda_buffer){job.start.in, &job.in},
+                             (rwi_cuda_buffer){job.start.out, &job.out}, &chosen);
 
     int threads = choose_threads(chosen.threads, job.count);
     if (threads == 1)

@@ -55,7 +55,7 @@ RWI_PURE double rwi_far_tail_value(const rwi_far_tail *tail, uint64_t cells_to_f
     double share = (rwi_word_to_double(cells_to_far_bound, 0) + 0.5) * cell;
     double depth = -rwi_log64(fma(share, 1 - tail->beyond, tail->beyond));
     double reach = 2 * depth * tail->mills;
-    double distance = reach / (1 + sqrt(fma(reach, tail->mills, 1)));
+    double distance = reach / (1 + sqrt(fma(reach, tail->mills, 1.0)));
     for (int step = 0; step < 3; step++) {
         double mills = rwi_mills_ratio(tail->near + distance);
         distance = fma(depth - rwi_far_tail_depth(tail, distance, mills), mills, distance);

@@ -7,22 +7,28 @@
 #include <stdint.h>
 #include <string.h>
 
+#ifdef __CUDACC__
+#define RWI_HASH_PURE static __host__ __device__ __forceinline__
+#else
+#define RWI_HASH_PURE static inline
+#endif
+
 #define RWI_HASH_STEP 0x9E3779B97F4A7C15u
 #define RWI_HASH_ROUND_1 0xD2511F52u
 #define RWI_HASH_ROUND_2 0xCD9E8D56u
 #define RWI_HASH_ROUND_3 0xBB67AE86u
 
-static inline uint64_t rwi_hash_round(uint64_t state, uint32_t multiplier)
+RWI_HASH_PURE uint64_t rwi_hash_round(uint64_t state, uint32_t multiplier)
 {
     return state ^ (uint64_t)(uint32_t)state * multiplier;
 }
 
-static inline uint64_t rwi_hash_swap(uint64_t state)
+RWI_HASH_PURE uint64_t rwi_hash_swap(uint64_t state)
 {
     return state << 32 | state >> 32;
 }
 
-static inline uint64_t rwi_hash_element(uint64_t index, uint64_t bits)
+RWI_HASH_PURE uint64_t rwi_hash_element(uint64_t index, uint64_t bits)
 {
     uint64_t state = rwi_hash_round((index + 1) * RWI_HASH_STEP ^ bits, RWI_HASH_ROUND_1);
     state = rwi_hash_round(rwi_hash_swap(state), RWI_HASH_ROUND_2);
