@@ -44,6 +44,7 @@ typedef struct rw_run_setup {
     const rw_allocator *allocator; /**< For the scratch buffers. NULL is the C heap. */
     /** Copied. If it is NULL, --adlr-autoresume selects Slurm's requeue. */
     const rw_auto_resume *auto_resume;
+    bool skip_tokenizer; /**< Build none, for a program that brings its own. */
 } rw_run_setup;
 #define RW_RUN_SETUP_INIT RW_INIT(rw_run_setup)
 

@@ -19,7 +19,8 @@ RW_API RW_NODISCARD rw_status rw_signal_parse(const char *name, int *number);
 RW_API const char *rw_signal_name(int number);
 
 /** From now on these signals are only noted, however often they come, and interrupted system calls restart.
- *  Handles may overlap, and be destroyed in any order. Thread-safe. */
+ *  Handles may overlap, and be destroyed in any order. In a forked child, a signal from its parent has its
+ *  earlier effect. Thread-safe. */
 RW_API RW_NODISCARD rw_status rw_signals_create(const int *numbers, size_t count, rw_signals **out);
 
 /** Restores the earlier handler of each signal that no other handle still catches. */

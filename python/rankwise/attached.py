@@ -118,6 +118,14 @@ class Attached:
         checkpoint.read_into(memory)
         for name, target in self.objects.items():
             self._restore(name, target, states[name])
+        # Loading into another type converts without a word, and the run would go on with other results.
+        for name, array in self._encode()[1].items():
+            now, saved = str(array.dtype).removeprefix("torch."), checkpoint.tensors.get(name)
+            if saved is not None and "complex" not in now and now != saved.dtype:
+                raise MismatchError(
+                    f'"{name}" was saved as {saved.dtype}, but is now {now}; use the same type, or start a new run '
+                    "from this one's weights"
+                )
 
 
 class Callbacks:

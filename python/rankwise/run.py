@@ -81,11 +81,15 @@ class Step:
         return f"<Step {self.index}: {self.num_microbatches} micro-batches from sample {self.batch.position}>"
 
 
+def _checked(options: Options) -> Options:
+    if not isinstance(options, Options):
+        raise TypeError(f"the options are a {type(options).__name__}; make them with Options.for_run()")
+    return options
+
+
 def resolve_options(options: Options | None, values: Mapping[str, Any], **defaults: Any) -> Options:
     """A copy of `options`, or a run's own with the environment read, under `values`."""
-    if options is not None and not isinstance(options, Options):
-        raise TypeError(f"options is a {type(options).__name__}; give keywords, or Options.for_run()")
-    chosen = Options.for_run().read_environment() if options is None else options.copy()
+    chosen = Options.for_run().read_environment() if options is None else _checked(options).copy()
     return chosen.set_defaults(**defaults).update(**values)
 
 
@@ -105,7 +109,9 @@ class BaseRun:
         try:
             if hooks is not None:
                 options.set_defaults(adlr_autoresume=True)
-            with comm.together("setting up auto-resume"):
+            with comm.together("setting up the tokenizer and auto-resume"):
+                self.tokenizer: Any = Tokenizer.from_options(options) if tokenizer is None else tokenizer
+                """The object that was given or assigned, else the one that the options name, else None."""
                 found = self.auto_resume = _auto_resume.choose(hooks, options.adlr_autoresume)
 
             def call_hook(name: str) -> object:
@@ -129,11 +135,11 @@ class BaseRun:
         self.key = Key(options.seed)
         """The seed's key, the same on every rank."""
         self.schedule = Schedule.parse(_c.schedule(self._handle))
-        self._tokenizer = tokenizer
         self._attached: Attached | None = None
         self._last_progress: Progress | None = None
         self._open_step: Step | None = None
         self._saves_after_step = False
+        self._owes_trial = options.run_dir is not None and not options.allow_drift
         atexit.register(self._close_at_exit)
 
     @property
@@ -151,21 +157,11 @@ class BaseRun:
         """0 if the run has finished, and otherwise `EXIT_STOPPED`."""
         return 0 if self.finished else EXIT_STOPPED
 
-    @property
-    def tokenizer(self) -> Any:
-        """The object that was given or assigned, else the one that the options name, else None."""
-        if self._tokenizer is None:
-            self._tokenizer = Tokenizer.from_options(self.options)
-        return self._tokenizer
-
-    @tokenizer.setter
-    def tokenizer(self, tokenizer: Any) -> None:
-        self._tokenizer = tokenizer
-
-    def rebuild_tokenizer(self) -> Tokenizer | None:
-        """Build the tokenizer afresh from the run's options."""
-        rebuilt = self._tokenizer = Tokenizer.from_options(self.options)
-        return rebuilt
+    def rebuild_tokenizer(self) -> Any:
+        """Build the tokenizer afresh from the run's options. If they name none, the present one stays."""
+        if (rebuilt := Tokenizer.from_options(self.options)) is not None:
+            self.tokenizer = rebuilt
+        return self.tokenizer
 
     @property
     def padded_vocab_size(self) -> int:
@@ -182,7 +178,7 @@ class BaseRun:
 
     def set_options(self, options: Options) -> None:
         """Replace the run's options with a copy. What was set up from the old ones stays as it is."""
-        attributes = dict(vars(options))
+        attributes = dict(vars(_checked(options)))
         _c.set_options(self._handle, options._handle)
         vars(self.options).clear()
         vars(self.options).update(attributes)
@@ -250,8 +246,7 @@ class BaseRun:
         """Carry on from a `state_dict`, on any layout, under the rules of a resume."""
         _state.import_progress(self._handle, json.dumps(dict(state)))
 
-    def _set_dataset(self, size: int, dataset: object) -> None:
-        fingerprint = getattr(dataset, "fingerprint", 0)
+    def _set_dataset(self, size: int, fingerprint: object) -> None:
         _state.set_dataset(self._handle, size, fingerprint % 2**64 if isinstance(fingerprint, int) else 0)
 
     def _begin_step(self) -> _c._Step | None:
@@ -267,6 +262,10 @@ class BaseRun:
         self._open_step = None
         with self._callbacks.reraising():
             _c.end_step(self._handle)
+        if self._owes_trial:
+            # A state that cannot be saved should fail now, and not after hours.
+            self._owes_trial = False
+            self.digest()
         if self._saves_after_step:
             self._saves_after_step = False
             self.save()
@@ -352,7 +351,7 @@ class Run(BaseRun):
         """
         if dataset is not None:
             self._dataset_size = len(dataset) if hasattr(dataset, "__len__") else operator.index(dataset)
-            self._set_dataset(self._dataset_size, dataset)
+            self._set_dataset(self._dataset_size, getattr(dataset, "fingerprint", 0))
         try:
             while fields := self._begin_step():
                 step = self._open_step = Step(fields)

@@ -108,13 +108,13 @@ static rw_status start_watchdog(rw_run *run)
 }
 
 /* Everything that needs no other rank and leaves nothing on disk. */
-static rw_status prepare(rw_run *run, const rw_allocator *allocator)
+static rw_status prepare(rw_run *run, const rw_run_setup *setup)
 {
     RWI_TRY(read_limits(run));
     RWI_TRY(rwi_run_catch_signals(run));
     RWI_TRY(lay_out_ranks(run));
     RWI_TRY(bind_rank(run));
-    RWI_TRY(rwi_run_start_services(run, allocator));
+    RWI_TRY(rwi_run_start_services(run, setup));
     RWI_TRY(start_watchdog(run));
     return rwi_run_move_to(run, 0, 0);
 }
@@ -150,7 +150,7 @@ static rw_status set_up(rw_run *run, const rw_options *options, const rw_run_set
     const char *what = "opening the run";
     RWI_TRY(rw_comm_agree(run->comm, what, take_options(run, options)));
     RWI_TRY(rw_comm_agree(run->comm, what, rw_options_agree(run->options, run->comm)));
-    RWI_TRY(rw_comm_agree(run->comm, what, prepare(run, setup->allocator)));
+    RWI_TRY(rw_comm_agree(run->comm, what, prepare(run, setup)));
     RWI_TRY(rwi_run_start_auto_resume(run, setup->auto_resume));
     RWI_TRY(rw_comm_agree(run->comm, what, open_directory(run)));
     return rw_comm_agree(run->comm, what, start_files(run));

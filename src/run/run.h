@@ -79,7 +79,7 @@ bool rwi_run_flag(const rw_options *options, const char *name);
 const char *rwi_run_text(const rw_options *options, const char *name);
 
 /* services.c. Neither is collective. The second needs the run directory's lease. */
-RW_NODISCARD rw_status rwi_run_start_services(rw_run *run, const rw_allocator *allocator);
+RW_NODISCARD rw_status rwi_run_start_services(rw_run *run, const rw_run_setup *setup);
 RW_NODISCARD rw_status rwi_run_start_tensorboard(rw_run *run);
 
 /* steps.c. Sets the counters, and all that follows from them. */

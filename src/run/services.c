@@ -69,7 +69,7 @@ rw_status rw_run_padded_vocab_size(const rw_run *run, int64_t vocab_size, int64_
                                 rw_comm_size(run->tp_comm), out);
 }
 
-rw_status rwi_run_start_services(rw_run *run, const rw_allocator *allocator)
+rw_status rwi_run_start_services(rw_run *run, const rw_run_setup *setup)
 {
     RWI_TRY(create_schedule(run->options, &run->schedule));
 
@@ -80,9 +80,9 @@ rw_status rwi_run_start_services(rw_run *run, const rw_allocator *allocator)
     RWI_TRY(rw_timers_create(&timers, &run->timers));
 
     rw_scratch_options scratch = RW_SCRATCH_OPTIONS_INIT;
-    scratch.allocator = allocator;
+    scratch.allocator = setup->allocator;
     RWI_TRY(rw_scratch_create(&scratch, &run->scratch));
-    return rw_run_rebuild_tokenizer(run);
+    return setup->skip_tokenizer ? RW_OK : rw_run_rebuild_tokenizer(run);
 }
 
 rw_status rwi_run_start_tensorboard(rw_run *run)

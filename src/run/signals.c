@@ -7,6 +7,7 @@
 #include <stdatomic.h>
 #include <stdlib.h>
 #include <strings.h>
+#include <unistd.h>
 
 static const struct {
     const char *name;
@@ -19,6 +20,7 @@ static const struct {
 static pthread_mutex_t lock = PTHREAD_MUTEX_INITIALIZER;
 static struct {
     atomic_uint deliveries;
+    atomic_int owner; /* The process that installed the handler. */
     int handles;
     struct sigaction previous;
 } caught[NSIG];
@@ -67,9 +69,15 @@ rw_status rw_signal_parse(const char *name, int *number)
     return RW_OK;
 }
 
-static void note_delivery(int number)
+/* A forked child, such as a pool's worker, outlasts a signal to the whole job, but its parent can end it. */
+static void note_delivery(int number, siginfo_t *from, void *context)
 {
+    (void)context;
     atomic_fetch_add(&caught[number].deliveries, 1);
+    if (atomic_load(&caught[number].owner) != getpid() && from->si_code <= 0 && from->si_pid == getppid()) {
+        sigaction(number, &caught[number].previous, NULL);
+        raise(number);
+    }
 }
 
 static rw_status start_catching(rw_signals *signals, int number)
@@ -80,7 +88,8 @@ static rw_status start_catching(rw_signals *signals, int number)
         return RW_OK;
     signals->deliveries_before[number] = atomic_load(&caught[number].deliveries);
     /* Installed every time, in case another library has taken the signal since the first. */
-    struct sigaction action = {.sa_handler = note_delivery, .sa_flags = SA_RESTART};
+    struct sigaction action = {.sa_sigaction = note_delivery, .sa_flags = SA_RESTART | SA_SIGINFO};
+    atomic_store(&caught[number].owner, getpid());
     if (sigaction(number, &action, caught[number].handles ? NULL : &caught[number].previous) != 0)
         return rwi_fail_errno(RW_ERR_SYSTEM, "cannot catch signal %d", number);
     caught[number].handles++;

@@ -1,5 +1,7 @@
+import argparse
 import os
 import signal
+import subprocess
 import sys
 
 import numpy as np
@@ -102,6 +104,29 @@ def test_a_forked_child_leaves_the_run_to_its_parent(tmp_path):
         assert rw.checkpoint.lease_holder(tmp_path)[1] == os.getpid()
 
 
+def test_a_forked_child_outlasts_a_signal_to_the_job_but_not_its_parents():
+    (question, ask), (answer, reply) = os.pipe(), os.pipe()
+    with rw.Run(exit_signal_handler=True, **OPTIONS):
+        if (child := os.fork()) == 0:
+            while True:
+                os.write(reply, os.read(question, 1))
+        os.close(reply)
+        subprocess.run(["sh", "-c", f"kill -TERM {child}"], check=True)
+        os.write(ask, b"?")
+        assert os.read(answer, 1) == b"?"
+        os.kill(child, signal.SIGTERM)
+        assert os.waitpid(child, 0)[1] == signal.SIGTERM
+
+
+def test_a_state_that_cannot_be_saved_fails_after_the_first_step(tmp_path):
+    with rw.Run(run_dir=tmp_path, **OPTIONS) as handle:
+        handle.attach(notes=(notes := {}))
+        with pytest.raises(InvalidError, match='cannot save "notes/0"'):
+            for step in handle.steps():
+                notes[step.index] = object()
+    assert len(notes) == 1
+
+
 @pytest.fixture
 def unset():
     yield
@@ -138,7 +163,16 @@ def test_megatrons_getters_follow_one_handle(tmp_path):
     with pytest.raises(StateError, match="closed"):
         timers("forward").start()
     assert megatron.set_global_variables(micro_batch_size=3, tokenizer=range(5)).padded_vocab_size == 128
-    assert megatron.get_tokenizer() == range(5)
+    assert megatron.get_tokenizer() == megatron.rebuild_tokenizer() == range(5)
+    with pytest.raises(TypeError, match="Namespace"):
+        megatron.set_args(argparse.Namespace())
+
+
+def test_any_object_stands_in_for_a_tokenizer_that_we_lack():
+    with rw.Run(tokenizer_type="SentencePieceTokenizer", tokenizer=len, **OPTIONS) as handle:
+        assert handle.tokenizer is len
+    with pytest.raises(rw.Error, match="SentencePiece"):
+        rw.Run(tokenizer_type="SentencePieceTokenizer", **OPTIONS)
 
 
 def test_a_misspelt_option_gets_a_suggestion():

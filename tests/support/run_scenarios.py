@@ -17,7 +17,7 @@ from torch import nn
 import rankwise as rw
 import rankwise.torch as rwt
 
-INVARIANT, FAULTS = {}, {}
+INVARIANT, FAULTS, KEPT = {}, {}, []
 
 
 def scenario(group):
@@ -46,9 +46,9 @@ def loss_of(model, batch):
     return nn.functional.cross_entropy(model(batch[0]), batch[1])
 
 
-def fit(run, model, loss_of=loss_of, *, optimizer=None, dataset=None, after=None, **loading):
+def fit(run, model, loss_of=loss_of, *, optimizer=None, dataset=None, after=None, also=None, **loading):
     optimizer = optimizer or torch.optim.AdamW(model.parameters(), 0.05)
-    run.attach(model=model, optimizer=optimizer)
+    run.attach(model=model, optimizer=optimizer, **(also or {}))
     for step in run.steps(dataset or Noisy(), **loading):
         for batch in step:
             loss = loss_of(model, batch)
@@ -221,7 +221,13 @@ def batch_norm_parameters(folder):
     def train(**options):
         with open_run(folder, trace_interval=1, **options) as run:
             model = nn.Sequential(nn.BatchNorm1d(6), network())
-            fit(run, model)
+            average = {name: value.clone() for name, value in model.state_dict().items()}
+
+            def after(step):
+                for name, value in model.state_dict().items():
+                    average[name] += value
+
+            fit(run, model, after=after, also={"average": average})
             return rw.digest_tensors(
                 {name: value.detach().numpy() for name, value in model.named_parameters()}
             )
@@ -260,8 +266,18 @@ def on_rank(rank, action):
 
 @scenario(FAULTS)
 def an_exception(folder):
-    with open_run() as run:
+    """The workers of a loader that outlives the run share its sockets."""
+    with open_run(timeout=100) as run:
+        KEPT.append(iter(torch.utils.data.DataLoader(Noisy(), num_workers=1)))
         fit(run, network(), on_rank(1, lambda: 1 / 0), num_workers=1)
+
+
+@scenario(FAULTS)
+def data_sets_that_differ(folder):
+    with open_run() as run:
+        fit(
+            run, network(), dataset=torch.utils.data.Subset(Noisy(), range(run.rank // 2, 20 + run.rank // 2))
+        )
 
 
 @scenario(FAULTS)

@@ -21,6 +21,7 @@ def ranks(folder):
 
 
 @pytest.mark.parametrize("name", scenarios.INVARIANT)
+@pytest.mark.filterwarnings("ignore:Detected call of `lr_scheduler")  # After a step that overflowed.
 def test_three_ranks_equal_one(ranks, folder, tmp_path, name):
     alone = scenarios.run_all(tmp_path, {name: scenarios.INVARIANT[name]})[name]
     assert [rank[name]["result"] for rank in ranks] == [alone["result"]] * 3
@@ -49,12 +50,17 @@ def test_only_buffers_that_differ_are_warned_of_and_only_by_rank_0(ranks):
         ("a_flipped_bit", ["MismatchError", "after step 4", "model/0.weight", "rank 1"]),
         ("a_wrapped_model", ["DistributedDataParallel", "attach it unwrapped"]),
         ("a_sharded_model", ["FSDPModule", "attach it unwrapped"]),
+        ("data_sets_that_differ", ["rank 2 has other samples than rank 0"]),
         ("options_that_differ", ["seed", "rank 2"]),
     ],
 )
 def test_a_fault_reaches_every_rank_with_its_cause(ranks, name, words):
     for rank in ranks:
         assert all(word in rank[name]["error"] for word in words), rank[name]
+
+
+def test_a_failure_is_heard_at_once_although_forked_children_hold_the_sockets(ranks):
+    assert not any("waited" in rank["an_exception"]["error"] for rank in ranks)
 
 
 def test_a_rank_that_leaves_alone_is_named(ranks):

@@ -57,6 +57,7 @@ static PyObject *open_run(PyObject *Py_UNUSED(module), PyObject *args)
     py_run *self = PyMem_Calloc(1, sizeof *self);
     if (!self)
         return PyErr_NoMemory();
+    setup.skip_tokenizer = true; /* Python makes its own, which can outlive the run. */
     self->comm = Py_NewRef(comm);
     self->hooks = Py_NewRef(hooks);
     rw_auto_resume auto_resume = py_auto_resume(hooks);

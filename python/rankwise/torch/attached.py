@@ -18,6 +18,7 @@ from rankwise.checkpoint import Checkpoint, LocalTensor
 from rankwise.comm import Comm
 from rankwise.digests import digest
 from rankwise.errors import InvalidError, NotFoundError
+from rankwise.torch.optimizers import load_exactly
 
 __all__ = ["load_weights"]
 
@@ -117,7 +118,10 @@ class TorchAttached(Attached):
             saved = OrderedDict(saved)
             saved._metadata = getattr(target.state_dict(), "_metadata", None)
         with torch.no_grad():
-            super()._restore(name, target, saved)
+            if isinstance(target, torch.optim.Optimizer) and {"state", "param_groups"} <= saved.keys():
+                load_exactly(target, saved)
+            else:
+                super()._restore(name, target, saved)
 
 
 class BufferKeeper:

@@ -20,6 +20,7 @@ from rankwise.errors import InvalidError
 from rankwise.key import Key
 from rankwise.torch.attached import tensor_digest
 from rankwise.torch.generators import seed_all
+from rankwise.torch.workers import blocked
 
 _OURS = ("batch_size", "sampler", "batch_sampler", "drop_last", "generator", "in_order")
 
@@ -39,6 +40,10 @@ def dataset_size(dataset: Any) -> int:
     return len(dataset)
 
 
+class Probe(MicroBatch):
+    """Asks only for a digest of the numbers in some samples, under a key that all runs share."""
+
+
 class _MicroBatches(Dataset[Any]):
     def __init__(self, dataset: Any, key: Key, collate: Callable[[list[Any]], Any], traced: bool) -> None:
         self._dataset, self._key, self._collate, self._traced = dataset, key, collate, traced
@@ -46,17 +51,25 @@ class _MicroBatches(Dataset[Any]):
     def __getitem__(self, wanted: MicroBatch | None) -> Any:
         if wanted is None:
             return None
+        if isinstance(wanted, Probe):
+            try:
+                return None, _content_digest(self._load(wanted, Key(0).fold("rankwise.probe")), "", False)
+            except Exception:  # A bad sample is for its own step to report, or to skip.
+                return None, 0
+        batch = self._load(wanted, self._key)
+        return batch, _content_digest(batch, "", True) if self._traced else 0
+
+    def _load(self, wanted: MicroBatch, key: Key) -> Any:
         samples = []
         for position, index in enumerate(wanted.indices, wanted.position):
-            seed_all(sample_key(self._key, position))
+            seed_all(sample_key(key, position))
             samples.append(self._dataset[index])
-        seed_all(microbatch_key(self._key, wanted.position).fold("rankwise.collate"))
-        batch = self._collate(samples)
-        return batch, _content_digest(batch, "") if self._traced else 0
+        seed_all(microbatch_key(key, wanted.position).fold("rankwise.collate"))
+        return self._collate(samples)
 
 
-def _content_digest(value: Any, path: str) -> int:
-    """For the trace. What is not a number, a string, or a dense array on the CPU counts for nothing."""
+def _content_digest(value: Any, path: str, with_text: bool) -> int:
+    """Only numbers and dense arrays on the CPU count. Text is optional, since paths may differ by node."""
     if isinstance(value, torch.Tensor):
         is_plain = (
             value.is_cpu and value.layout == torch.strided and not (value.is_nested or value.is_quantized)
@@ -65,14 +78,14 @@ def _content_digest(value: Any, path: str) -> int:
             return named_digest(path, tensor_digest(value)) if is_plain else 0
     if isinstance(value, np.ndarray) and value.dtype.kind in "biuf" and value.itemsize <= 8:
         return named_digest(path, digest(value))
-    if isinstance(value, (int, float, str, bytes)):
+    if isinstance(value, (int, float, str, bytes) if with_text else (int, float)):
         return named_digest(f"{path}={value!a}", 0)
     parts = (
         value.items()
         if isinstance(value, Mapping)
         else enumerate(value if isinstance(value, (list, tuple)) else ())
     )
-    return sum(_content_digest(part, f"{path}/{name!a}") for name, part in parts) % 2**64
+    return sum(_content_digest(part, f"{path}/{name!a}", with_text) for name, part in parts) % 2**64
 
 
 def _unchanged(batch: Any) -> Any:
@@ -84,16 +97,6 @@ def _start_worker(signals: Sequence[int], then: Callable[[int], None] | None, wo
         signal.signal(number, signal.SIG_IGN)
     if then is not None:
         then(worker)
-
-
-@contextlib.contextmanager
-def _blocked(signals: Sequence[int]) -> Iterator[None]:
-    """Children inherit the mask, which covers them until they can ignore the signals for themselves."""
-    before = signal.pthread_sigmask(signal.SIG_BLOCK, signals)
-    try:
-        yield
-    finally:
-        signal.pthread_sigmask(signal.SIG_SETMASK, before)
 
 
 class Loader:
@@ -130,7 +133,7 @@ class Loader:
             **chosen,
         )
         others = set(multiprocessing.active_children())
-        with _blocked(stop_signals):
+        with blocked(stop_signals):
             self._batches: Iterator[Any] = iter(loader)
         self._workers = set(multiprocessing.active_children()) - others
 

@@ -10,6 +10,7 @@ from typing import Any
 import numpy as np
 import torch
 
+from rankwise import state
 from rankwise.comm import Comm
 from rankwise.errors import InvalidError
 from rankwise.sums import TreeSum
@@ -39,6 +40,10 @@ class Metrics(dict[str, float]):
         self.update(other)
         self.sums.update(other.sums)
         self.weights.update(other.weights)
+
+
+# So that the best evaluation so far can be kept in the run's state. It comes back as a plain dict.
+state._MAPPINGS[Metrics] = "dict"
 
 
 class Tally:

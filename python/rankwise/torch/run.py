@@ -23,16 +23,19 @@ from rankwise.options import Options
 from rankwise.run import BaseRun, microbatches_of, resolve_options
 from rankwise.schedule import microbatch_range
 from rankwise.torch.attached import BufferKeeper, TorchAttached
+from rankwise.torch.checks import Checks
 from rankwise.torch.distributed import get_world_size, init_process_group, local_device
+from rankwise.torch.fingerprint import fingerprint, probes
 from rankwise.torch.generators import preserved, seed_all
 from rankwise.torch.gradients import Gradients
 from rankwise.torch.loader import Loader, dataset_size, to_device
 from rankwise.torch.metrics import Metrics, Tally
 from rankwise.torch.progress import ProgressBar
 from rankwise.torch.scratch import Scratch
-from rankwise.torch.settings import Determinism, make_deterministic
+from rankwise.torch.settings import Determinism, make_deterministic, pin_blas_threads
 from rankwise.torch.step import Step
 from rankwise.torch.transport import GlooTransport
+from rankwise.torch.workers import shielding_other_loaders
 
 __all__ = ["Run"]
 
@@ -69,16 +72,23 @@ class Run(BaseRun):
                 raise InvalidError(
                     f"{name} is {chosen[name]}, but this Run is data-parallel; see rankwise.Run"
                 )
+        if chosen.run_dir is not None and chosen.save_interval is None:
+            chosen.set_defaults(save_interval_in_mins=60)
+        self._stop_signals = [
+            _signals.parse(name) for name in chosen.exit_signal if chosen.exit_signal_handler
+        ]
         self._loaders: list[Loader] = []
         with contextlib.ExitStack() as undo:
             make_deterministic(undo, deterministic)
             undo.callback(torch.set_num_threads, torch.get_num_threads())
+            pin_blas_threads(undo)
+            undo.enter_context(shielding_other_loaders(self._stop_signals))
             self.device = local_device() if device is None else torch.device(device)
             init_process_group("gloo" if self.device.type == "cpu" else None, chosen.timeout)
             alone = get_world_size() == 1
             self._open(
                 chosen,
-                Comm.single() if alone else Comm(GlooTransport(self._close_loaders)),
+                Comm.single() if alone else Comm(GlooTransport()),
                 True,
                 tokenizer,
                 auto_resume,
@@ -90,10 +100,6 @@ class Run(BaseRun):
         self._first_step = 0
         self._tally = Tally(self.comm)
         self._gradients: Gradients | None = None
-        self._strangers: set[int] = set()
-        self._stop_signals = [
-            _signals.parse(name) for name in chosen.exit_signal if chosen.exit_signal_handler
-        ]
         torch.set_num_threads(self.options.threads)
         seed_all(self.key.fold("rankwise.start"), self.device)
 
@@ -106,6 +112,7 @@ class Run(BaseRun):
         super().attach(**objects)
         assert self._attached is not None
         self._first_step = self.progress.step
+        self._checks = Checks(self._attached, self.rank == 0, self.options.run_dir is not None)
         self._buffers = BufferKeeper(self._attached, self.comm)
         for value in objects.values():
             if isinstance(value, torch.amp.GradScaler):
@@ -121,16 +128,15 @@ class Run(BaseRun):
         rank 0 shows a bar on a terminal, and otherwise a line every `log_interval`.
         """
         with self.comm.together("checking the data set"):
-            size = dataset_size(dataset)
+            dataset_size(dataset)
             if self._attached is None:
                 raise StateError("the run has no model; call run.attach(model=..., optimizer=...) first")
         self._settle_abandoned_step()
         self._close_loaders()
-        self._set_dataset(size, dataset)
         torch.set_num_threads(self.options.threads)
         if self.device.type == "cpu" and self.rank == 0 and (advice := _c.thread_advice(self._handle)):
             _log.warning("%s", advice)
-        return self._iterate(dataset, self._wanted(size, shuffle), progress, loading)
+        return self._iterate(dataset, shuffle, progress, loading)
 
     def _wanted(self, size: int, shuffle: bool) -> Iterator[MicroBatch | None]:
         """What the steps to come will ask for, so that the loader can read ahead."""
@@ -171,14 +177,17 @@ class Run(BaseRun):
             loader.close()
 
     def _iterate(
-        self, dataset: Any, wanted: Iterator[MicroBatch | None], shows: bool, loading: Mapping[str, Any]
+        self, dataset: Any, shuffle: bool, shows: bool, loading: Mapping[str, Any]
     ) -> Iterator[Step]:
-        most = -(-self.schedule.max_batch_size // (self.schedule.micro_batch_size * self.world_size))
-        bar = ProgressBar(self.progress.step, self.progress.total_steps, shows and self.rank == 0)
+        micro, size = self.schedule.micro_batch_size, len(dataset)
+        wanted = itertools.chain(probes(dataset, micro), self._wanted(size, shuffle))
+        most = -(-self.schedule.max_batch_size // (micro * self.world_size))
         with contextlib.ExitStack() as on_leaving:
             on_leaving.callback(self._leave_loop)
-            on_leaving.callback(bar.close)
             loader = on_leaving.enter_context(self._loading(dataset, self.key, wanted, most, loading))
+            self._set_dataset(size, fingerprint(dataset, shuffle, loader, self.comm, self._checks.warn))
+            bar = ProgressBar(self.progress.step, self.progress.total_steps, shows and self.rank == 0)
+            on_leaving.callback(bar.close)
             while fields := self._begin_step():
                 step = self._open_step = Step(fields, self, loader)
                 seed_all(step.key.fold("rankwise.pass", 0), self.device)
@@ -193,6 +202,9 @@ class Run(BaseRun):
         self.log(**step.metrics)
         if "loss" in step.metrics:
             _trace.loss(self._handle, step.metrics["loss"])
+        self._checks.check_schedulers()
+        if step._passes and not step._has_updated:
+            self._checks.check_gradients_were_used()
         self._buffers.equalize()
         self._end_step()
 
@@ -216,27 +228,13 @@ class Run(BaseRun):
         return self._gradients
 
     def _before_update(self, optimizer: torch.optim.Optimizer, *_: Any) -> None:
-        step, attached = self._open_step, self._attached
-        if step is None or attached is None:
-            return
-        if not any(optimizer.param_groups is ours.param_groups for ours in attached.optimizers):
-            ours = {id(parameter) for parameter in attached.parameters()}
-            if not any(id(p) in ours for group in optimizer.param_groups for p in group["params"]):
-                if not step._is_inside:  # Inside, it is a micro-batch's own affair, as in meta-learning.
-                    self._warn_of(optimizer, "its gradients are not summed across ranks")
-                return
-            if self.options.run_dir is not None:
-                self._warn_of(optimizer, "a resume will not restore its state")
-        step._check_between_passes()
+        step = self._open_step
+        if step is not None and self._checks.updates_our_parameters(optimizer, step._is_inside):
+            step._check_between_passes()
 
     def _after_update(self, *_: Any) -> None:
         if self._open_step is not None and not self._open_step._is_inside:
             self._open_step._has_updated = True
-
-    def _warn_of(self, optimizer: torch.optim.Optimizer, consequence: str) -> None:
-        if id(optimizer) not in self._strangers and self.rank == 0:
-            self._strangers.add(id(optimizer))
-            _log.warning("This %s is not attached to the run, so %s.", type(optimizer).__name__, consequence)
 
     def evaluate(
         self,

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import contextlib
+import importlib
 import os
 from typing import Any, Literal
 
@@ -16,6 +17,12 @@ Determinism = bool | Literal["warn"]
 def _set(undo: contextlib.ExitStack, owner: object, name: str, value: Any) -> None:
     undo.callback(setattr, owner, name, getattr(owner, name))
     setattr(owner, name, value)
+
+
+def pin_blas_threads(undo: contextlib.ExitStack) -> None:
+    """NumPy's products round by their threads too, and torchrun limits those only for several ranks."""
+    with contextlib.suppress(ImportError):
+        undo.enter_context(importlib.import_module("threadpoolctl").threadpool_limits(1, user_api="blas"))
 
 
 def make_deterministic(undo: contextlib.ExitStack, choice: Determinism) -> None:

@@ -75,6 +75,7 @@ class Step(base.Step):
         run, leaves = self._run, self.batch.microbatches
         gradients, tally = run._current_gradients(), run._tally
         self._is_inside, self._wants_skip = True, False
+        run._checks.before_pass()
         gradients.begin(self.num_microbatches, leaves)
         tally.begin()
         for number, batch in zip(leaves, self._batches, strict=True):
@@ -95,6 +96,8 @@ class Step(base.Step):
             self.metrics.merge(tally.finish(self.num_microbatches, leaves, bool(news & _News.NEW_METRICS)))
         if self.traced and not self.skipped:
             _trace.gradients(run._handle, gradients.for_trace(self._passes))
+        run._buffers.equalize()
+        run._checks.after_pass(run._buffers._warned)
         self._is_inside = False
         self._passes += 1
         seed_all(self.key.fold("rankwise.pass", self._passes), run.device)

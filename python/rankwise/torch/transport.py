@@ -4,9 +4,11 @@ from __future__ import annotations
 
 import contextlib
 import datetime
+import os
+import socket
+import stat
 import time
-from collections.abc import Callable
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, NamedTuple
 
 import torch
 import torch.distributed as dist
@@ -23,18 +25,47 @@ __all__ = ["process_group_comm"]
 _REASON_KEY = "rankwise/abandoned"
 
 
+class _Socket(NamedTuple):
+    descriptor: int
+    identity: int
+    port: int
+    listens: bool
+
+
+def _sockets() -> set[_Socket]:
+    """This process's TCP sockets. gloo does not say which are its own."""
+    found = set()
+    for descriptor in map(int, os.listdir("/proc/self/fd")):
+        with contextlib.suppress(OSError):
+            # Only sockets are duplicated, because closing a copy of a file would release its locks.
+            if stat.S_ISSOCK((status := os.fstat(descriptor)).st_mode):
+                with _borrowed(descriptor) as other:
+                    if other.family in (socket.AF_INET, socket.AF_INET6):
+                        listens = bool(other.getsockopt(socket.SOL_SOCKET, socket.SO_ACCEPTCONN))
+                        found.add(_Socket(descriptor, status.st_ino, other.getsockname()[1], listens))
+    return found
+
+
+def _borrowed(descriptor: int) -> socket.socket:
+    # With a default timeout, Python would make the socket non-blocking for its owner too.
+    return socket.socket(type=socket.SOCK_STREAM | socket.SOCK_NONBLOCK, fileno=os.dup(descriptor))
+
+
 class GlooTransport:
     """Point-to-point bytes between the ranks of the default process group."""
 
     name = "gloo"
     slice_bytes = 4 << 20
 
-    def __init__(self, before_abandoning: Callable[[], None] | None = None) -> None:
-        """Forked children share our sockets, and keep them open, so `before_abandoning` should end them."""
+    def __init__(self) -> None:
         self.rank, self.size = dist.get_rank(), dist.get_world_size()
+        earlier = _sockets()
         group: Any = dist.new_group(backend="gloo")
+        served = {entry.port for entry in earlier if entry.listens}  # Such as the store's.
+        self._sockets = {
+            entry for entry in _sockets() - earlier if not entry.listens and entry.port not in served
+        }
         self._group, self._store = group, group.get_group_store()
-        self._before_abandoning = before_abandoning
 
     def exchange(self, sends: Messages, receives: Messages, timeout_s: float) -> None:
         peer, failure = self._wait_for_all(sends, receives, time.monotonic() + timeout_s)
@@ -70,8 +101,10 @@ class GlooTransport:
     def abandon(self, reason: str) -> None:
         with contextlib.suppress(RuntimeError):
             self._store.compare_set(_REASON_KEY, "", f"rank {self.rank} gave up: {reason}")
-        if self._before_abandoning is not None:
-            self._before_abandoning()
+        # Closing would tell the others nothing while forked children, such as loader workers, share the sockets.
+        for entry in self._sockets & _sockets():
+            with contextlib.suppress(OSError), _borrowed(entry.descriptor) as connection:
+                connection.shutdown(socket.SHUT_RDWR)
         self.close(False)
 
     def close(self, together: bool) -> None:
