@@ -63,10 +63,10 @@ def targets(page: str) -> list[tuple[str, float, float, bool]]:
 
 
 def plot(page: str) -> None:
-    from matplotlib.figure import Figure
-
     labels, speeds, wanted, met = zip(*reversed(targets(page)), strict=True)
-    figure = Figure((11, 0.8 + 0.22 * len(labels)), layout="constrained")
+    figure = importlib.import_module("matplotlib.figure").Figure(
+        (11, 0.8 + 0.22 * len(labels)), layout="constrained"
+    )
     axes = figure.subplots()
     rows = range(len(labels))
     axes.barh(

@@ -65,11 +65,15 @@ def with_ddp(shape: dict[str, int], each: int) -> Steps:
         torch.utils.data.DataLoader(rows, MICRO, sampler=torch.utils.data.DistributedSampler(rows))
     )
     while True:
+        # A Run in the same process has turned them on, and stock DDP should not pay for that.
+        was_deterministic = torch.are_deterministic_algorithms_enabled()
+        torch.use_deterministic_algorithms(False)
         for number in range(each):
             model.require_backward_grad_sync = number == each - 1
             (loss_of(model, next(batches)[0]) / each).backward()
         optimizer.step()
         optimizer.zero_grad()
+        torch.use_deterministic_algorithms(was_deterministic)
         yield
 
 
@@ -104,7 +108,6 @@ def take_turns(ours: Steps, peer: Steps, pairs: int) -> tuple[float, float, floa
     times: dict[Steps, list[float]] = {ours: [], peer: []}
     for pair in range(3 + pairs):
         for side in (ours, peer) if pair % 2 else (peer, ours):
-            torch.use_deterministic_algorithms(bool(side.__name__ == "with_run"))
             times[side].append(seconds(side.__next__))
     mine, theirs = times[ours][3:], times[peer][3:]
     return (
