@@ -12,6 +12,11 @@
 static const char *const meanings[RWI_FIELD_COUNT] = {"rank",       "world size", "local rank",
                                                       "local size", "node rank",  "node count"};
 
+static bool is_size(int field)
+{
+    return field == RWI_WORLD_SIZE || field == RWI_LOCAL_SIZE || field == RWI_NODE_COUNT;
+}
+
 static bool is_present(rwi_reader *reader, const rwi_launcher *launcher)
 {
     return rwi_reader_first(reader, launcher->markers) &&
@@ -31,8 +36,7 @@ static rw_status read_claim(rwi_reader *reader, const rwi_launcher *launcher, rw
 {
     *claim = (rwi_claim){0};
     for (int field = 0; field < RWI_FIELD_COUNT; field++) {
-        bool is_size = field == RWI_WORLD_SIZE || field == RWI_LOCAL_SIZE || field == RWI_NODE_COUNT;
-        RWI_TRY(rwi_reader_number(reader, rwi_reader_first(reader, launcher->fields[field]), is_size,
+        RWI_TRY(rwi_reader_number(reader, rwi_reader_first(reader, launcher->fields[field]), is_size(field),
                                   meanings[field], &claim->facts[field]));
     }
     return launcher->complete ? launcher->complete(reader, claim) : RW_OK;
@@ -55,6 +59,28 @@ static rw_status check_complete(const rwi_reader *reader, const rwi_launcher *la
     return RW_OK;
 }
 
+/* Every other node holds a rank at least, and an only node holds them all. */
+static rw_status check_nodes_add_up(const rwi_claim *claim)
+{
+    const rwi_fact *facts = claim->facts;
+    rwi_field local = facts[RWI_LOCAL_SIZE].variable ? RWI_LOCAL_SIZE : RWI_LOCAL_RANK;
+    rwi_field node = facts[RWI_NODE_COUNT].variable ? RWI_NODE_COUNT : RWI_NODE_RANK;
+    if (!facts[local].variable || !facts[node].variable)
+        return RW_OK;
+    int ranks_elsewhere = facts[RWI_WORLD_SIZE].value - facts[local].value - (local == RWI_LOCAL_RANK);
+    int other_nodes = facts[node].value - (node == RWI_NODE_COUNT);
+    bool both_are_exact = local == RWI_LOCAL_SIZE && node == RWI_NODE_COUNT;
+    bool too_many = both_are_exact && other_nodes == 0 && ranks_elsewhere > 0;
+    if (!too_many && ranks_elsewhere >= other_nodes)
+        return RW_OK;
+    return rwi_fail(RW_ERR_INVALID,
+                    "the world size, %d (from %s), is too %s for the %s, %d (from %s), and the %s, %d (from "
+                    "%s); correct one",
+                    facts[RWI_WORLD_SIZE].value, facts[RWI_WORLD_SIZE].variable, too_many ? "large" : "small",
+                    meanings[local], facts[local].value, facts[local].variable, meanings[node],
+                    facts[node].value, facts[node].variable);
+}
+
 static rw_status check_consistent(const rwi_claim *claim)
 {
     static const struct {
@@ -63,7 +89,8 @@ static rw_status check_consistent(const rwi_claim *claim)
     } bounds[] = {
         {RWI_RANK, RWI_WORLD_SIZE, false},       {RWI_LOCAL_RANK, RWI_LOCAL_SIZE, false},
         {RWI_LOCAL_RANK, RWI_WORLD_SIZE, false}, {RWI_LOCAL_SIZE, RWI_WORLD_SIZE, true},
-        {RWI_NODE_RANK, RWI_NODE_COUNT, false},
+        {RWI_NODE_RANK, RWI_NODE_COUNT, false},  {RWI_NODE_RANK, RWI_WORLD_SIZE, false},
+        {RWI_NODE_COUNT, RWI_WORLD_SIZE, true},
     };
     for (size_t i = 0; i < RWI_COUNT(bounds); i++) {
         rwi_fact part = claim->facts[bounds[i].part], whole = claim->facts[bounds[i].whole];
@@ -74,6 +101,20 @@ static rw_status check_consistent(const rwi_claim *claim)
                             bounds[i].may_equal ? "at most" : "less than", meanings[bounds[i].whole],
                             whole.value, whole.variable);
     }
+    return check_nodes_add_up(claim);
+}
+
+/* NODE_RANK is a job script's word to a launcher, so it may outlive the world that it described. */
+static rw_status check_without_stale_node(rwi_reader *reader, rwi_claim *claim)
+{
+    rwi_fact node = claim->facts[RWI_NODE_RANK];
+    rw_status status = check_consistent(claim);
+    if (status == RW_OK || !node.variable || strcmp(node.variable, "NODE_RANK") != 0)
+        return status;
+    claim->facts[RWI_NODE_RANK] = (rwi_fact){RW_UNKNOWN, NULL};
+    RWI_TRY(check_consistent(claim));
+    rwi_reader_note(reader, node.variable, false, "contradicts the launcher");
+    rwi_log(RW_LOG_WARNING, "ignoring NODE_RANK=%d, since this world has no such node; unset it", node.value);
     return RW_OK;
 }
 
@@ -157,22 +198,43 @@ static rw_status read_managed(rwi_reader *reader, const rwi_launcher *manager, r
     return RW_OK;
 }
 
+/* With no launcher present, a variable may say only what is true of rank 0 of 1. */
+static rw_status refuse_stray(rwi_reader *reader, const char *name, int field)
+{
+    rwi_fact fact;
+    RWI_TRY(rwi_reader_number(reader, name, is_size(field), meanings[field], &fact));
+    rwi_reader_note(reader, name, false, "no launcher started ranks");
+    if (fact.value <= is_size(field))
+        return RW_OK;
+    if (strcmp(name, "NODE_RANK") != 0)
+        return rwi_fail(
+            RW_ERR_INVALID,
+            "%s=%d speaks of several ranks, but no launcher's variables are all here; start it with a "
+            "launcher and pass its variables on, set RANK and WORLD_SIZE, or unset %s to run alone",
+            name, fact.value, name);
+    rwi_log(RW_LOG_WARNING, "running alone in spite of NODE_RANK=%d, since no launcher gave a rank",
+            fact.value);
+    return RW_OK;
+}
+
+static rw_status refuse_strays(rwi_reader *reader, const rwi_launcher *launcher)
+{
+    for (int field = 0; field < RWI_FIELD_COUNT; field++) {
+        if (launcher->describes_allocations && field != RWI_RANK && field != RWI_LOCAL_RANK)
+            continue;
+        for (const char *const *name = launcher->fields[field]; *name; name++)
+            RWI_TRY(refuse_stray(reader, *name, field));
+    }
+    return RW_OK;
+}
+
 static rw_status read_alone(rwi_reader *reader, rwi_claim *claim)
 {
-    rwi_claim plain;
-    RWI_TRY(read_claim(reader, &rwi_plain_variables, &plain));
-    static const rwi_field telling[] = {RWI_WORLD_SIZE, RWI_LOCAL_RANK, RWI_LOCAL_SIZE};
     *claim = (rwi_claim){.facts = {{0, NULL}, {1, NULL}, {0, NULL}, {1, NULL}, {0, NULL}, {1, NULL}}};
-    for (size_t i = 0; i < RWI_COUNT(telling); i++) {
-        rwi_fact fact = plain.facts[telling[i]];
-        if (fact.value > claim->facts[telling[i]].value)
-            return rwi_fail(
-                RW_ERR_INVALID,
-                "%s=%d speaks of several ranks, but no variable gives this one's; start it with a "
-                "launcher, set RANK and WORLD_SIZE, or unset %s to run alone",
-                fact.variable, fact.value, fact.variable);
-    }
-    set_aside(reader, &plain, claim, "no launcher gave a rank");
+    RWI_TRY(refuse_strays(reader, &rwi_override));
+    RWI_TRY(refuse_strays(reader, &rwi_plain_variables));
+    for (const rwi_launcher *launcher = rwi_process_managers; launcher->name; launcher++)
+        RWI_TRY(refuse_strays(reader, launcher));
     return RW_OK;
 }
 
@@ -207,7 +269,7 @@ static rw_status identify(rwi_reader *reader, rwi_claim *claim)
     rwi_reader_note(reader, rwi_reader_first(reader, launcher->markers), true, "identifies the launcher");
     RWI_TRY(manager ? read_managed(reader, manager, claim) : read_claim(reader, launcher, claim));
     RWI_TRY(check_complete(reader, launcher, claim));
-    RWI_TRY(check_consistent(claim));
+    RWI_TRY(check_without_stale_node(reader, claim));
     read_job_id(reader, launcher);
     note_enclosing(reader, manager ? manager + 1 : rwi_process_managers);
     return RW_OK;

@@ -262,6 +262,7 @@ const rwi_launcher rwi_process_managers[] = {
                    [RWI_NODE_RANK] = {"SLURM_NODEID"},
                    [RWI_NODE_COUNT] = {"SLURM_STEP_NUM_NODES"}},
         .job_id = {"SLURM_JOB_ID", "SLURM_STEP_ID"},
+        .describes_allocations = true,
         .has_started_ranks = slurm_is_in_step,
         .complete = slurm_complete,
     },

@@ -26,6 +26,7 @@ typedef struct rwi_launcher {
     const char *markers[3]; /* Any of these shows that the launcher is there. */
     const char *fields[RWI_FIELD_COUNT][4];
     const char *job_id[3];
+    bool describes_allocations; /* Its sizes and nodes are set in a job script too, which is one process. */
     /* For what a table cannot say. Either may be NULL. */
     bool (*has_started_ranks)(rwi_reader *reader);
     rw_status (*complete)(rwi_reader *reader, rwi_claim *claim);

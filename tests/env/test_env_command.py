@@ -66,6 +66,88 @@ def test_bad_variables_are_named_and_rank_0_is_never_guessed(variables, cause):
     assert_refused(variables, cause)
 
 
+def assignments(text):
+    return dict(word.split("=") for word in text.split())
+
+
+@pytest.mark.parametrize(
+    "text",
+    [
+        "SLURM_PROCID=3 SLURM_NTASKS=4",
+        "SLURM_PROCID=3 SLURM_STEP_ID=4294967290",
+        "SLURM_LOCALID=1",
+        "PMI_SIZE=4",
+        "PMI_SIZE=4 MPI_LOCALNRANKS=4",
+        "MPI_LOCALNRANKS=4",
+        "PMI_ID=1",
+        "PMI_LOCAL_RANK=1",
+        "OMPI_COMM_WORLD_LOCAL_RANK=1",
+        "OMPI_COMM_WORLD_LOCAL_SIZE=2",
+        "MV2_COMM_WORLD_LOCAL_RANK=1",
+        "JSM_NAMESPACE_LOCAL_SIZE=6",
+        "PALS_LOCAL_RANKID=1",
+        "FLUX_JOB_SIZE=8",
+        "RANKWISE_LOCAL_RANK=1",
+        "GROUP_RANK=1",
+        "CROSS_SIZE=2",
+        "LOCAL_SIZE=2 LOCAL_WORLD_SIZE=1",
+    ],
+)
+def test_part_of_a_launchers_variables_is_not_rank_0_of_1(text):
+    assert_refused(assignments(text), f"{text.split()[0]} speaks of several ranks")
+
+
+@pytest.mark.parametrize(
+    "text",
+    [
+        "SLURM_PROCID=0 SLURM_LOCALID=0 SLURM_NTASKS=4 SLURM_NODEID=1",
+        "PMI_SIZE=1 MPI_LOCALNRANKS=1 OMPI_COMM_WORLD_LOCAL_RANK=0",
+        "WORLD_SIZE=1 LOCAL_RANK=-1 NODE_RANK=0",
+        "PMIX_RANK=0 OMPI_MCA_ess=singleton",
+    ],
+)
+def test_variables_that_fit_one_process_leave_it_alone(text):
+    result = rankwise_env(assignments(text), "--json")
+    found = json.loads(result.stdout)
+    assert (found["launcher"], found["rank"], found["world_size"], result.stderr) == ("none", 0, 1, "")
+
+
+@pytest.mark.parametrize(
+    ("text", "cause"),
+    [
+        (
+            "WORLD_SIZE=8 LOCAL_RANK=3 LOCAL_WORLD_SIZE=4 GROUP_WORLD_SIZE=1",
+            "8 (from WORLD_SIZE), is too large",
+        ),
+        ("WORLD_SIZE=4 LOCAL_RANK=3 LOCAL_WORLD_SIZE=4 GROUP_RANK=7", "7 (from GROUP_RANK)"),
+        ("WORLD_SIZE=4 LOCAL_WORLD_SIZE=4 GROUP_RANK=1", "is too small"),
+        ("WORLD_SIZE=4 LOCAL_WORLD_SIZE=4 GROUP_WORLD_SIZE=2", "2 (from GROUP_WORLD_SIZE)"),
+        ("WORLD_SIZE=4 LOCAL_SIZE=3 CROSS_SIZE=3", "is too small"),
+        ("WORLD_SIZE=4 LOCAL_RANK=3 GROUP_RANK=1", "is too small"),
+        ("WORLD_SIZE=4 GROUP_WORLD_SIZE=5", "must be at most the world size"),
+    ],
+)
+@pytest.mark.parametrize("marker", ["", "TORCHELASTIC_RUN_ID=x"])
+def test_nodes_must_add_up_to_the_world(text, cause, marker):
+    if marker:
+        text = text.replace("LOCAL_SIZE", "LOCAL_WORLD_SIZE").replace("CROSS_SIZE", "GROUP_WORLD_SIZE")
+    assert_refused(assignments(f"RANK=3 {text} {marker}"), cause)
+
+
+def test_uneven_nodes_add_up():
+    found = discover(
+        assignments("RANK=4 WORLD_SIZE=5 LOCAL_RANK=2 LOCAL_WORLD_SIZE=3 GROUP_RANK=2 GROUP_WORLD_SIZE=3")
+    )
+    assert (found["node_rank"], found["node_count"]) == (2, 3)
+
+
+@pytest.mark.parametrize("text", ["", "RANK=1 WORLD_SIZE=2 LOCAL_WORLD_SIZE=2"])
+def test_a_job_scripts_node_rank_that_does_not_fit_is_a_warning(text):
+    result = rankwise_env(assignments(f"NODE_RANK=1 {text}"), "--json")
+    assert json.loads(result.stdout)["node_rank"] == 0
+    assert "NODE_RANK=1" in result.stderr
+
+
 def test_node_restarts_and_port():
     fields = ["node_rank", "node_count", "restart_count", "master_port"]
     found = discover(STEP | {"SLURM_RESTART_COUNT": 2})
