@@ -43,13 +43,20 @@ def _dashed(name: str) -> str:
     return name.removeprefix("--").replace("_", "-")
 
 
+def _is_scalar_array(value: object) -> bool:
+    """Whether it is a NumPy scalar, or an array or tensor of no dimensions, which only seems iterable."""
+    return getattr(value, "ndim", None) == 0
+
+
 def _is_list(value: object) -> bool:
-    return isinstance(value, Iterable) and not isinstance(value, str | bytes | dict)
+    return isinstance(value, Iterable) and not (
+        isinstance(value, str | bytes | dict) or _is_scalar_array(value)
+    )
 
 
 def _word(name: str, value: object) -> str:
     """One value as it would be written on a command line."""
-    if not isinstance(value, numbers.Real | str) and hasattr(value, "item"):
+    if _is_scalar_array(value) and hasattr(value, "item"):
         value = value.item()
     if isinstance(value, bool):
         return "true" if value else "false"

@@ -35,6 +35,16 @@ def program(**values):
     )
 
 
+def test_an_array_of_no_dimensions_is_its_one_value():
+    args = program(lr=np.array(0.5), bias=np.array(False), data=np.array("x"), milestones=np.array([1, 2]))
+    args.seed = np.array(3)
+    assert (args.seed, args.lr, args.bias, args.data, args.milestones) == (3, 0.5, False, "x", [1, 2])
+    assert args.set_defaults(num_layers=np.array(4)).num_layers == 4
+    assert Options(Option("n", int, np.array(2), min=np.array(1))).n == 2
+    with pytest.raises(TypeError, match="milestones cannot be"):
+        args.milestones = np.ones((2, 2), int)
+
+
 def test_every_type_reads_as_an_attribute():
     assert program().to_dict() == {
         "lr": 3e-4,
