@@ -15,6 +15,7 @@
     "usage: rankwise-train --data TEXT --run-dir DIR --train-iters N --global-batch-size G\n"                \
     "                      --micro-batch-size M [OPTIONS]\n\n"                                               \
     "Trains a small language model, alone or under mpirun, and resumes by itself.\n"                         \
+    "The thresholds of --step-batch-size-schedule always count tokens here, so it needs --seq-length.\n"     \
     "Exits 0 when finished, 75 when stopped early and saved, and 1 on failure."
 
 #define RESULTS RW_OPTION_CHANGES_RESULTS
@@ -76,6 +77,12 @@ static rw_status read_options(trainer *self, int argc, char **argv)
     if (!rw_options_source(self->options, "train-iters") &&
         !rw_options_source(self->options, "train-samples"))
         FAIL(RW_ERR_INVALID, "the run has no length; give --train-iters or --train-samples");
+    /* To other programs a schedule with no --seq-length counts samples, and our default would change that. */
+    if (rw_options_source(self->options, "step-batch-size-schedule") &&
+        rw_options_source(self->options, "seq-length") == RW_SOURCE_DEFAULT)
+        FAIL(RW_ERR_INVALID,
+             "--step-batch-size-schedule counts tokens here, never samples; give --seq-length too, "
+             "and multiply a threshold in samples by it");
     return RW_OK;
 }
 
