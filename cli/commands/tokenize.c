@@ -253,6 +253,18 @@ static rw_status show_progress(void *context, const rw_tokenize_report *report)
     return RW_OK;
 }
 
+static void print_formats(const request *wanted, const rw_tokenize_report *report)
+{
+    if (report->jsonl_inputs > 0 && report->text_inputs > 0)
+        printf("JSON Lines (%" PRIu64 " of the inputs) and lines of plain text (%" PRIu64 ")",
+               report->jsonl_inputs, report->text_inputs);
+    else if (report->jsonl_inputs > 0)
+        fputs("JSON Lines", stdout);
+    else
+        fputs(wanted->options.input_format == RW_CORPUS_WHOLE ? "whole plain text" : "lines of plain text",
+              stdout);
+}
+
 static void print_summary(const request *wanted, const rw_tokenize_report *report, double elapsed_s)
 {
     if (report->skipped_lines > 0)
@@ -260,9 +272,11 @@ static void print_summary(const request *wanted, const rw_tokenize_report *repor
                 report->skipped_lines == 1 ? "" : "s");
     if (wanted->quiet)
         return;
-    printf("%" PRIu64 " tokens in %" PRIu64 " document%s, from %.1f MB in %.2f s: %s.bin%s\n", report->tokens,
-           report->documents, report->documents == 1 ? "" : "s", (double)report->input_bytes / 1e6, elapsed_s,
-           wanted->output_prefix, wanted->options.output_format == RW_TOKENS_MEGATRON ? " and .idx" : "");
+    printf("%" PRIu64 " tokens in %" PRIu64 " document%s, from %.1f MB read as ", report->tokens,
+           report->documents, report->documents == 1 ? "" : "s", (double)report->input_bytes / 1e6);
+    print_formats(wanted, report);
+    printf(" in %.2f s: %s.bin%s\n", elapsed_s, wanted->output_prefix,
+           wanted->options.output_format == RW_TOKENS_MEGATRON ? " and .idx" : "");
 }
 
 static int tokenize(request *wanted)

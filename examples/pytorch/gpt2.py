@@ -6,7 +6,6 @@ mpirun -n 3 python gpt2.py --data TOKENS.bin --vocab-file vocab.json --merge-fil
 """
 
 import sys
-from pathlib import Path
 from typing import Any
 
 import numpy as np
@@ -37,7 +36,7 @@ def load_samples(args: rw.Options, tokenizer: rw.Tokenizer | None) -> tuple[Any,
     if rw.tokens.is_token_file(args.data):
         vocab_size = tokenizer.vocab_size if tokenizer else rw.tokens.TokenFile(args.data).max_id() + 1
         return rw.TokenDataset(args.data, args.seq_length), vocab_size
-    text = Path(args.data).read_bytes()
+    text = rw.tokens.read_corpus(args.data, must_be_utf8=tokenizer is not None)
     ids = tokenizer.encode(text) if tokenizer else np.frombuffer(text, np.uint8)
     rows = torch.from_numpy(ids.astype(np.int64)).unfold(0, args.seq_length + 1, args.seq_length)
     return rows, tokenizer.vocab_size if tokenizer else 256

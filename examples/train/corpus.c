@@ -2,11 +2,9 @@
 
 #include "check.h"
 
-#include <errno.h>
 #include <inttypes.h>
 #include <stdlib.h>
 #include <string.h>
-#include <sys/stat.h>
 
 static rw_status open_token_file(corpus *self, const char *path, const rw_tokenizer *tokenizer, size_t *count)
 {
@@ -20,26 +18,6 @@ static rw_status open_token_file(corpus *self, const char *path, const rw_tokeni
              path, largest_id, self->vocab_size);
     self->fingerprint = rw_tokens_fingerprint(self->file);
     *count = rw_tokens_count(self->file);
-    return RW_OK;
-}
-
-static rw_status read_text(const char *path, char **text, size_t *bytes)
-{
-    /* Every rank reads the whole text, which a pipe could not give. */
-    struct stat info;
-    if (stat(path, &info) != 0)
-        FAIL(RW_ERR_IO, "cannot open %s: %s; give --data a text file or a token file", path, strerror(errno));
-    if (!S_ISREG(info.st_mode))
-        FAIL(RW_ERR_INVALID, "%s is not a regular file; give --data a text file or a token file", path);
-    *bytes = (size_t)info.st_size;
-    *text = malloc(*bytes + 1);
-    FILE *file = *text ? fopen(path, "rb") : NULL;
-    bool whole = file && fread(*text, 1, *bytes, file) == *bytes;
-    int reason = errno;
-    if (file)
-        fclose(file);
-    if (!whole)
-        FAIL(RW_ERR_IO, "cannot read %s: %s", path, strerror(reason));
     return RW_OK;
 }
 
@@ -63,12 +41,14 @@ static rw_status encode_text(corpus *self, const char *text, size_t bytes, const
 
 static rw_status open_text(corpus *self, const char *path, const rw_tokenizer *tokenizer, size_t *count)
 {
-    char *text = NULL;
-    size_t bytes = 0;
-    rw_status status = read_text(path, &text, &bytes);
+    char *text;
+    size_t bytes;
+    rw_status status = rw_corpus_read(path, tokenizer != NULL, &text, &bytes);
+    if (status == RW_ERR_NOT_FOUND || status == RW_ERR_INVALID)
+        FAIL(status, "%s; give --data a text file or a token file", rw_last_error());
     if (status == RW_OK)
         status = encode_text(self, text, bytes, tokenizer, count);
-    free(text);
+    rw_free(text);
     return status;
 }
 

@@ -62,7 +62,7 @@ RW_API RW_NODISCARD rw_status rw_tokens_sample(const rw_tokens *tokens, size_t s
                                                rw_dtype dtype, void *ids);
 
 typedef enum rw_corpus_format {
-    RW_CORPUS_AUTO = 0,  /**< JSON Lines or RW_CORPUS_LINES, by each input's name, else by its first line. */
+    RW_CORPUS_AUTO = 0,  /**< JSON Lines or RW_CORPUS_LINES, by each input's name, else its first lines. */
     RW_CORPUS_JSONL = 1, /**< Each line is a JSON object, whose `json_key` is a document. */
     RW_CORPUS_LINES = 2, /**< Each line that is not blank is a document. */
     RW_CORPUS_WHOLE = 3, /**< Each input is one document, blank lines and all. */
@@ -76,6 +76,8 @@ typedef struct rw_tokenize_report {
     uint64_t documents;
     uint64_t tokens;
     uint64_t skipped_lines; /**< Bad lines, under `skip_bad_lines`. */
+    uint64_t jsonl_inputs;  /**< Inputs read to their end as JSON Lines. */
+    uint64_t text_inputs;   /**< Inputs read to their end as plain text. */
 } rw_tokenize_report;
 #define RW_TOKENIZE_REPORT_INIT RW_INIT(rw_tokenize_report)
 
@@ -102,6 +104,12 @@ typedef struct rw_tokenize_options {
 RW_API RW_NODISCARD rw_status rw_tokenize(const rw_tokenizer *tokenizer, const char *const *inputs,
                                           size_t input_count, const char *output_prefix,
                                           const rw_tokenize_options *options, rw_tokenize_report *report);
+
+/** Reads a regular file of plain text into memory, as rw_tokenize() reads it under RW_CORPUS_WHOLE: gzip is
+ *  unpacked, byte-order marks go, and every line ends in one LF. RW_ERR_FORMAT names UTF-16, an archive, JSON
+ *  and the like, and under `must_be_utf8` the first line that is not UTF-8. A NUL follows the `*bytes` of
+ *  `*text`. Release it with rw_free(); it is NULL on failure. */
+RW_API RW_NODISCARD rw_status rw_corpus_read(const char *path, bool must_be_utf8, char **text, size_t *bytes);
 
 #ifdef __cplusplus
 }

@@ -16,7 +16,7 @@ from rankwise.text import Tokenizer, _encode_flags, _Path
 if TYPE_CHECKING:
     from numpy.typing import NDArray
 
-__all__ = ["TokenDataset", "TokenFile", "TokenizeReport", "is_token_file", "tokenize"]
+__all__ = ["TokenDataset", "TokenFile", "TokenizeReport", "is_token_file", "read_corpus", "tokenize"]
 
 # In the order of rw_corpus_format and rw_tokens_format.
 _INPUT_FORMATS = ("auto", "jsonl", "lines", "whole")
@@ -31,6 +31,8 @@ class TokenizeReport(NamedTuple):
     skipped_lines: int
     input_bytes: int
     total_input_bytes: int
+    jsonl_inputs: int
+    text_inputs: int
 
 
 def _choice(name: str, value: str, choices: tuple[str, ...]) -> int:
@@ -85,6 +87,14 @@ def tokenize(
         lambda so_far: None if progress is None else progress(TokenizeReport(*so_far)),
     )
     return TokenizeReport(*totals)
+
+
+def read_corpus(path: _Path, *, must_be_utf8: bool = True) -> bytes:
+    """A file of plain text, as `tokenize` reads a whole one: gunzipped, with no byte-order mark or CRLF.
+
+    UTF-16, archives and JSON are refused by name. Without `must_be_utf8`, other bytes pass as they are.
+    """
+    return _c.read_corpus(os.fsencode(path), must_be_utf8)
 
 
 def is_token_file(path: _Path) -> bool:

@@ -43,6 +43,18 @@ def test_the_bible(tmp_path, real_bpe_files, bible):
     assert digest == "8caf13b0b840a69494bd4f677ae80b6f9fa6bfdd7c1f5c64e42bb771be8d9a67"
 
 
+def test_the_summary_says_which_format_was_read(command, tmp_path):
+    (tmp_path / "a").write_text("one\n")
+    for flags, words in [
+        (["-"], "in 2 documents, from 0.0 MB read as JSON Lines in "),
+        (["-", "--input-format", "lines"], "read as lines of plain text in "),
+        (["-", "--input-format", "whole"], "read as whole plain text in "),
+        (["-", tmp_path / "a"], "read as JSON Lines (1 of the inputs) and lines of plain text (1) in "),
+    ]:
+        piped = 'broken\n{"text":"a"}\n{"text":"b"}\n'
+        assert words in harness.run(*command, "--skip-bad-lines", "--input", *flags, input=piped).stdout
+
+
 def test_files_and_a_pipe_in_order(command, tmp_path, formats, bpe):
     (tmp_path / "a").write_text('{"body": "one"}\nnonsense\n')
     flags = ["--json-key", "body", "--append-eod", "--allow-special", "--output-format", "llmc", "--quiet"]

@@ -106,12 +106,33 @@ TEST(a_tokenizer_json_and_lines)
               .expected = " a<x> a"});
 }
 
+TEST(a_text_read_into_memory)
+{
+    const char *path = testing_write("in.txt", "\xEF\xBB\xBFone\r\ntwo");
+    char *text;
+    size_t bytes;
+    for (doomed = 1;; doomed++) {
+        allocations = 0;
+        rw_status status = rw_corpus_read(path, true, &text, &bytes);
+        if (allocations < doomed)
+            break;
+        assert_fails(status, RW_ERR_NOMEM, "");
+        assert_null(text);
+    }
+    assert_true(doomed > 3);
+    doomed = 0;
+    assert_string_equal(text, "one\ntwo\n");
+    assert_int_equal(bytes, 8);
+    rw_free(text);
+}
+
 int main(void)
 {
     const struct CMUnitTest tests[] = {
         cmocka_unit_test(bpe_and_json_lines),
         cmocka_unit_test(wordpiece_and_a_whole_text),
         cmocka_unit_test(a_tokenizer_json_and_lines),
+        cmocka_unit_test(a_text_read_into_memory),
     };
     return cmocka_run_group_tests(tests, NULL, NULL);
 }

@@ -10,7 +10,7 @@ import pytest
 
 from rankwise import errors
 from rankwise.text import Tokenizer
-from rankwise.tokens import TokenFile, tokenize
+from rankwise.tokens import TokenFile, read_corpus, tokenize
 
 CHUNK_BYTES = 512 << 10
 
@@ -35,7 +35,7 @@ def test_each_line_is_a_document(convert):
     assert convert(b"one\ntwo \n") == ["one\n", "two \n"]
     assert convert(b"one\ntwo \n", append_eod=True) == ["one<|endoftext|>", "two <|endoftext|>"]
     assert convert(b"one\n\ntwo", input_format="whole") == ["one\n\ntwo\n"]
-    assert convert.report == (convert.report.tokens, 1, 0, 8, 8)
+    assert convert.report == (convert.report.tokens, 1, 0, 8, 8, 0, 1)
 
 
 def test_a_lone_cr_ends_lines_only_where_there_is_no_lf(convert):
@@ -104,6 +104,76 @@ def test_other_files_are_named_for_what_they_are(convert, tmp_path, content, mes
     with pytest.raises(errors.FormatError, match=f"input.txt.*{message}"):
         convert(content)
     assert [path.name for path in tmp_path.iterdir()] == ["input.txt"]
+    if "nothing is written" not in message and "--input-format" not in message:
+        with pytest.raises(errors.FormatError, match=f"input.txt.*{message}"):
+            read_corpus(tmp_path / "input.txt", must_be_utf8=False)
+
+
+@pytest.mark.parametrize("first", [b"broken", b"{}", b" { } ", b'["x"]', b'xt": "cut"}', b"\xff", b"a\n\nb"])
+def test_json_lines_are_known_in_spite_of_bad_first_lines(convert, first):
+    content = first + b"\n" + jsonl("ab")
+    with pytest.raises(errors.FormatError, match="line 1: "):
+        convert(content)
+    assert convert(content, skip_bad_lines=True) == ["a", "b"]
+    assert (convert.report.jsonl_inputs, convert.report.text_inputs) == (1, 0)
+
+
+def test_json_lines_are_known_by_a_line_longer_than_a_chunk(convert):
+    text = "a " * CHUNK_BYTES
+    assert convert(b"broken\n" + jsonl([text]), skip_bad_lines=True) == [text]
+
+
+@pytest.mark.parametrize("name", ["input", "input.json"])
+@pytest.mark.parametrize(
+    "text",
+    [
+        json.dumps([{"text": "a"}, {"text": "b"}]),
+        json.dumps([{"text": "a"}, {"text": "b"}], indent=2),
+        json.dumps([{"text": "a"}] * CHUNK_BYTES),
+        '\ufeff[\r\n{"text": "a"},\r\n{"text": "b"}\r\n]',
+        '["a", "b"]',
+        "[[1, 2.5], [3]]",
+        "[]",
+    ],
+    ids=range(7),
+)
+def test_a_json_array_is_refused_whole(convert, name, text):
+    with pytest.raises(errors.FormatError, match=r"is a JSON array.*jq"):
+        convert(text.encode(), name, skip_bad_lines=True)
+
+
+@pytest.mark.parametrize(
+    "text",
+    ["[Chorus]\nla\n", "[1] See above\n", "[[Link]]\n", "{} is empty\n", "{a}\n", 'Try\n{"a": 1}\nor so\n'],
+)
+def test_prose_with_brackets_is_still_prose(convert, text):
+    assert "".join(convert(text.encode())) == text
+    assert (convert.report.jsonl_inputs, convert.report.text_inputs) == (0, 1)
+
+
+@pytest.mark.parametrize("repeats", [1, CHUNK_BYTES // 4])
+def test_read_corpus_gives_the_text_that_tokenize_reads(convert, tmp_path, repeats):
+    clean = "caf\u00e9\n\n two\n".encode() * repeats
+    marked = b"\xef\xbb\xbf" + clean.replace(b"\n", b"\r\n")
+    for content in clean, marked, gzip.compress(marked), clean[:-1], clean.replace(b"\n", b"\r"):
+        assert convert(content, input_format="whole") == [clean.decode()]
+        assert read_corpus(tmp_path / "input.txt") == clean
+
+
+def test_read_corpus_passes_other_bytes_on_request_and_never_json(tmp_path):
+    path = tmp_path / "text"
+    path.write_bytes(b"one\r\ncaf\xe9\r\n")
+    assert read_corpus(path, must_be_utf8=False) == b"one\ncaf\xe9\n"
+    with pytest.raises(errors.FormatError, match=r"text, line 2: invalid UTF-8 \(0xE9\) at byte 4"):
+        read_corpus(path)
+    for content in jsonl("ab"), b'[{"text": "a"}]':
+        path.write_bytes(content)
+        with pytest.raises(errors.FormatError, match=r"is JSON.*rankwise tokenize"):
+            read_corpus(path)
+    path.write_bytes(b"")
+    assert read_corpus(path) == b""
+    with pytest.raises(errors.InvalidError, match="not a regular file"):
+        read_corpus(tmp_path)
 
 
 @pytest.mark.parametrize(

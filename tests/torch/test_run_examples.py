@@ -1,5 +1,6 @@
 """The promise, for Hugging Face's GPT-2 with dropout, under real launchers."""
 
+import gzip
 import json
 import os
 import re
@@ -135,6 +136,18 @@ def test_a_token_file_trains_like_the_same_ids_from_text(tmp_path):
     for name, data in ("tokens", tokens), ("text", tmp_path / "text.txt"):
         assert gpt2_jobs.example.main(flags(tmp_path / name, *tokenizer, steps=3, data=data)) == 0
     assert weights(tmp_path / "tokens") == weights(tmp_path / "text")
+
+
+def test_gpt2_reads_a_text_as_tokenize_does(tmp_path):
+    def samples(content):
+        (tmp_path / "text").write_bytes(content)
+        args = gpt2_jobs.example.parse_options(flags(tmp_path, data=tmp_path / "text"))
+        return gpt2_jobs.example.load_samples(args, None)[0].tolist()
+
+    clean = b"caf\xe9\n" * 99
+    assert samples(gzip.compress(b"\xef\xbb\xbf" + clean.replace(b"\n", b"\r\n"))) == samples(clean)
+    with pytest.raises(rw.errors.FormatError, match="is UTF-16"):
+        samples("one".encode("utf-16") * 99)
 
 
 def test_the_image_example_gives_the_same_weights_and_accuracy_with_workers_under_hydra(tmp_path):

@@ -1,10 +1,11 @@
-import os
+import gzip
+import random
 import re
 
 import pytest
 
 from harness import BIN, MPI_LAUNCHERS, launcher, run
-from trainer import command, digest, train
+from trainer import TEXT, command, digest, train
 
 CASES = [
     ({"data": "/absent/text"}, ["/absent/text", "give --data"]),
@@ -40,6 +41,44 @@ def test_a_text_with_no_whole_sample_is_refused(tmp_path, text, words):
     assert words in the_one_message(train(tmp_path / "run", data=tmp_path / "text", check=False))
 
 
+def test_a_packed_or_marked_text_trains_as_the_clean_one(tmp_path):
+    clean = TEXT.read_bytes()
+    expected = digest(train(tmp_path / "clean"))
+    copies = {"gzip": gzip.compress(clean), "windows": b"\xef\xbb\xbf" + clean.replace(b"\n", b"\r\n")}
+    for name, content in copies.items():
+        (tmp_path / name).write_bytes(content)
+        assert digest(train(tmp_path / f"{name}-run", data=tmp_path / name)) == expected
+
+
+@pytest.mark.parametrize(
+    ("content", "words"),
+    [("one".encode("utf-16") * 99, "is UTF-16"), (b'{"text": "one"}\n' * 99, "is JSON")],
+    ids=["utf-16", "jsonl"],
+)
+def test_what_is_not_plain_text_is_named(tmp_path, content, words):
+    (tmp_path / "text").write_bytes(content)
+    assert words in the_one_message(train(tmp_path / "run", data=tmp_path / "text", check=False))
+
+
+@pytest.mark.parametrize(
+    "content", [b"caf\xe9 " * 99, random.Random(1).randbytes(5000)], ids=["latin-1", "random"]
+)
+def test_only_a_tokenizer_needs_utf_8(tmp_path, content):
+    (tmp_path / "text").write_bytes(content)
+    assert digest(train(tmp_path / "run", data=tmp_path / "text"))
+    null = {"tokenizer_type": "NullTokenizer", "vocab_size": 9}
+    refused = train(tmp_path / "other", data=tmp_path / "text", check=False, **null)
+    assert "line 1: invalid UTF-8" in the_one_message(refused)
+
+
+def test_a_step_schedule_counts_tokens_and_needs_a_length_to_be_given(tmp_path):
+    schedule = {"step_batch_size_schedule": "0:2 64:4", "global_batch_size": None, "train_iters": None}
+    refused = train(tmp_path, seq_length=None, train_samples=12, check=False, **schedule)
+    assert "counts tokens here, never samples; give --seq-length" in the_one_message(refused)
+    # 64 tokens are 4 samples, so the batches are 2, 2, 4 and 4.
+    assert "step 4/4 " in train(tmp_path, seq_length=16, train_samples=12, **schedule).stdout
+
+
 def test_slabs_that_do_not_divide_among_the_ranks_are_refused(tmp_path):
     message = the_one_message(train(tmp_path, "openmpi", 3, tensor_model_parallel_size=3, check=False))
     assert "1, 2 or 4" in message
@@ -71,7 +110,7 @@ def test_refused_resumes_leave_the_saved_step_untouched(tmp_path):
 
     train(tmp_path / "run", train_iters=4)
     before = files()
-    (tmp_path / "other").write_bytes(os.urandom(5000))
+    (tmp_path / "other").write_bytes(random.Random(0).randbytes(5000))
     for change, words in [
         ({"seed": 7}, "--allow-change"),
         ({"hidden_size": 48}, "--hidden-size"),
@@ -85,5 +124,13 @@ def test_refused_resumes_leave_the_saved_step_untouched(tmp_path):
 
 def test_help_lists_the_fixed_flags():
     text = run(BIN / "rankwise-train", "--help").stdout
-    for flag in "data run-dir train-iters global-batch-size seed save-interval exit-interval".split():
+    for flag in [
+        "data",
+        "run-dir",
+        "train-iters",
+        "global-batch-size",
+        "seed",
+        "save-interval",
+        "exit-interval",
+    ]:
         assert f"--{flag} " in text

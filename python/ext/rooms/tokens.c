@@ -5,9 +5,10 @@
 
 static PyObject *from_report(const rw_tokenize_report *report)
 {
-    return Py_BuildValue("KKKKK", (unsigned long long)report->tokens, (unsigned long long)report->documents,
+    return Py_BuildValue("KKKKKKK", (unsigned long long)report->tokens, (unsigned long long)report->documents,
                          (unsigned long long)report->skipped_lines, (unsigned long long)report->input_bytes,
-                         (unsigned long long)report->total_input_bytes);
+                         (unsigned long long)report->total_input_bytes,
+                         (unsigned long long)report->jsonl_inputs, (unsigned long long)report->text_inputs);
 }
 
 /* Runs on the calling thread, so an exception stays for py_raise(), and Ctrl-C is seen. */
@@ -53,6 +54,22 @@ static PyObject *tokenize(PyObject *Py_UNUSED(module), PyObject *args)
     PY_WITHOUT_GIL(status, rw_tokenize(tokenizer, inputs, (size_t)count, prefix, &options, &report));
     PyMem_Free(inputs);
     return status == RW_OK ? from_report(&report) : py_raise(status);
+}
+
+static PyObject *read_corpus(PyObject *Py_UNUSED(module), PyObject *args)
+{
+    const char *path;
+    int must_be_utf8;
+    if (!PyArg_ParseTuple(args, "yp", &path, &must_be_utf8))
+        return NULL;
+    char *text;
+    size_t bytes;
+    rw_status status;
+    PY_WITHOUT_GIL(status, rw_corpus_read(path, must_be_utf8, &text, &bytes));
+    PyObject *result =
+        status == RW_OK ? PyBytes_FromStringAndSize(text, (Py_ssize_t)bytes) : py_raise(status);
+    rw_free(text);
+    return result;
 }
 
 static void close_tokens(void *tokens)
@@ -155,6 +172,7 @@ static PyObject *sample(PyObject *Py_UNUSED(module), PyObject *args)
 
 PyMethodDef py_tokens_methods[] = {
     {"tokenize", tokenize, METH_VARARGS, NULL},
+    {"read_corpus", read_corpus, METH_VARARGS, NULL},
     {"probe", probe, METH_O, NULL},
     {"open_file", open_file, METH_O, NULL},
     {"max_id", max_id, METH_O, NULL},

@@ -17,6 +17,16 @@ rw_status rwi_bytes_append(rwi_bytes *bytes, const char *data, size_t count)
     return RW_OK;
 }
 
+void rwi_clean_line(char **line, size_t *bytes)
+{
+    /* Any line may have a mark, as files are often joined with cat. */
+    size_t mark = rwi_utf8_mark_bytes(*line, *bytes);
+    *line += mark;
+    *bytes -= mark;
+    while (*bytes > 0 && (*line)[*bytes - 1] == '\r')
+        (*line)[--*bytes] = '\n';
+}
+
 static rw_status reserve_ids(rwi_chunk *chunk, const rwi_encoder *encoder, size_t bytes)
 {
     size_t count = chunk->id_count + rw_tokenizer_capacity(encoder->tokenizer, bytes);
@@ -63,10 +73,8 @@ static rw_status check_utf8(line_job *job, size_t start, size_t end)
         job->valid_bytes = start + rwi_utf8_valid_bytes(text->data + start, text->count - start);
     if (job->valid_bytes >= end)
         return RW_OK;
-    return rwi_fail(
-        RW_ERR_FORMAT,
-        "invalid UTF-8 (0x%02X) at byte %zu; convert the file with iconv if it has another encoding",
-        (uint8_t)text->data[job->valid_bytes], job->valid_bytes - start + 1);
+    return rwi_fail(RW_ERR_FORMAT, RWI_INVALID_UTF8, (uint8_t)text->data[job->valid_bytes],
+                    job->valid_bytes - start + 1);
 }
 
 /* The line is text[start, end), and its LF is at `end`. */
@@ -75,12 +83,9 @@ static rw_status take_line(line_job *job, size_t start, size_t end)
     if (end - start > job->options->max_line_bytes)
         return line_too_long(job->options);
     RWI_TRY(check_utf8(job, start, end));
-    /* Any line may have a mark, as files are often joined with cat. */
     char *line = job->chunk->text.data + start;
-    line += rwi_utf8_mark_bytes(line, end - start);
-    size_t bytes = (size_t)(job->chunk->text.data + end - line);
-    while (bytes > 0 && line[bytes - 1] == '\r')
-        line[--bytes] = '\n';
+    size_t bytes = end - start;
+    rwi_clean_line(&line, &bytes);
 
     if (job->chunk->format == RW_CORPUS_WHOLE) {
         memmove(job->chunk->text.data + job->kept_bytes, line, bytes + 1);

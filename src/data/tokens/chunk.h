@@ -13,6 +13,13 @@ typedef struct rwi_bytes {
 
 RW_NODISCARD rw_status rwi_bytes_append(rwi_bytes *bytes, const char *data, size_t count);
 
+/* Narrows a line, which its LF follows, to leave out a byte-order mark and final CRs. An LF still follows. */
+void rwi_clean_line(char **line, size_t *bytes);
+
+/* Takes the byte, and its place in the line. */
+#define RWI_INVALID_UTF8                                                                                     \
+    "invalid UTF-8 (0x%02X) at byte %zu; convert the file with iconv if it has another encoding"
+
 #define RWI_LOGGED_BAD_LINES 10
 
 typedef struct rwi_bad_line {

@@ -5,31 +5,8 @@
 
 #include <stdlib.h>
 #include <string.h>
-#include <strings.h>
 
 #define READ_BYTES ((size_t)512 << 10)
-
-static bool has_json_name(const char *path)
-{
-    static const char *const endings[] = {".jsonl",    ".json",    ".ndjson",
-                                          ".jsonl.gz", ".json.gz", ".ndjson.gz"};
-    for (size_t i = 0, bytes = strlen(path); i < RWI_COUNT(endings); i++) {
-        if (bytes >= strlen(endings[i]) && strcasecmp(path + bytes - strlen(endings[i]), endings[i]) == 0)
-            return true;
-    }
-    return false;
-}
-
-static bool begins_with_json_object(const rwi_bytes *text)
-{
-    size_t at = rwi_utf8_mark_bytes(text->data, text->count);
-    for (const char *expected = "{\""; *expected; expected++, at++) {
-        at += rwi_leading_white_bytes((const uint8_t *)text->data + at, text->count - at);
-        if (at == text->count || text->data[at] != *expected)
-            return false;
-    }
-    return true;
-}
 
 static void turn_cr_into_lf(char *text, size_t bytes)
 {
@@ -53,6 +30,24 @@ static rw_status read_more(rwi_corpus *corpus, rwi_chunk *chunk)
     return RW_OK;
 }
 
+static rw_status choose_format(rwi_corpus *corpus, const rwi_chunk *chunk)
+{
+    corpus->content = rwi_sniff(chunk->text.data, chunk->text.count, chunk->ends_input);
+    if (corpus->content == RWI_CONTENT_TEXT && rwi_has_json_name(*corpus->paths))
+        corpus->content = RWI_CONTENT_JSON_LINES;
+    corpus->format = corpus->options->input_format;
+    if (corpus->format == RW_CORPUS_AUTO)
+        corpus->format = corpus->content == RWI_CONTENT_TEXT ? RW_CORPUS_LINES : RW_CORPUS_JSONL;
+    /* Skipping an array's lines as bad ones would keep its last element alone. */
+    if (corpus->format == RW_CORPUS_JSONL && corpus->content == RWI_CONTENT_JSON_ARRAY)
+        return rwi_fail(
+            RW_ERR_FORMAT,
+            "%s is a JSON array, not JSON Lines; put one object on each line, as jq -c '.[]' does "
+            "(--input-format lines reads plain text)",
+            chunk->input_name);
+    return RW_OK;
+}
+
 static rw_status begin_input(rwi_corpus *corpus, rwi_chunk *chunk)
 {
     RWI_TRY(rwi_input_open(*corpus->paths, corpus->stop, &corpus->stream));
@@ -66,11 +61,7 @@ static rw_status begin_input(rwi_corpus *corpus, rwi_chunk *chunk)
                               memchr(text->data, '\r', text->count - 1);
     if (corpus->lines_end_in_cr)
         turn_cr_into_lf(text->data, text->count);
-    corpus->format = corpus->options->input_format;
-    if (corpus->format == RW_CORPUS_AUTO)
-        corpus->format = has_json_name(*corpus->paths) || begins_with_json_object(text) ? RW_CORPUS_JSONL
-                                                                                        : RW_CORPUS_LINES;
-    return RW_OK;
+    return choose_format(corpus, chunk);
 }
 
 static void discard_to_line_end(rwi_corpus *corpus, rwi_bytes *text)

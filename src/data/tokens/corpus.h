@@ -3,6 +3,7 @@
 #define RWI_TOKENS_CORPUS_H
 
 #include "data/tokens/chunk.h"
+#include "data/tokens/sniff.h"
 #include "data/tokens/stream.h"
 
 /* Set the first four fields, and zero the rest. */
@@ -13,6 +14,7 @@ typedef struct rwi_corpus {
     const atomic_bool *stop;
 
     rwi_input *stream;
+    rwi_content content; /* What the input seems to be, whatever the format that it is read in. */
     rw_corpus_format format;
     rwi_bytes unfinished_line;
     bool lines_end_in_cr;

@@ -167,6 +167,8 @@ static rw_status write_chunk(pipeline *all, const rwi_chunk *chunk, rwi_encoder 
     }
     out->lines_before = chunk->ends_input ? 0 : out->lines_before + chunk->line_count;
     out->totals.input_bytes = chunk->input_bytes;
+    out->totals.jsonl_inputs += chunk->ends_input && chunk->format == RW_CORPUS_JSONL;
+    out->totals.text_inputs += chunk->ends_input && chunk->format != RW_CORPUS_JSONL;
     return RW_OK;
 }
 
