@@ -38,6 +38,8 @@ def load_samples(args: rw.Options, tokenizer: rw.Tokenizer | None) -> tuple[Any,
         return rw.TokenDataset(args.data, args.seq_length), vocab_size
     text = rw.tokens.read_corpus(args.data, must_be_utf8=tokenizer is not None)
     ids = tokenizer.encode(text) if tokenizer else np.frombuffer(text, np.uint8)
+    if len(ids) <= args.seq_length:
+        sys.exit(f"{args.data} holds {len(ids)} tokens, too few for one sample; lower --seq-length")
     rows = torch.from_numpy(ids.astype(np.int64)).unfold(0, args.seq_length + 1, args.seq_length)
     return rows, tokenizer.vocab_size if tokenizer else 256
 
