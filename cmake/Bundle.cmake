@@ -8,7 +8,8 @@ set_target_properties(rankwise PROPERTIES EXCLUDE_FROM_ALL ON)
 set(rw_shimmed stdin stdout stderr program_invocation_name dlopen udev_new udev_unref udev_device_unref
   udev_device_new_from_subsystem_sysname udev_device_get_property_value)
 list(TRANSFORM rw_shimmed REPLACE "^.+$" "--redefine-sym=\\0=rwi_shim_\\0" OUTPUT_VARIABLE rw_renames)
-add_library(rw_bundle_shim STATIC cmake/bundle_shim.c)
+set(rw_shim ${CMAKE_CURRENT_LIST_DIR}/bundle_shim.c)
+add_library(rw_bundle_shim STATIC ${rw_shim})
 
 # Installs a module's licence, from where Debian, Fedora or Arch keeps it. OUT is whether there was one.
 function(rw_install_licence module out)
@@ -28,24 +29,31 @@ endfunction()
 # Points PkgConfig::MODULE at a copy of its archive. OUT is whether it could.
 function(rw_bundle module out)
   set(${out} FALSE PARENT_SCOPE)
-  set(libraries ${${module}_STATIC_LIBRARIES})
-  list(POP_FRONT libraries name)
-  list(REMOVE_ITEM libraries udev m dl pthread)
-  find_library(archive lib${name}.a HINTS ${${module}_LIBDIR} NO_CACHE)
-  # An hwloc with libxml2 or CUDA built in would bring those along.
-  if(NOT archive OR libraries)
+  list(GET ${module}_LIBRARIES 0 name)
+  find_library(archive lib${name}.a HINTS ${${module}_LIBDIR} NO_DEFAULT_PATH NO_CACHE)
+  if(NOT archive)
     return()
   endif()
-  rw_install_licence(${module} licensed)
-  if(NOT licensed)
+  set(copy ${PROJECT_BINARY_DIR}/bundle/lib${name}.a)
+  file(MAKE_DIRECTORY ${PROJECT_BINARY_DIR}/bundle)
+  execute_process(COMMAND ${CMAKE_OBJCOPY} ${rw_renames} ${archive} ${copy} RESULT_VARIABLE failed)
+
+  # An archive may not be position-independent, or may need more libraries, as an hwloc with libxml2 does.
+  if(NOT failed)
+    execute_process(COMMAND ${CMAKE_C_COMPILER} -shared -fPIC -fvisibility=hidden -D_GNU_SOURCE ${rw_shim}
+      -Wl,--whole-archive ${copy} -Wl,--no-whole-archive,--exclude-libs,ALL,--no-undefined,-z,text
+      -lm -ldl -lpthread -o ${copy}.probe RESULT_VARIABLE failed ERROR_VARIABLE complaint)
+  endif()
+  if(failed)
+    message(STATUS "${archive} cannot go into the wheel: ${complaint}")
     return()
   endif()
 
-  set(copy ${PROJECT_BINARY_DIR}/bundle/lib${name}.a)
-  file(MAKE_DIRECTORY ${PROJECT_BINARY_DIR}/bundle)
-  execute_process(COMMAND ${CMAKE_OBJCOPY} ${rw_renames} ${archive} ${copy} COMMAND_ERROR_IS_FATAL ANY)
-  set_target_properties(PkgConfig::${module} PROPERTIES INTERFACE_LINK_LIBRARIES "${copy};rw_bundle_shim;m")
-  set(${out} TRUE PARENT_SCOPE)
+  rw_install_licence(${module} licensed)
+  if(licensed)
+    set_target_properties(PkgConfig::${module} PROPERTIES INTERFACE_LINK_LIBRARIES "${copy};rw_bundle_shim;m")
+    set(${out} TRUE PARENT_SCOPE)
+  endif()
 endfunction()
 
 set(rw_unbundled "")
