@@ -60,7 +60,8 @@ RWI_DEVICE void rwi_load_chunk(rwi_row row, int64_t first, int count, int bytes,
         const int per_vector = RWI_VECTOR_BYTES / bytes;
         RWI_UNROLLED
         for (int at = 0; at < count; at += per_vector) {
-            uint4 vector = RWI_AT(const uint4, row.address + (uint64_t)(first + at) * (uint64_t)bytes);
+            uint4 vector =
+                __ldca(&RWI_AT(const uint4, row.address + (uint64_t)(first + at) * (uint64_t)bytes));
             const uint32_t words[] = {vector.x, vector.y, vector.z, vector.w};
             RWI_UNROLLED
             for (int i = 0; i < per_vector; i++)
@@ -86,7 +87,9 @@ RWI_DEVICE void rwi_store_chunk(rwi_row row, int64_t first, int count, int bytes
         for (int word = 0; word < count * bytes / 4; word += 4) {
             uint4 vector = {rwi_pack(elements, word, bytes), rwi_pack(elements, word + 1, bytes),
                             rwi_pack(elements, word + 2, bytes), rwi_pack(elements, word + 3, bytes)};
-            RWI_AT(uint4, row.address + (uint64_t)first * (uint64_t)bytes + 4 * (uint64_t)word) = vector;
+            /* nvcc splits a plain assignment into four stores when the words came from floats. */
+            __stwb(&RWI_AT(uint4, row.address + (uint64_t)first * (uint64_t)bytes + 4 * (uint64_t)word),
+                   vector);
         }
         return;
     }

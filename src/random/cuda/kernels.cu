@@ -12,6 +12,7 @@ typedef struct form {
     rwi_distribution distribution;
     rw_dtype dtype;
     int bytes, stream_bytes, chunk;
+    bool is_unit; /* A narrow uniform on [0, 1), which needs no scaling or clamping. */
 } form;
 
 RWI_DEVICE rw_key load_key(uint64_t address)
@@ -45,6 +46,8 @@ RWI_DEVICE float value32(const rwi_draw *draw, const rwi_constants32 *k, form f,
     if (f.distribution == RWI_DROPOUT)
         return rwi_dropout32(widen(input, f.dtype), (uint32_t)rwi_unpack(words, i, 2),
                              (uint32_t)draw->threshold, k->scale);
+    if (f.is_unit)
+        return rwi_toward_zero32(rwi_unit32(words[i]), f.dtype);
     if (f.distribution == RWI_UNIFORM)
         return rwi_toward_zero32(rwi_scale_and_clamp32(k, rwi_unit32(words[i])), f.dtype);
     float w = rwi_truncated_w32(k, words[i]), gain = rwi_centre_gain32(w);
@@ -156,11 +159,22 @@ RWI_DEVICE void draw_box(const rwi_draw_job *job, form f)
     }
 }
 
+RWI_DEVICE void run_job(const rwi_draw_job *job, form f)
+{
+    const rwi_affine *affine = &job->draw.affine;
+    if (f.distribution == RWI_UNIFORM && f.dtype != RW_FLOAT64 && affine->shift == 0 && affine->scale == 1) {
+        f.is_unit = true;
+        draw_box(job, f);
+    } else {
+        draw_box(job, f);
+    }
+}
+
 #define DEFINE_KERNEL(name, distribution, dtype, bytes, stream_bytes, chunk)                                 \
     RWI_KERNEL(name, rwi_draw_job)                                                                           \
     {                                                                                                        \
-        const form f = {distribution, (rw_dtype)(dtype), bytes, stream_bytes, chunk};                        \
-        draw_box(&job, f);                                                                                   \
+        const form f = {distribution, (rw_dtype)(dtype), bytes, stream_bytes, chunk, false};                 \
+        run_job(&job, f);                                                                                    \
     }
 RWI_DRAW_KERNELS(DEFINE_KERNEL)
 

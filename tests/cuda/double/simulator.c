@@ -47,6 +47,8 @@ static uint64_t __umul64hi(uint64_t a, uint64_t b)
     return (uint64_t)((unsigned __int128)a * b >> 64);
 }
 
+#define __ldca(pointer) (*(pointer))
+#define __stwb(pointer, value) (*(pointer) = (value))
 #define __float_as_uint rwi_float_bits
 #define RWI_DEVICE static inline
 #define RWI_KERNEL(name, job_type) static void name(const job_type job)
