@@ -118,6 +118,9 @@ typedef struct rw_state_listing {
     /** The last this many tensors may differ between replicas, as batch-norm statistics do. They are saved,
      *  but left out of digests, of the trace and of the replica check. It starts as 0. */
     size_t unchecked_count;
+    /** Lets tensors be in this stream's GPU's memory, where they are digested, and from which they are saved
+     * a bufferful at a time. It starts as NULL. Every rank gives one, or none does. */
+    const rw_cuda_stream *cuda;
 } rw_state_listing;
 
 /** For state whose tensors come and go. Neither function may make a collective call. */
@@ -132,6 +135,10 @@ typedef struct rw_run_state {
 /** Makes these tensors the run's state, once, before the first step. Fills them from the newest checkpoint,
  *  if there is one, and checks that their replicas agree. They must outlive the run. Collective. */
 RW_API RW_NODISCARD rw_status rw_run_attach(rw_run *run, const rw_tensor *tensors, size_t count);
+
+/** Likewise where any of them may be in a GPU's memory. Their work must be queued on `stream`. */
+RW_API RW_NODISCARD rw_status rw_run_attach_cuda(rw_run *run, rw_cuda_stream stream, const rw_tensor *tensors,
+                                                 size_t count);
 
 /** Likewise through callbacks. `state` is copied. Collective. */
 RW_API RW_NODISCARD rw_status rw_run_attach_state(rw_run *run, const rw_run_state *state);

@@ -57,7 +57,8 @@ struct rw_run {
 
     bool attached;
     rw_run_state state;
-    rw_state_listing fixed_state; /* What rw_run_attach() was given. */
+    rw_state_listing fixed_state;
+    rw_cuda_stream fixed_stream; /* What rw_run_attach() was given. */
     rwi_dataset dataset;
     bool setup_changed; /* --allow-change has let an option or the data differ from the checkpoint's. */
 
@@ -104,6 +105,10 @@ bool rwi_run_termination_requested(const rw_run *run);
 
 /* state.c. Collective. */
 RW_NODISCARD rw_status rwi_run_list_state(rw_run *run, rw_state_listing *listing);
+
+/* rw_digest_tensors() over the checked tensors of a listing, wherever they lie. Collective. */
+RW_NODISCARD rw_status rwi_run_digest_listing(rw_run *run, const rw_state_listing *listing, uint64_t *each,
+                                              uint64_t *total);
 
 /* trace.c and trace_tensors.c. Rewinding, flushing and tracing tensors are collective. */
 RW_NODISCARD rw_status rwi_run_create_trace(rw_run *run);

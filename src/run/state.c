@@ -4,7 +4,7 @@
 #include "base/clock.h"
 #include "base/memory.h"
 
-#include <rankwise/digest.h>
+#include <rankwise/cuda_digest.h>
 
 #include <inttypes.h>
 #include <stdlib.h>
@@ -17,11 +17,22 @@ static rw_status list_fixed(void *context, rw_state_listing *out)
     return RW_OK;
 }
 
+/* Gives NULL for state that is all on the host. */
+static rw_status make_staging(const rw_state_listing *listing, rw_staging **staging)
+{
+    *staging = NULL;
+    return listing->cuda ? rw_cuda_staging_create(*listing->cuda, 0, staging) : RW_OK;
+}
+
 static rw_status load_fixed(void *context, rw_checkpoint *checkpoint, const char *json)
 {
     (void)json;
     const rw_state_listing *fixed = context;
-    return rw_checkpoint_read(checkpoint, fixed->tensors, fixed->count);
+    rw_staging *staging;
+    RWI_TRY(make_staging(fixed, &staging));
+    rw_status status = rw_checkpoint_read_staged(checkpoint, fixed->tensors, fixed->count, staging);
+    rw_cuda_staging_destroy(staging);
+    return status;
 }
 
 static rw_status load_step(void *context, rw_checkpoint *checkpoint)
@@ -105,13 +116,28 @@ rw_status rw_run_attach_state(rw_run *run, const rw_run_state *state)
     return status;
 }
 
+static rw_status attach_fixed(rw_run *run, const rw_cuda_stream *stream, const rw_tensor *tensors,
+                              size_t count)
+{
+    if (!run->attached) {
+        run->fixed_stream = stream ? *stream : (rw_cuda_stream){0};
+        run->fixed_state = (rw_state_listing){
+            .tensors = tensors, .count = count, .cuda = stream ? &run->fixed_stream : NULL};
+    }
+    return rw_run_attach_state(
+        run, &(rw_run_state){sizeof(rw_run_state), &run->fixed_state, list_fixed, load_fixed});
+}
+
 rw_status rw_run_attach(rw_run *run, const rw_tensor *tensors, size_t count)
 {
     RWI_REQUIRE(run);
-    if (!run->attached)
-        run->fixed_state = (rw_state_listing){.tensors = tensors, .count = count};
-    return rw_run_attach_state(
-        run, &(rw_run_state){sizeof(rw_run_state), &run->fixed_state, list_fixed, load_fixed});
+    return attach_fixed(run, NULL, tensors, count);
+}
+
+rw_status rw_run_attach_cuda(rw_run *run, rw_cuda_stream stream, const rw_tensor *tensors, size_t count)
+{
+    RWI_REQUIRE(run);
+    return attach_fixed(run, &stream, tensors, count);
 }
 
 static rw_status list_state(rw_run *run, rw_state_listing *listing)
@@ -135,19 +161,30 @@ rw_status rwi_run_list_state(rw_run *run, rw_state_listing *listing)
     return rw_comm_agree(run->comm, "listing the state", list_state(run, listing));
 }
 
-static rw_status select_tensors(rw_run *run, const char *prefix, rw_tensor **selected, size_t *count)
+rw_status rwi_run_digest_listing(rw_run *run, const rw_state_listing *listing, uint64_t *each,
+                                 uint64_t *total)
+{
+    size_t count = listing->count - listing->unchecked_count;
+    return listing->cuda
+               ? rw_cuda_digest_tensors(run->comm, *listing->cuda, listing->tensors, count, each, total)
+               : rw_digest_tensors(run->comm, listing->tensors, count, each, total);
+}
+
+/* `out` lists `*selected`, which the caller frees. */
+static rw_status select_tensors(rw_run *run, const char *prefix, rw_tensor **selected, rw_state_listing *out)
 {
     RWI_REQUIRE(prefix);
     rw_state_listing listing;
     RWI_TRY(list_state(run, &listing));
     if (!(*selected = rwi_calloc(listing.count, sizeof **selected)))
         return RW_ERR_NOMEM;
+    *out = (rw_state_listing){.tensors = *selected, .cuda = listing.cuda};
     size_t length = strlen(prefix);
     for (size_t i = 0; i < listing.count - listing.unchecked_count; i++) {
         if (strncmp(listing.tensors[i].name, prefix, length) != 0)
             continue;
-        (*selected)[*count] = listing.tensors[i];
-        (*selected)[(*count)++].name += length;
+        (*selected)[out->count] = listing.tensors[i];
+        (*selected)[out->count++].name += length;
     }
     return RW_OK;
 }
@@ -156,16 +193,16 @@ rw_status rw_run_digest(rw_run *run, const char *prefix, uint64_t *digest)
 {
     RWI_REQUIRE(run);
     rw_tensor *selected = NULL;
-    size_t count = 0;
+    rw_state_listing listing = {0};
     rw_status status =
-        rw_comm_agree(run->comm, "listing the state", select_tensors(run, prefix, &selected, &count));
+        rw_comm_agree(run->comm, "listing the state", select_tensors(run, prefix, &selected, &listing));
     if (status == RW_OK)
-        status = rw_digest_tensors(run->comm, selected, count, NULL, digest);
+        status = rwi_run_digest_listing(run, &listing, NULL, digest);
     free(selected);
     return status;
 }
 
-static rw_status prepare_save(rw_run *run, rw_state_listing *listing, char **record)
+static rw_status prepare_save(rw_run *run, rw_state_listing *listing, char **record, rw_staging **staging)
 {
     if (!run->store)
         return rwi_fail(RW_ERR_STATE, "there is nowhere to save; give --run-dir");
@@ -174,6 +211,7 @@ static rw_status prepare_save(rw_run *run, rw_state_listing *listing, char **rec
                         "cannot save inside step %" PRIu64 ", which is not counted yet; save between steps",
                         run->step.index);
     RWI_TRY(list_state(run, listing));
+    RWI_TRY(make_staging(listing, staging));
     /* A resume will not write these points again. */
     if (run->tensorboard)
         RWI_TRY(rw_tensorboard_sync(run->tensorboard));
@@ -182,10 +220,10 @@ static rw_status prepare_save(rw_run *run, rw_state_listing *listing, char **rec
 
 /* Replicas are compared first, since they share the writing. The trace is made durable before the step is,
  * so that a resume finds no gap in it. */
-static rw_status save(rw_run *run, char **record)
+static rw_status save(rw_run *run, char **record, rw_staging **staging)
 {
     rw_state_listing listing = {0};
-    RWI_TRY(rw_comm_agree(run->comm, "preparing a save", prepare_save(run, &listing, record)));
+    RWI_TRY(rw_comm_agree(run->comm, "preparing a save", prepare_save(run, &listing, record, staging)));
     RWI_TRY(rwi_run_trace_tensors(run, &listing));
     RWI_TRY(rwi_run_flush_trace(run, true));
     rw_checkpoint_info info = {.struct_size = sizeof info,
@@ -194,7 +232,7 @@ static rw_status save(rw_run *run, char **record)
                                .seed = run->seed,
                                .schedule = rw_schedule_text(run->schedule),
                                .metadata = *record};
-    return rw_store_save(run->store, &info, listing.tensors, listing.count);
+    return rw_store_save_staged(run->store, &info, listing.tensors, listing.count, *staging);
 }
 
 rw_status rw_run_save(rw_run *run)
@@ -204,7 +242,9 @@ rw_status rw_run_save(rw_run *run)
         return RW_OK;
     int64_t start_ns = rwi_monotonic_ns();
     char *record = NULL;
-    rw_status status = save(run, &record);
+    rw_staging *staging = NULL;
+    rw_status status = save(run, &record, &staging);
+    rw_cuda_staging_destroy(staging);
     free(record);
     rwi_watchdog_feed(run->watchdog);
     RWI_TRY(status);

@@ -5,8 +5,6 @@
 #include "base/memory.h"
 #include "run/files.h"
 
-#include <rankwise/digest.h>
-
 #include <inttypes.h>
 #include <stdio.h>
 #include <stdlib.h>
@@ -71,13 +69,13 @@ static rw_status digest_into(rw_run *run, const rw_state_listing *listing, rwi_t
     rw_comm *comm = run->comm;
     size_t count = listing->count - listing->unchecked_count;
     if (!line)
-        return rw_comm_size(comm) > 1 ? rw_digest_tensors(comm, listing->tensors, count, NULL, NULL) : RW_OK;
+        return rw_comm_size(comm) > 1 ? rwi_run_digest_listing(run, listing, NULL, NULL) : RW_OK;
     survey self = {.digests = rwi_calloc(count, sizeof *self.digests),
                    .hashes = rwi_calloc((size_t)rw_comm_size(comm), sizeof *self.hashes)};
     bool allocated = self.digests && self.hashes;
     rw_status status = rw_comm_agree(comm, WHAT, allocated ? RW_OK : RW_ERR_NOMEM);
     if (status == RW_OK && allocated) {
-        status = rw_digest_tensors(comm, listing->tensors, count, self.digests, NULL);
+        status = rwi_run_digest_listing(run, listing, self.digests, NULL);
         if (status == RW_OK)
             status = rw_comm_agree(comm, WHAT, describe_own(&self, listing->tensors, count));
         if (status == RW_OK)

@@ -7,7 +7,7 @@ target_link_libraries(cuda_double PRIVATE Threads::Threads m)
 set_target_properties(cuda_double PROPERTIES
   OUTPUT_NAME cuda SOVERSION 1 LIBRARY_OUTPUT_DIRECTORY ${CMAKE_LIBRARY_OUTPUT_DIRECTORY}/cuda)
 
-foreach(test cuda_driver cuda_launch cuda_services)
+foreach(test cuda_driver cuda_launch cuda_services cuda_without_kernels)
   target_link_libraries(${test} PRIVATE cuda_double)
 endforeach()
 
@@ -30,3 +30,7 @@ if(rw_cuda_kernels)
   set_tests_properties(cuda_check_on_the_double PROPERTIES
     ENVIRONMENT RANKWISE_CUDA_DRIVER=${CMAKE_LIBRARY_OUTPUT_DIRECTORY}/cuda/libcuda.so.1)
 endif()
+
+# For test_compiled.py, which compiles with the build's own flags.
+string(JOIN "\n" nvcc_command ${RW_NVCC} ${rw_nvcc_flags})
+file(WRITE ${rw_cuda_folder}/nvcc-command.txt "${nvcc_command}")

@@ -105,15 +105,6 @@ TEST(kernels_that_cannot_load_are_explained)
              draw_is(RW_ERR_NOMEM, "out of memory"));
 }
 
-TEST(a_build_without_kernels_says_so)
-{
-    if (rw_cuda_kernels()) {
-        print_message("skipped: this build has kernels; -DRW_CUDA=OFF makes one without\n");
-        skip();
-    }
-    IN_CHILD((void)0, draw_is(RW_ERR_UNSUPPORTED, "no GPU kernels"));
-}
-
 /* Last, since it starts CUDA in this process. */
 TEST(a_forked_child_is_refused)
 {
@@ -142,7 +133,6 @@ int main(void)
         cmocka_unit_test(the_toolkits_stub_is_recognised),
         cmocka_unit_test(each_gpu_and_driver_gets_the_best_code_that_it_runs),
         cmocka_unit_test(kernels_that_cannot_load_are_explained),
-        cmocka_unit_test(a_build_without_kernels_says_so),
         cmocka_unit_test(a_forked_child_is_refused),
     };
     unsetenv("RANKWISE_CUDA_DRIVER");

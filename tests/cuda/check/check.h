@@ -38,6 +38,10 @@ unsigned char *random_bytes(uint64_t *seed, size_t bytes);
 void *upload(const gpu *on, const void *host, size_t bytes);
 void release(const gpu *on, void *device);
 
+/* A new, empty one under TMPDIR. The path lasts until the next call. */
+const char *make_directory(void);
+void remove_directory(const char *path);
+
 /* Any form of shard, some of them far into a tensor of nearly 2^63 elements. */
 rw_shard *random_shard(uint64_t *seed);
 
@@ -46,6 +50,7 @@ void check_large_draws(const gpu *on);
 void check_graph_replays(const gpu *on);
 void check_digests(const gpu *on);
 void check_checkpoints(const gpu *on);
+void check_resumed_run(const gpu *on);
 void check_scratch(const gpu *on);
 void check_timers(const gpu *on);
 void check_host_pointers(const gpu *on);

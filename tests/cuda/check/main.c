@@ -1,7 +1,9 @@
-/* rankwise-gpu-check [--quick]: exits 0 if every visible GPU passes, 1 if one fails, and 77 without a GPU. */
+/* rankwise-gpu-check [--quick]: exits 0 if every visible GPU passes, 1 if one fails, and 77 without a GPU.
+ * rankwise-gpu-check --nvml: lists what the library learns from NVML, as nvidia-smi would. */
 #include "check.h"
 
 #include <dlfcn.h>
+#include <ftw.h>
 
 #define NO_GPU 77
 
@@ -44,6 +46,40 @@ void release(const gpu *on, void *device)
     on->allocator.release(on->allocator.context, device, 0);
 }
 
+const char *make_directory(void)
+{
+    static char path[4096];
+    const char *parent = getenv("TMPDIR");
+    snprintf(path, sizeof path, "%s/rankwise-gpu-XXXXXX", parent ? parent : "/tmp");
+    CHECK(mkdtemp(path));
+    return path;
+}
+
+static int remove_entry(const char *path, const struct stat *about, int kind, struct FTW *walk)
+{
+    (void)about, (void)kind, (void)walk;
+    return remove(path);
+}
+
+void remove_directory(const char *path)
+{
+    OK(nftw(path, remove_entry, 8, FTW_DEPTH | FTW_PHYS));
+}
+
+static int list_gpus(void)
+{
+    rw_gpus *gpus;
+    OK(rw_gpus_create(NULL, &gpus));
+    for (int i = 0; i < gpus->installed_count; i++) {
+        const rw_gpu *found = gpus->installed[i];
+        printf("%s, %s, %s, %llu, %d.%d, %s\n", found->pci_address, found->uuid, found->name,
+               (unsigned long long)(found->memory_bytes >> 20), found->compute_major, found->compute_minor,
+               gpus->driver_version ? gpus->driver_version : "unknown");
+    }
+    rw_gpus_destroy(gpus);
+    return 0;
+}
+
 static void find_driver(void)
 {
     const char *path = getenv("RANKWISE_CUDA_DRIVER");
@@ -65,6 +101,7 @@ static void check_device(int device, bool quick)
         {"graph replays", check_graph_replays},
         {"digests", check_digests},
         {"checkpoints", check_checkpoints},
+        {"a run, stopped and resumed", check_resumed_run},
         {"scratch buffers", check_scratch},
         {"timers", check_timers},
         {"host pointers", check_host_pointers},
@@ -93,9 +130,11 @@ static void check_device(int device, bool quick)
 
 int main(int argc, char **argv)
 {
+    if (argc == 2 && strcmp(argv[1], "--nvml") == 0)
+        return list_gpus();
     bool quick = argc == 2 && strcmp(argv[1], "--quick") == 0;
     if (argc > 1 && !quick) {
-        fputs("usage: rankwise-gpu-check [--quick]\n", stderr);
+        fputs("usage: rankwise-gpu-check [--quick | --nvml]\n", stderr);
         return 2;
     }
     int count;

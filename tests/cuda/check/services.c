@@ -1,8 +1,6 @@
 /* Digests, checkpoints, scratch buffers and timers on a GPU. */
 #include "check.h"
 
-#include <ftw.h>
-
 static size_t bytes_of(const rw_tensor *tensor)
 {
     return (size_t)rw_shard_local_count(tensor->shard) * rw_dtype_size(tensor->dtype);
@@ -42,19 +40,10 @@ void check_digests(const gpu *on)
     rw_shard_destroy(large);
 }
 
-static int remove_entry(const char *path, const struct stat *about, int kind, struct FTW *walk)
-{
-    (void)about, (void)kind, (void)walk;
-    return remove(path);
-}
-
 /* Each tensor is saved from one kind of memory and read into the other. */
 void check_checkpoints(const gpu *on)
 {
-    char directory[4096];
-    snprintf(directory, sizeof directory, "%s/rankwise-gpu-XXXXXX",
-             getenv("TMPDIR") ? getenv("TMPDIR") : "/tmp");
-    CHECK(mkdtemp(directory));
+    const char *directory = make_directory();
     uint64_t seed = 2;
     rw_shard *shard;
     OK(rw_shard_create_whole((int64_t[]){301, 707}, 2, NULL, &shard));
@@ -88,7 +77,7 @@ void check_checkpoints(const gpu *on)
     free(host);
     free(second);
     free(first);
-    OK(nftw(directory, remove_entry, 8, FTW_DEPTH | FTW_PHYS));
+    remove_directory(directory);
 }
 
 static rw_status queue_bits(const rw_cuda_stream *stream, void *out, size_t bytes)
