@@ -1,9 +1,11 @@
-/* Named tensors as an argument: a tuple of (name, dtype, shard, buffer), as rankwise.checkpoint makes it. */
+/* Named tensors as an argument: a tuple of (name, dtype, shard, buffer), as rankwise.checkpoint makes it.
+ * In place of a buffer there may be an address on a GPU, from rankwise.cuda, which knows its stream. */
 #ifndef PY_TENSORS_H
 #define PY_TENSORS_H
 
 #include "binding.h"
 
+#include <rankwise/cuda.h>
 #include <rankwise/mesh.h>
 
 typedef struct py_tensors {
@@ -11,10 +13,19 @@ typedef struct py_tensors {
     rw_tensor *tensors;
     Py_buffer *views;
     size_t count;
+    bool on_gpu; /* Whether any tensor is. They then share this stream. */
+    rw_cuda_stream stream;
 } py_tensors;
 
 /* Fills a zeroed `self`, or returns false with an exception. Releasing is due either way. */
 bool py_tensors_take(py_tensors *self, PyObject *tuple, bool writable);
 void py_tensors_release(py_tensors *self);
+
+/* The rw_digest_shard() of each, wherever it lies, for PyMem_Free(); or NULL with an exception. */
+uint64_t *py_tensors_digests(const py_tensors *self);
+
+/* Converters for "O&". */
+int py_to_address(PyObject *object, void *out);     /* void *, from an integer */
+int py_to_cuda_stream(PyObject *object, void *out); /* rw_cuda_stream, from (device, handle) */
 
 #endif

@@ -11,8 +11,10 @@ from typing import Any
 import numpy as np
 
 from rankwise import state
-from rankwise.checkpoint import Checkpoint, LocalTensor, _as_fields
+from rankwise.checkpoint import Checkpoint, DeviceTensor, LocalTensor, _as_fields
 from rankwise.errors import Error, FormatError, InvalidError, MismatchError, UnsupportedError, _to_status
+
+Memory = LocalTensor | DeviceTensor
 
 
 class Attached:
@@ -38,12 +40,12 @@ class Attached:
         is_real = type(value) is np.ndarray and value.dtype.kind in "biuf" and value.itemsize <= 8
         return "numpy" if is_real else None
 
-    def _to_save(self, array: Any) -> LocalTensor:
+    def _to_save(self, array: Any) -> Memory:
         return LocalTensor(array)
 
     def _to_load(
-        self, kind: str, dtype: str, shape: tuple[int, ...], present: Any
-    ) -> tuple[Any, LocalTensor]:
+        self, name: str, kind: str, dtype: str, shape: tuple[int, ...], present: Any
+    ) -> tuple[Any, Memory]:
         """An array to read into, which is the `present` one where that saves a copy, and its memory."""
         if kind != "numpy":
             raise UnsupportedError(
@@ -82,7 +84,7 @@ class Attached:
         }
         return {name: state.encode(value, name, keep) for name, value in states.items()}, arrays
 
-    def listing(self) -> tuple[dict[str, LocalTensor], str]:
+    def listing(self) -> tuple[dict[str, Memory], str]:
         """The tensors to save, and JSON for all else."""
         tree, arrays = self._encode()
         text = json.dumps(tree, allow_nan=False, separators=(",", ":"))
@@ -103,11 +105,11 @@ class Attached:
                 dropped,
             )
         present = self._encode()[1]
-        memory: dict[str, LocalTensor] = {}
+        memory: dict[str, Memory] = {}
 
         def fetch(name: str, kind: str) -> Any:
             saved = checkpoint.tensors[name]
-            array, memory[name] = self._to_load(kind, saved.dtype, saved.shape, present.get(name))
+            array, memory[name] = self._to_load(name, kind, saved.dtype, saved.shape, present.get(name))
             return array
 
         try:

@@ -7,6 +7,7 @@ these keywords:
 - `out`: an array with any strides, or a `RawTensor`. It is returned, and `shard` and `dtype` default to its.
 - `row_ids`: an id for each local row, in the shape of the leading dimensions. A row then comes from
   `key.fold(id)` wherever it lies.
+- On a GPU, `out`, `x`, `row_ids` and perhaps the key are a `rankwise.cuda.DeviceArray`, and the draw is queued.
 - `threads`: the most to use. 0 gives a large fill every CPU that the process may use.
 """
 
@@ -26,6 +27,10 @@ from rankwise.mesh import TensorShard
 if TYPE_CHECKING:
     from numpy.typing import ArrayLike, DTypeLike, NDArray
 
+    from rankwise.cuda import DeviceArray
+
+    _Key = Key | DeviceArray
+    _Rows = ArrayLike | DeviceArray | None
     _Shard = TensorShard | int | Iterable[int] | None
     _Out: TypeAlias = "NDArray[Any] | RawTensor | None"
 
@@ -66,7 +71,12 @@ class RawTensor:
             raise InvalidError(
                 f"the shape {self.shape} has the strides {strides}; give one for each dimension"
             )
-        self._fields = (address, 2**64 - 1 if nbytes is None else nbytes, self.shape, strides)
+        self._fields: tuple[Any, ...] = (
+            address,
+            2**64 - 1 if nbytes is None else nbytes,
+            self.shape,
+            strides,
+        )
 
 
 def _name_of(dtype: Any) -> str:
@@ -107,7 +117,14 @@ def _as_shape(shape: Any) -> tuple[int, ...]:
     return tuple(shape) if isinstance(shape, (tuple, Iterable)) else (operator.index(shape),)
 
 
-def _as_row_ids(row_ids: ArrayLike, shape: tuple[int, ...]) -> NDArray[np.uint64]:
+def _key_fields(key: Any) -> bytes | int:
+    fields: bytes | int = key._as_key() if type(key) is not Key and hasattr(key, "_as_key") else _raw_of(key)
+    return fields
+
+
+def _as_row_ids(row_ids: Any, shape: tuple[int, ...]) -> object:
+    if hasattr(row_ids, "_as_row_ids"):
+        return row_ids._as_row_ids(shape)
     ids = np.asarray(row_ids)
     if ids.dtype.kind not in "iu":
         # NumPy reads a list that mixes small numbers with those past 2**63 as floats.
@@ -124,12 +141,12 @@ def _as_row_ids(row_ids: ArrayLike, shape: tuple[int, ...]) -> NDArray[np.uint64
 def _fill(
     kind: int,
     parameters: tuple[float, ...],
-    key: Key,
+    key: _Key,
     shard: Any,
     dtype: Any,
     default: str,
     out: Any,
-    row_ids: ArrayLike | None,
+    row_ids: _Rows,
     threads: int,
 ) -> Any:
     handle = None
@@ -143,17 +160,17 @@ def _fill(
         name = default if dtype is None else _name_of(dtype)
         memory = out = _allocate(shard, name)
     rows = None if row_ids is None else _as_row_ids(row_ids, out.shape)
-    _c.fill(kind, parameters, _raw_of(key), handle, name, None, memory, rows, threads)
+    _c.fill(kind, parameters, _key_fields(key), handle, name, None, memory, rows, threads)
     return out
 
 
 def bits(
-    key: Key,
+    key: _Key,
     shard: _Shard = None,
     *,
     dtype: DTypeLike | None = None,
     out: _Out = None,
-    row_ids: ArrayLike | None = None,
+    row_ids: _Rows = None,
     threads: int = 0,
 ) -> Any:
     """The stream itself, as uint32 or any other integer type."""
@@ -161,14 +178,14 @@ def bits(
 
 
 def uniform(
-    key: Key,
+    key: _Key,
     shard: _Shard = None,
     low: float = 0.0,
     high: float = 1.0,
     *,
     dtype: DTypeLike | None = None,
     out: _Out = None,
-    row_ids: ArrayLike | None = None,
+    row_ids: _Rows = None,
     threads: int = 0,
 ) -> Any:
     """Floats in [low, high), float32 by default. No rounding leaves that range."""
@@ -176,14 +193,14 @@ def uniform(
 
 
 def normal(
-    key: Key,
+    key: _Key,
     shard: _Shard = None,
     mean: float = 0.0,
     std: float = 1.0,
     *,
     dtype: DTypeLike | None = None,
     out: _Out = None,
-    row_ids: ArrayLike | None = None,
+    row_ids: _Rows = None,
     threads: int = 0,
 ) -> Any:
     """Normal floats, float32 by default."""
@@ -191,7 +208,7 @@ def normal(
 
 
 def truncated_normal(
-    key: Key,
+    key: _Key,
     shard: _Shard = None,
     mean: float = 0.0,
     std: float = 1.0,
@@ -200,7 +217,7 @@ def truncated_normal(
     *,
     dtype: DTypeLike | None = None,
     out: _Out = None,
-    row_ids: ArrayLike | None = None,
+    row_ids: _Rows = None,
     threads: int = 0,
 ) -> Any:
     """A normal held between `lower` and `upper` standard deviations from the mean.
@@ -211,13 +228,13 @@ def truncated_normal(
 
 
 def bernoulli(
-    key: Key,
+    key: _Key,
     shard: _Shard = None,
     p: float = 0.5,
     *,
     dtype: DTypeLike | None = None,
     out: _Out = None,
-    row_ids: ArrayLike | None = None,
+    row_ids: _Rows = None,
     threads: int = 0,
 ) -> Any:
     """True with probability `p`; as 1 and 0 in a type other than bool."""
@@ -225,14 +242,14 @@ def bernoulli(
 
 
 def integers(
-    key: Key,
+    key: _Key,
     shard: _Shard = None,
     low: int = 0,
     high: int | None = None,
     *,
     dtype: DTypeLike | None = None,
     out: _Out = None,
-    row_ids: ArrayLike | None = None,
+    row_ids: _Rows = None,
     threads: int = 0,
 ) -> Any:
     """Integers in [low, high), or in [0, low) without `high`; int64 by default."""
@@ -250,14 +267,14 @@ def integers(
 
 
 def dropout(
-    key: Key,
+    key: _Key,
     x: ArrayLike | RawTensor,
     p: float,
     *,
     shard: _Shard = None,
     dtype: DTypeLike | None = None,
     out: _Out = None,
-    row_ids: ArrayLike | None = None,
+    row_ids: _Rows = None,
     threads: int = 0,
 ) -> Any:
     """Zero each element of `x` with probability `p`, and scale the rest by 1 / (1 - p).
@@ -282,5 +299,5 @@ def dropout(
     else:
         memory = source if out is tensor else _memory("out", out, shape, name)[0]
     rows = None if row_ids is None else _as_row_ids(row_ids, shape)
-    _c.fill(_DROPOUT, (p,), _raw_of(key), handle, name, source, memory, rows, threads)
+    _c.fill(_DROPOUT, (p,), _key_fields(key), handle, name, source, memory, rows, threads)
     return out

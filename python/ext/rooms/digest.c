@@ -1,19 +1,14 @@
 #include "comm.h"
 #include "tensors.h"
 
-#include <rankwise/digest.h>
+#include <rankwise/cuda_digest.h>
 
 static PyObject *of_shard(PyObject *Py_UNUSED(module), PyObject *one_tensor)
 {
     py_tensors given = {NULL};
-    PyObject *result = NULL;
-    if (py_tensors_take(&given, one_tensor, false)) {
-        const rw_tensor *tensor = given.tensors;
-        uint64_t digest;
-        rw_status status;
-        PY_WITHOUT_GIL(status, rw_digest_shard(tensor->shard, tensor->dtype, tensor->data, &digest));
-        result = status == RW_OK ? PyLong_FromUnsignedLongLong(digest) : py_raise(status);
-    }
+    uint64_t *digest = py_tensors_take(&given, one_tensor, false) ? py_tensors_digests(&given) : NULL;
+    PyObject *result = digest ? PyLong_FromUnsignedLongLong(*digest) : NULL;
+    PyMem_Free(digest);
     py_tensors_release(&given);
     return result;
 }
@@ -37,7 +32,10 @@ static PyObject *of_tensors(PyObject *Py_UNUSED(module), PyObject *args)
     if (py_tensors_take(&given, tuple, false)) {
         uint64_t total;
         rw_status status;
-        PY_WITHOUT_GIL(status, rw_digest_tensors(comm, given.tensors, given.count, NULL, &total));
+        PY_WITHOUT_GIL(
+            status, given.on_gpu
+                        ? rw_cuda_digest_tensors(comm, given.stream, given.tensors, given.count, NULL, &total)
+                        : rw_digest_tensors(comm, given.tensors, given.count, NULL, &total));
         result = status == RW_OK ? PyLong_FromUnsignedLongLong(total) : py_raise(status);
     } else {
         rw_comm_abandon(comm, "it could not list its tensors for a digest");

@@ -1,5 +1,6 @@
 #include "integers.h"
 #include "key.h"
+#include "tensors.h"
 
 /* The order of rankwise.random's constants. */
 typedef enum distribution {
@@ -21,7 +22,8 @@ typedef struct tensor {
     size_t bytes;
     int ndim;
     int64_t shape[RW_MAX_DIMS], strides[RW_MAX_DIMS];
-    bool contiguous;
+    bool contiguous, on_gpu;
+    rw_cuda_stream stream;
 } tensor;
 
 typedef struct request {
@@ -40,13 +42,14 @@ static int invalid(const char *message)
     return 0;
 }
 
-/* (address, bytes, shape, strides), which rankwise.random.RawTensor has checked. */
+/* (address, bytes, shape, strides), which rankwise.random.RawTensor has checked. On a GPU a stream follows.
+ */
 static int read_raw(PyObject *fields, tensor *out)
 {
     uint64_t address, bytes;
     PyObject *shape, *strides;
-    if (!PyArg_ParseTuple(fields, "O&O&O!O!", py_to_uint64, &address, py_to_uint64, &bytes, &PyTuple_Type,
-                          &shape, &PyTuple_Type, &strides))
+    if (!PyArg_ParseTuple(fields, "O&O&O!O!|O&", py_to_uint64, &address, py_to_uint64, &bytes, &PyTuple_Type,
+                          &shape, &PyTuple_Type, &strides, py_to_cuda_stream, &out->stream))
         return 0;
     out->data = (void *)(uintptr_t)address; /* NOLINT(performance-no-int-to-ptr) */
     out->bytes = bytes;
@@ -87,6 +90,7 @@ static int read_buffer(PyObject *array, int flags, rw_dtype dtype, tensor *out)
 
 static int read_tensor(PyObject *object, int flags, rw_dtype dtype, tensor *out)
 {
+    out->on_gpu = PyTuple_Check(object) && PyTuple_Size(object) > 4;
     if (!(PyTuple_Check(object) ? read_raw(object, out) : read_buffer(object, flags, dtype, out)))
         return 0;
     return out->ndim <= RW_MAX_DIMS || invalid("the array has more than 16 dimensions; reshape it");
@@ -134,6 +138,7 @@ static rw_status draw(const request *call, const tensor *in, const tensor *out)
 
 static PyObject *run(request *call, const tensor *in, const tensor *out)
 {
+    call->options.cuda = out->on_gpu ? &out->stream : NULL;
     call->options.strides = out->contiguous ? NULL : out->strides;
     call->options.input_strides = in->contiguous ? NULL : in->strides;
     rw_shard *whole = NULL;
@@ -142,7 +147,7 @@ static PyObject *run(request *call, const tensor *in, const tensor *out)
         status = rw_shard_create_whole(out->shape, out->ndim, NULL, &whole);
         call->shard = whole;
     }
-    if (status == RW_OK && out->bytes < QUICK_ELEMENTS * rw_dtype_size(call->dtype))
+    if (status == RW_OK && !out->on_gpu && out->bytes < QUICK_ELEMENTS * rw_dtype_size(call->dtype))
         status = draw(call, in, out);
     else if (status == RW_OK)
         PY_WITHOUT_GIL(status, draw(call, in, out));
@@ -150,10 +155,16 @@ static PyObject *run(request *call, const tensor *in, const tensor *out)
     return py_none_or_raise(status);
 }
 
-static int read_rows(PyObject *ids, Py_buffer *buffer, rw_random_options *options)
+/* On a GPU the ids are (address, count, dimensions). */
+static int read_rows(PyObject *ids, bool on_gpu, Py_buffer *buffer, rw_random_options *options)
 {
     if (ids == Py_None)
         return 1;
+    if (PyTuple_Check(ids) != on_gpu)
+        return invalid("only one of out and row_ids is on a GPU; give both as DeviceArray, or neither");
+    if (on_gpu)
+        return PyArg_ParseTuple(ids, "O&ni", py_to_address, &options->row_ids, &options->row_count,
+                                &options->row_dims);
     if (PyObject_GetBuffer(ids, buffer, PyBUF_C_CONTIGUOUS) < 0)
         return 0;
     options->row_ids = buffer->buf;
@@ -162,11 +173,27 @@ static int read_rows(PyObject *ids, Py_buffer *buffer, rw_random_options *option
     return 1;
 }
 
+/* A key on a GPU is its address. */
+static int read_key(PyObject *key, request *call)
+{
+    if (!PyLong_Check(key))
+        return py_to_key(key, &call->key);
+    return py_to_address(key, &call->options.device_key) &&
+           (call->options.device_key || invalid("the key's address is 0; give device memory"));
+}
+
+static int check_sides(const request *call, const tensor *in, const tensor *out)
+{
+    if (in->on_gpu != out->on_gpu)
+        return invalid("only one of x and out is on a GPU; give both as DeviceArray, or neither");
+    return out->on_gpu || !call->options.device_key ||
+           invalid("the key is on a GPU; give a DeviceArray as out");
+}
+
 static int read_request(PyObject *const *args, request *call)
 {
     call->kind = (distribution)PyLong_AsLong(args[0]);
-    if (!read_parameters(args[1], call) || !py_to_key(args[2], &call->key) ||
-        !py_to_dtype(args[4], &call->dtype))
+    if (!read_parameters(args[1], call) || !read_key(args[2], call) || !py_to_dtype(args[4], &call->dtype))
         return 0;
     if (args[3] != Py_None && !(call->shard = py_unwrap_handle(args[3], "rw_shard")))
         return 0;
@@ -186,7 +213,9 @@ static PyObject *fill(PyObject *Py_UNUSED(module), PyObject *const *args, Py_ssi
     PyObject *result = NULL;
     bool has_input = args[5] != Py_None;
     if (read_request(args, &call) && read_tensor(args[6], PyBUF_WRITABLE, call.dtype, &out) &&
-        (!has_input || read_tensor(args[5], 0, call.dtype, &in)) && read_rows(args[7], &rows, &call.options))
+        (!has_input || read_tensor(args[5], 0, call.dtype, &in)) &&
+        check_sides(&call, has_input ? &in : &out, &out) &&
+        read_rows(args[7], out.on_gpu, &rows, &call.options))
         result = run(&call, has_input ? &in : &out, &out);
     PyBuffer_Release(&in.buffer);
     PyBuffer_Release(&out.buffer);

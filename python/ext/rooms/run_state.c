@@ -32,6 +32,7 @@ static rw_status call_list(void *context, rw_state_listing *out)
         status = rw_set_error(RW_ERR_INVALID, "the state's tensors cannot be listed");
     out->tensors = self->listed.tensors;
     out->count = self->listed.count;
+    out->cuda = self->listed.on_gpu ? &self->listed.stream : NULL;
     PyGILState_Release(gil);
     return status;
 }

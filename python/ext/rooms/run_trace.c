@@ -21,6 +21,21 @@ static PyObject *loss(PyObject *Py_UNUSED(module), PyObject *args)
     return py_none_or_raise(rw_run_trace_loss(self->run, RW_WHOLE_STEP, value));
 }
 
+static PyObject *gradients_on_gpu(py_run *self, const py_tensors *given)
+{
+    self->busy = true;
+    uint64_t *each = py_tensors_digests(given);
+    self->busy = false;
+    if (!each)
+        return NULL;
+    rw_status status = RW_OK;
+    for (size_t i = 0; i < given->count && status == RW_OK; i++)
+        status =
+            rw_run_trace_gradient_digest(self->run, given->tensors[i].name, given->tensors[i].shard, each[i]);
+    PyMem_Free(each);
+    return py_none_or_raise(status);
+}
+
 static PyObject *gradients(PyObject *Py_UNUSED(module), PyObject *args)
 {
     py_run *self;
@@ -28,7 +43,10 @@ static PyObject *gradients(PyObject *Py_UNUSED(module), PyObject *args)
     if (!PyArg_ParseTuple(args, "O&O", py_to_idle_run, &self, &tuple))
         return NULL;
     py_tensors given = {NULL};
-    if (py_tensors_take(&given, tuple, false)) {
+    bool taken = py_tensors_take(&given, tuple, false);
+    if (taken && given.on_gpu) {
+        result = gradients_on_gpu(self, &given);
+    } else if (taken) {
         rw_status status;
         PY_RUN_WITHOUT_GIL(self, status, rw_run_trace_gradients(self->run, given.tensors, given.count));
         result = py_none_or_raise(status);

@@ -1,7 +1,7 @@
 def fill(
     kind: int,
     parameters: tuple[float, ...],
-    key: bytes,
+    key: bytes | int,
     shard: object,
     dtype: str,
     source: object,

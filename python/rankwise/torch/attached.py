@@ -13,11 +13,14 @@ import numpy as np
 import torch
 from torch import nn
 
-from rankwise.attached import Attached
+from rankwise import cuda
+from rankwise.attached import Attached, Memory
 from rankwise.checkpoint import Checkpoint, LocalTensor
 from rankwise.comm import Comm
 from rankwise.digests import digest
 from rankwise.errors import InvalidError, NotFoundError
+from rankwise.mesh import TensorShard
+from rankwise.torch import gpu
 from rankwise.torch.optimizers import load_exactly
 
 __all__ = ["load_weights"]
@@ -43,14 +46,38 @@ def type_name(dtype: torch.dtype) -> str:
     return str(dtype).removeprefix("torch.")
 
 
-def _as_local(tensor: torch.Tensor) -> LocalTensor:
-    real = torch.view_as_real(tensor.resolve_conj()) if tensor.is_complex() else tensor
-    return LocalTensor(raw_bytes(real), tuple(real.shape), dtype=type_name(real.dtype))
+def _as_real(tensor: torch.Tensor) -> torch.Tensor:
+    return torch.view_as_real(tensor.resolve_conj()) if tensor.is_complex() else tensor
+
+
+def _as_local(tensor: torch.Tensor, shard: TensorShard | None = None) -> LocalTensor:
+    real = _as_real(tensor)
+    return LocalTensor(
+        raw_bytes(real), tuple(real.shape) if shard is None else shard, dtype=type_name(real.dtype)
+    )
 
 
 def tensor_digest(tensor: torch.Tensor) -> int:
     local = _as_local(tensor)
     return digest(local.data, local.shard, dtype=local.dtype)
+
+
+class Placer:
+    """Describes tensors to the library where they lie. One call serves one GPU, so others' go by the host."""
+
+    def __init__(self) -> None:
+        self._gpu: torch.device | None = None
+
+    def stays(self, device: torch.device) -> bool:
+        if self._gpu is None and gpu.has_kernels_for(device):
+            self._gpu = device
+        return device == self._gpu
+
+    def __call__(self, tensor: torch.Tensor, shard: TensorShard | None = None) -> Memory:
+        """It shares the memory of a contiguous tensor on the CPU, or on a device where it `stays`."""
+        if not self.stays(tensor.device) or type(tensor) not in (torch.Tensor, nn.Parameter):
+            return _as_local(tensor, shard)
+        return gpu.as_device_array(_as_real(tensor.detach()).resolve_neg().contiguous()).as_tensor(shard)
 
 
 def _refuse_wrappers(name: str, value: Any) -> None:
@@ -72,6 +99,7 @@ class TorchAttached(Attached):
             _refuse_wrappers(name, value)
         self.modules = [value for value in self.objects.values() if isinstance(value, nn.Module)]
         self.optimizers = [value for value in self.objects.values() if hasattr(value, "param_groups")]
+        self.place = Placer()
 
     def parameters(self) -> list[torch.Tensor]:
         """Everything that may get a gradient, once each, in an order that all ranks share."""
@@ -98,19 +126,29 @@ class TorchAttached(Attached):
             )
         return "torch_complex" if value.is_complex() else "torch"
 
-    def _to_save(self, array: Any) -> LocalTensor:
-        return _as_local(array) if isinstance(array, torch.Tensor) else super()._to_save(array)
+    def _to_save(self, array: Any) -> Memory:
+        return self.place(array) if isinstance(array, torch.Tensor) else super()._to_save(array)
+
+    def _home_of(self, name: str, shape: tuple[int, ...]) -> torch.device:
+        """An optimizer has no state before its first step, and will want all but scalars by its parameters."""
+        groups = getattr(self.objects.get(name.partition("/")[0]), "param_groups", [])
+        first = next((parameter for group in groups for parameter in group["params"]), None)
+        return torch.device(
+            first.device if shape and first is not None and self.place.stays(first.device) else "cpu"
+        )
 
     def _to_load(
-        self, kind: str, dtype: str, shape: tuple[int, ...], present: Any
-    ) -> tuple[Any, LocalTensor]:
+        self, name: str, kind: str, dtype: str, shape: tuple[int, ...], present: Any
+    ) -> tuple[Any, Memory]:
         if kind not in ("torch", "torch_complex"):
-            return super()._to_load(kind, dtype, shape, present)
-        fits = isinstance(present, torch.Tensor) and present.is_cpu and present.is_contiguous()
+            return super()._to_load(name, kind, dtype, shape, present)
+        fits = isinstance(present, torch.Tensor) and present.is_contiguous()
+        plain = type(present) in (torch.Tensor, nn.Parameter)
+        fits = fits and (present.is_cpu or (plain and self.place.stays(present.device)))
         if fits and (type_name(present.dtype), tuple(present.shape)) == (dtype, shape):
-            return present, _as_local(present)
-        tensor = torch.empty(shape, dtype=getattr(torch, dtype), device="cpu")
-        return torch.view_as_complex(tensor) if kind == "torch_complex" else tensor, _as_local(tensor)
+            return present, self.place(present)
+        tensor = torch.empty(shape, dtype=getattr(torch, dtype), device=self._home_of(name, shape))
+        return torch.view_as_complex(tensor) if kind == "torch_complex" else tensor, self.place(tensor)
 
     def _restore(self, name: str, target: Any, saved: Any) -> None:
         if isinstance(target, nn.Module):
@@ -142,7 +180,8 @@ class BufferKeeper:
         buffers = list(self._buffers()) if self._comm.size > 1 else []
         if not buffers:
             return
-        mine = np.array([tensor_digest(buffer) for _, buffer in buffers], np.uint64)
+        placed = {str(number): self._attached.place(buffer) for number, (_, buffer) in enumerate(buffers)}
+        mine = np.array(list(cuda.digests(placed).values()), np.uint64)
         by_rank = self._comm.allgather(mine, "comparing buffers")
         differing = [buffers[index] for index in np.flatnonzero((by_rank != by_rank[0]).any(axis=0))]
         if not differing:

@@ -13,6 +13,7 @@ from rankwise import random
 from rankwise.errors import InvalidError
 from rankwise.key import Key
 from rankwise.mesh import TensorShard
+from rankwise.torch import gpu
 
 __all__ = ["BACKENDS", "Draw", "fill"]
 
@@ -24,7 +25,8 @@ class Draw(NamedTuple):
     """The function's name."""
     parameters: tuple[float, ...]
     """Its arguments after the shard; for dropout, `p`."""
-    key: Key
+    key: Key | torch.Tensor
+    """A tensor is from `key_tensor`. On the output's GPU, it is read when the kernel runs."""
     shard: TensorShard | None
     """None is the whole tensor."""
 
@@ -51,15 +53,32 @@ def _is_writable(address: int) -> bool:
     return True
 
 
+def _key_on_host(key: Key | torch.Tensor) -> Key:
+    return Key.from_words(key.tolist()) if isinstance(key, torch.Tensor) else key
+
+
+def _call(draw: Draw, key: Any, out: random.RawTensor, source: random.RawTensor | None) -> None:
+    options: dict[str, Any] = {"out": out, "threads": torch.get_num_threads()}
+    if source is None:
+        getattr(random, draw.distribution)(key, draw.shard, *draw.parameters, **options)
+    else:
+        random.dropout(key, source, *draw.parameters, shard=draw.shard, **options)
+
+
+def _fill_on_gpu(draw: Draw, out: torch.Tensor, source: torch.Tensor | None) -> None:
+    key: object
+    if isinstance(draw.key, torch.Tensor) and draw.key.device == out.device:
+        key = gpu.as_device_array(draw.key.to(torch.int32).contiguous())
+    else:
+        key = _key_on_host(draw.key)
+    _call(draw, key, gpu.as_device_array(out), None if source is None else gpu.as_device_array(source))
+
+
 def _fill_on_cpu(draw: Draw, out: torch.Tensor, source: torch.Tensor | None) -> None:
     # torch has no read-only flag, but only memory that it did not allocate can be read-only.
     if out.numel() and not out.untyped_storage().resizable() and not _is_writable(out.data_ptr()):
         raise InvalidError("the tensor lies in read-only memory; fill a clone() of it")
-    options: dict[str, Any] = {"out": _raw(out), "threads": torch.get_num_threads()}
-    if source is None:
-        getattr(random, draw.distribution)(draw.key, draw.shard, *draw.parameters, **options)
-    else:
-        random.dropout(draw.key, _raw(source), *draw.parameters, shard=draw.shard, **options)
+    _call(draw, _key_on_host(draw.key), _raw(out), None if source is None else _raw(source))
 
 
 def _fill_through_host(draw: Draw, out: torch.Tensor, source: torch.Tensor | None) -> None:
@@ -70,6 +89,8 @@ def _fill_through_host(draw: Draw, out: torch.Tensor, source: torch.Tensor | Non
 
 BACKENDS: dict[str, Callable[[Draw, torch.Tensor, torch.Tensor | None], None]] = {"cpu": _fill_on_cpu}
 """By device type. Each takes `fill`'s arguments, as plain strided tensors that may be empty."""
+if gpu.has_kernels_for(torch.device("cuda")):
+    BACKENDS["cuda"] = _fill_on_gpu
 
 
 def _is_plain(tensor: torch.Tensor) -> bool:

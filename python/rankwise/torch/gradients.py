@@ -12,7 +12,8 @@ from rankwise.comm import Comm
 from rankwise.errors import StateError
 from rankwise.mesh import TensorShard
 from rankwise.sums import TreeSum
-from rankwise.torch.attached import raw_bytes, type_name
+from rankwise.torch.attached import Placer, _as_real, raw_bytes, type_name
+from rankwise.torch.device_sum import DeviceSum, can_sum_on
 
 # What a parameter has received, as bits that the ranks combine.
 DENSE, SPARSE = 1, 2
@@ -54,10 +55,6 @@ class _Slot(NamedTuple):
     """The dimensions from outermost to innermost in memory, unless that is the usual order."""
 
 
-def _as_real(tensor: torch.Tensor) -> torch.Tensor:
-    return torch.view_as_real(tensor.resolve_conj()) if tensor.is_complex() else tensor
-
-
 def _memory_order(parameter: torch.Tensor) -> tuple[int, ...] | None:
     if parameter.is_contiguous():
         return None
@@ -67,13 +64,17 @@ def _memory_order(parameter: torch.Tensor) -> tuple[int, ...] | None:
 class _Bucket:
     """The parameters whose gradients are summed in one type on one device, end to end in one tensor."""
 
-    def __init__(self, members: dict[int, torch.Tensor], dtype: torch.dtype, comm: Comm) -> None:
+    def __init__(
+        self, members: dict[int, torch.Tensor], device: torch.device, dtype: torch.dtype, comm: Comm
+    ) -> None:
         self.slots = []
         end = 0
         for number, parameter in members.items():
             self.slots.append(_Slot(number, end, _memory_order(parameter)))
             end += -(-_as_real(parameter).numel() // _ALIGNMENT) * _ALIGNMENT
-        self.sum: FlatSum = HostSum(end, dtype, comm)
+        self.sum: FlatSum = (
+            DeviceSum(end, dtype, device, comm) if can_sum_on(device, comm) else HostSum(end, dtype, comm)
+        )
         self.shard = TensorShard((end,), replica_index=comm.rank, replica_count=comm.size)
         self.totals = [self._view(slot, members[slot.number]) for slot in self.slots]
 
@@ -99,7 +100,7 @@ class Gradients:
             if parameter.requires_grad:
                 dtype = torch.float64 if _as_real(parameter).dtype == torch.float64 else torch.float32
                 groups.setdefault((parameter.device, dtype), {})[number] = parameter
-        self._buckets = [_Bucket(members, dtype, comm) for (_, dtype), members in groups.items()]
+        self._buckets = [_Bucket(members, *kind, comm) for kind, members in groups.items()]
         self._usual = np.array([DENSE * parameter.requires_grad for parameter in parameters], np.uint8)
         self._received = np.zeros_like(self._usual)
         self._has_leaves = False
@@ -111,13 +112,9 @@ class Gradients:
 
     def for_trace(self, label: object) -> tuple[tuple[str, str, object, object], ...]:
         """The finished sums, flat, with the fields that the extension takes."""
+        place = Placer()
         return tuple(
-            (
-                f"{label}.{number}",
-                type_name(bucket.sum.result.dtype),
-                bucket.shard._handle,
-                raw_bytes(bucket.sum.result),
-            )
+            place(bucket.sum.result, bucket.shard)._fields(f"{label}.{number}", False)
             for number, bucket in enumerate(self._buckets)
         )
 

@@ -24,11 +24,14 @@ _FLAT = -1
 _Ranges = tuple[list[int], list[int]]
 
 
-def key_tensor(key: Key) -> torch.Tensor:
-    """A key as four int64 words on the CPU. torch.compile recompiles for a new `Key`, but not for these."""
+def key_tensor(key: Key, device: torch.device | str = "cpu") -> torch.Tensor:
+    """A key as four int64 words. torch.compile recompiles for a new `Key`, but not for these.
+
+    On a GPU the kernel reads them as it runs, so a CUDA graph's replay sees what was last copied in.
+    """
     if not isinstance(key, Key):
         raise TypeError(f"{key!r} is not a key; make one with rankwise.Key(seed)")
-    return torch.tensor(key.words, dtype=torch.int64, device="cpu")
+    return torch.tensor(key.words, dtype=torch.int64, device=device)
 
 
 def _encode_ranges(shard: TensorShard) -> _Ranges:
@@ -67,8 +70,13 @@ def _apply(
         shard = decode_axes(tuple(shape), tuple(axes), tuple(x.shape))
     elif ranges:
         shard = _decode_ranges(tuple(shape), tuple(ranges))
+    if x.is_cuda and key.device != x.device and torch.cuda.is_current_stream_capturing():
+        raise InvalidError(
+            "a CUDA graph would keep this key, and drop the same elements in every replay; give no key, or "
+            "key_tensor(key, x.device) and copy new keys into it"
+        )
     out = torch.empty_like(x)
-    fill(Draw("dropout", (p,), Key.from_words(key.tolist()), shard), out, x)
+    fill(Draw("dropout", (p,), key, shard), out, x)
     return out
 
 
@@ -86,30 +94,34 @@ torch.library.register_fake("rankwise::dropout", lambda x, *_: torch.empty_like(
 torch.library.register_autograd("rankwise::dropout", _backward, setup_context=_remember)
 
 
-def _blank_key() -> torch.Tensor:
-    return torch.empty(_KEY_WORDS, dtype=torch.int64, device="cpu")
+def _blank_key(device: torch.device) -> torch.Tensor:
+    return torch.empty(_KEY_WORDS, dtype=torch.int64, device=device)
 
 
 # Inductor would swap torch.randint for a generator of its own, so the draw is an operator too. As an ordered
 # effect it is never merged with another, moved or recomputed, so compiled code draws what eager code does.
 _library = torch.library.Library("rankwise", "FRAGMENT")
-_library.define("draw_key() -> Tensor", tags=[torch.Tag.pt2_compliant_tag, torch.Tag.nondeterministic_seeded])
+_library.define(
+    "draw_key(Device device) -> Tensor", tags=[torch.Tag.pt2_compliant_tag, torch.Tag.nondeterministic_seeded]
+)
 _library._register_effectful_op("rankwise::draw_key", EffectType.ORDERED)
-torch.library.impl("rankwise::draw_key", "default", lambda: _blank_key().random_(2**32))
+torch.library.impl("rankwise::draw_key", "default", lambda device: _blank_key(device).random_(2**32))
 torch.library.register_fake("rankwise::draw_key", _blank_key)
 
 
-def _as_key_tensor(key: Key | torch.Tensor | None) -> torch.Tensor:
+def _as_key_tensor(key: Key | torch.Tensor | None, x: torch.Tensor) -> torch.Tensor:
     if key is None:
-        drawn: torch.Tensor = torch.ops.rankwise.draw_key()
+        # A GPU's own generator moves on in each replay of a graph, and the CPU's does not.
+        drawn: torch.Tensor = torch.ops.rankwise.draw_key(x.device if x.is_cuda else torch.device("cpu"))
         return drawn
     if not isinstance(key, torch.Tensor):
-        return key_tensor(key)
+        key = key_tensor(key)
     if key.dtype != torch.int64 or key.shape != (_KEY_WORDS,):
         raise InvalidError(
             f"a {key.dtype} tensor of shape {tuple(key.shape)} is not a key; use key_tensor(key)"
         )
-    return key
+    # The compiler may capture graphs of its own.
+    return key.to(x.device) if x.is_cuda and torch.compiler.is_compiling() else key
 
 
 def _check_probability(p: float) -> None:
@@ -142,10 +154,10 @@ def _drop(
             f"dropout cannot scale {x.dtype}; convert to float32, float64, bfloat16 or float16"
         )
     if is_dtensor(x):
-        y = _drop_distributed(x, _as_key_tensor(key), p)
+        y = _drop_distributed(x, _as_key_tensor(key, x), p)
     else:
         shape, fields = ranges or ([], [])
-        y = torch.ops.rankwise.dropout(x, _as_key_tensor(key), p, shape, [], fields)
+        y = torch.ops.rankwise.dropout(x, _as_key_tensor(key, x), p, shape, [], fields)
     return x.copy_(y) if inplace else y
 
 
@@ -160,8 +172,8 @@ def dropout(
 ) -> torch.Tensor:
     """torch's dropout, for a plain tensor, a DTensor, or with `shard` one rank's part of a tensor.
 
-    Ranks that share a tensor give the same `key`. Without one it is drawn from torch's CPU generator, which
-    activation checkpointing restores, and which those ranks must then have seeded alike.
+    Ranks that share a tensor give the same `key`. Without one it is drawn from torch's generator for a CUDA
+    tensor's GPU, or else the CPU's. Activation checkpointing restores it, and those ranks must seed it alike.
     """
     check_shard(x, shard)
     return _drop(x, p, training, inplace, key, None if shard is None else _encode_ranges(shard))

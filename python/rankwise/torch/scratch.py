@@ -47,6 +47,9 @@ class Scratch:
         held = self._held.get(key)
         if held is None or held.flat.numel() < count:
             held = self._held[key] = self._grow(held, count, dtype)
+        if held.flat.is_cuda:
+            # After growth, the allocator then waits for this stream before it reuses the old memory.
+            held.flat.record_stream(torch.cuda.current_stream(held.flat.device))
         held.requests += 1
         self._requests += 1
         # Detached, so that autograd history written into one view never reaches the next.
