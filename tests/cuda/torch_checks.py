@@ -1,0 +1,251 @@
+"""The PyTorch checks of scripts/test-gpu, which need no pytest. Run it alone, or on several ranks.
+
+torch_checks.py cuda            on real GPUs
+torch_checks.py double          CPU tensors pass for CUDA ones, on the driver's double; graphs are left out
+torch_checks.py double CHECK... only those
+"""
+
+import ctypes
+import math
+import os
+import shutil
+import sys
+import tempfile
+import time
+
+import numpy as np
+import torch
+
+import rankwise as rw
+import rankwise.torch as rwt
+from rankwise import cuda
+from rankwise.errors import CommError, DeadlineError, InvalidError, MismatchError
+from rankwise.torch import fill, gpu, gradients
+from rankwise.torch.attached import raw_bytes, tensor_digest, type_name
+from rankwise.torch.device_sum import DeviceSum
+from rankwise.torch.gradients import HostSum
+
+FLOATS = (torch.float32, torch.float64, torch.bfloat16, torch.float16)
+KEY = rw.Key(7)
+
+
+def pass_cpu_tensors_for_cuda_ones():
+    driver = ctypes.CDLL(os.environ["RANKWISE_CUDA_DRIVER"])
+    describe, kept = gpu.as_device_array, {}
+
+    def adopt(tensor):
+        storage = tensor.untyped_storage()
+        if storage.data_ptr() not in kept:
+            kept[storage.data_ptr()] = storage  # Its address must never come back as the host's.
+            driver.double_adopt(ctypes.c_void_p(storage.data_ptr()), ctypes.c_size_t(storage.nbytes()))
+        return describe(tensor)
+
+    gpu.as_device_array = adopt
+    gpu.current_stream = lambda device: cuda.Stream()
+    gpu.has_kernels_for = lambda device: True
+    gradients.can_sum_on = lambda device, comm: True
+    fill.BACKENDS["cpu"] = fill._fill_on_gpu
+    return kept
+
+
+def assert_same_bits(tensor, expected):
+    assert raw_bytes(tensor).tobytes() == np.ascontiguousarray(expected).tobytes()
+
+
+def expect_error(kinds, function, *arguments):
+    try:
+        function(*arguments)
+    except kinds as error:
+        return str(error)
+    raise AssertionError(f"{function} did not raise {kinds}")
+
+
+def dropped_on_the_cpu(key, x, p):
+    name = type_name(x.dtype)
+    values = raw_bytes(x).view("uint16" if name == "bfloat16" else name).reshape(x.shape)
+    return rw.random.dropout(key, values, p, dtype=name)
+
+
+def draws(device):
+    shard = rw.Mesh({"tp": 4}).shard((37, 100), [rw.Shard(1)], rank=3)
+    for dtype in FLOATS:
+        for name, parameters in ("uniform", (-1, 2)), ("normal", (0, 0.02)), ("truncated_normal", (0, 1)):
+            out = torch.empty(shard.local_shape[::-1], dtype=dtype, device=device).t()
+            fill.fill(fill.Draw(name, parameters, KEY, shard), out)
+            assert_same_bits(out, getattr(rw.random, name)(KEY, shard, *parameters, dtype=type_name(dtype)))
+    fill.fill(fill.Draw("normal", (), KEY, None), torch.empty(0, device=device))
+
+
+def dropout_under_autograd(device):
+    for dtype in FLOATS:
+        for key in KEY, rwt.key_tensor(KEY, device):
+            x = torch.randn(33, 70, dtype=dtype, device=device, requires_grad=True)
+            y, gradient = rwt.dropout(x, 0.3, key=key), torch.randn_like(x)
+            assert_same_bits(y, dropped_on_the_cpu(KEY, x, 0.3))
+            assert_same_bits(torch.autograd.grad(y, x, gradient)[0], dropped_on_the_cpu(KEY, gradient, 0.3))
+
+
+def the_current_stream(device):
+    with torch.cuda.stream(torch.cuda.Stream()):
+        x = torch.zeros(1 << 20, device=device)
+        torch.cuda._sleep(10**8)
+        y = rwt.dropout(x.add_(1), 0.5, key=KEY)
+        assert_same_bits(y, dropped_on_the_cpu(KEY, x, 0.5))
+
+
+def compiled_dropout(device):
+    def twice(x):
+        return rwt.dropout(x * 2, 0.25)
+
+    x = torch.ones(1000, device=device, requires_grad=True)
+    for mode in "default", "reduce-overhead":
+        torch.compiler.reset()
+        results = []
+        for function in twice, torch.compile(twice, mode=mode, fullgraph=True):
+            torch.manual_seed(1)
+            for _ in range(4):
+                torch.compiler.cudagraph_mark_step_begin()
+                y = function(x)
+                results.append(y.detach().cpu())
+                assert torch.equal(torch.autograd.grad(y.sum(), x)[0].cpu(), results[-1])
+        assert not torch.equal(results[-1], results[-2])
+        if mode == "default":
+            assert all(map(torch.equal, results[:4], results[4:]))
+
+
+def graphs(device):
+    x, key = torch.ones(1000, device=device), rwt.key_tensor(KEY, device)
+    graph = torch.cuda.CUDAGraph()
+    with torch.cuda.graph(graph):
+        keyed, unkeyed = rwt.dropout(x, 0.5, key=key), rwt.dropout(x, 0.5)
+        assert "every replay" in expect_error(InvalidError, lambda: rwt.dropout(x, 0.5, key=KEY))
+    seen = []
+    for replay in range(2):
+        key.copy_(rwt.key_tensor(KEY.fold(replay)))
+        graph.replay()
+        assert_same_bits(keyed, dropped_on_the_cpu(KEY.fold(replay), x, 0.5))
+        seen.append(unkeyed.clone())
+    assert not torch.equal(*seen)
+
+
+def timers(device):
+    timed = rw.Timers()
+    gpu.time_on_gpu(timed, device)
+    timed("work").start()
+    rwt.dropout(torch.ones(1000, device=device), 0.5)
+    timed("work").stop()
+    assert timed("work").elapsed() > 0
+
+
+def leaf_pieces(leaf, elements, dtype):
+    """Values of mixed size, with gaps, zeros of both signs, subnormals, infinities and NaNs with payloads."""
+    random = np.random.default_rng(leaf)
+    values = random.standard_normal(elements) * 10.0 ** random.integers(-3, 4, elements)
+    odd = np.array([0.0, -0.0, -0.0, 1e-40, math.inf, -math.inf, -math.nan, 0.0])
+    odd.view(np.uint64)[-1] = 0x7FFC_4000_0000_0000
+    values = np.where(random.random(elements) < 0.03, random.choice(odd, elements), values)
+    values[:2] = -0.0
+    kinds = [dtype] if dtype == torch.float64 else [torch.float32, torch.bfloat16, torch.float16]
+    cuts = [0, *sorted(random.integers(0, elements + 1, 2).tolist()), max(elements - 3, 0)]
+    return [
+        (start, torch.from_numpy(values[start:stop]).to(kinds[random.integers(len(kinds))]))
+        for start, stop in zip(cuts, cuts[1:], strict=False)  # noqa: RUF007
+        if start < stop and random.random() < 0.8
+    ]
+
+
+def sums(device):
+    with rwt.process_group_comm() as comm:
+        random = np.random.default_rng(0)
+        splits = [[0] * comm.size, [4] * comm.size, *(7 * np.eye(comm.size, dtype=int)).tolist()]
+        splits += (random.integers(-2, 8, (8, comm.size)).clip(0)).tolist()
+        for elements, dtype in (1001, torch.float32), (5, torch.float32), (130, torch.float64):
+            host, ours = HostSum(elements, dtype, comm), DeviceSum(elements, dtype, device, comm)
+            for counts in filter(sum, splits):
+                first = sum(counts[: comm.rank])
+                for summer, place in (host, "cpu"), (ours, device):
+                    summer.begin(sum(counts), range(first, first + counts[comm.rank]))
+                    for leaf in range(first, first + counts[comm.rank]):
+                        summer.add(
+                            [(at, piece.to(place)) for at, piece in leaf_pieces(leaf, elements, dtype)]
+                        )
+                    summer.finish()
+                assert_same_bits(ours.result, raw_bytes(host.result))
+        ours.begin(comm.size + 1, range(comm.rank, comm.rank + 1))
+        ours.add([])
+        assert "leaves" in expect_error(MismatchError, ours.finish)
+
+
+def train(device, **options):
+    inputs = torch.from_numpy(rw.random.normal(KEY, (40, 8)))
+    with rwt.Run(
+        seed=1, global_batch_size=10, micro_batch_size=2, train_iters=6, device=device, **options
+    ) as run:
+        layers = torch.nn.Linear(8, 16), torch.nn.Tanh(), rwt.Dropout(0.2), torch.nn.Linear(16, 1)
+        model = torch.nn.Sequential(*layers).to(device)
+        model.register_buffer("constant", torch.arange(3, device=device))
+        model.register_buffer("empty", torch.zeros(0, 2, device=device))
+        model.register_buffer("strided", torch.ones(2, 3, dtype=torch.complex64, device=device).t())
+        optimizer = torch.optim.AdamW(model.parameters())
+        run.attach(model=model, optimizer=optimizer)
+        steps = 0
+        for step in run.steps(inputs):
+            for x in step:
+                (model(x).square().mean() / step.num_microbatches).backward()
+            optimizer.step()
+            steps += 1
+        assert all(isinstance(bucket.sum, DeviceSum) for bucket in run._gradients._buckets)
+        by_host = sum(
+            rw.digests.named_digest(name, tensor_digest(x)) for name, x in model.state_dict().items()
+        )
+        assert run.digest("model") == by_host % 2**64
+        return steps, run.digest()
+
+
+def a_resumed_run(device):
+    with rwt.process_group_comm() as comm:
+        directory = comm.gather(tempfile.mkdtemp().encode() if comm.rank == 0 else b"")[0].decode()
+        try:
+            steps, expected = train(device, run_dir=f"{directory}/whole")
+            assert steps == 6
+            assert train(device, run_dir=f"{directory}/resumed", exit_interval=4)[0] == 4
+            assert train(device, run_dir=f"{directory}/resumed") == (2, expected)
+            if comm.rank == 0:
+                print(f"  weights digest: {expected:016x}")
+        finally:
+            if comm.rank == 0:
+                shutil.rmtree(directory)
+
+
+def a_rank_that_stalls_in_a_sum(device):
+    """It spoils the default process group, so it comes last, and only on request."""
+    comm = rwt.process_group_comm()
+    summer = DeviceSum(100, torch.float32, device, comm)
+    summer.begin(comm.size, range(comm.rank, comm.rank + 1))
+    summer.add([])
+    plan = summer._agree_on_plan()
+    summer._agree_on_plan = lambda: plan
+    if comm.rank == 1:
+        time.sleep(2)
+    else:
+        comm.timeout_s = 0.3
+        assert "a tree sum on the device" in expect_error((DeadlineError, CommError), summer.finish)
+
+
+def main(mode, *names):
+    adopted = pass_cpu_tensors_for_cuda_ones() if mode == "double" else None
+    rwt.init_process_group("gloo" if mode == "double" else None)
+    device = torch.device("cpu") if mode == "double" else rwt.local_device()
+    checks = [sums, a_resumed_run]
+    if rwt.get_world_size() == 1:
+        checks += [draws, dropout_under_autograd, timers]
+        checks += [the_current_stream, graphs, compiled_dropout] if mode == "cuda" else []
+    for check in [globals()[name] for name in names] or checks:
+        check(device)
+        if rwt.get_rank() == 0:
+            print(f"  {check.__name__.replace('_', ' '):<32}ok", flush=True)
+    assert adopted is None or adopted
+
+
+if __name__ == "__main__":
+    main(*sys.argv[1:])
