@@ -4,6 +4,8 @@
 
 #include <rankwise/base.h>
 
+#include <errno.h>
+
 #define RWI_PRINTF(format_index) __attribute__((format(printf, format_index, (format_index) + 1)))
 
 /* Longer messages are cut. */
@@ -20,9 +22,11 @@ static inline rw_status rwi_status(rw_status status)
     return status;
 }
 
-/* Record a message and give `status`. Macros, so that static analysis can see which status comes back. */
+/* Record a message and give `status`. Macros, so that static analysis can see which status comes back.
+ * A system call that ran out of memory gives RW_ERR_NOMEM. */
 #define rwi_fail(status, ...) (rwi_record(__VA_ARGS__), rwi_status(status))
-#define rwi_fail_errno(status, ...) (rwi_record_errno(__VA_ARGS__), rwi_status(status))
+#define rwi_fail_errno(status, ...)                                                                          \
+    (rwi_record_errno(__VA_ARGS__), rwi_status(errno == ENOMEM ? RW_ERR_NOMEM : (status)))
 
 /* Returns a failed status to the caller. Only for functions that have nothing to release. */
 #define RWI_TRY(call)                                                                                        \

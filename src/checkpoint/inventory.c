@@ -1,5 +1,6 @@
 #include "checkpoint/inventory.h"
 
+#include "base/json.h"
 #include "base/memory.h"
 #include "checkpoint/checksum.h"
 #include "checkpoint/safetensors.h"

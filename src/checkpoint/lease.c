@@ -4,6 +4,7 @@
 
 #include "base/clock.h"
 #include "base/file.h"
+#include "base/json.h"
 #include "base/log.h"
 #include "base/memory.h"
 #include "checkpoint/directory.h"
@@ -71,13 +72,17 @@ static rwi_path lease_path(const char *run_dir, uint64_t number)
 }
 
 /* A record that cannot be parsed is of an unknown holder, whom only its heartbeat speaks for. */
-static void parse_record(const char *text, size_t bytes, holder *out)
+static rw_status parse_record(const char *text, size_t bytes, holder *out)
 {
-    json_t *record = json_loadb(text, bytes, 0, NULL);
+    json_t *record;
     const char *host, *pid_space, *token;
     json_int_t pid, started, lease_ms;
-    if (json_unpack(record, "{s:s, s:I, s:s, s:I, s:s, s:I}", "host", &host, "pid", &pid, "pid_space",
-                    &pid_space, "started", &started, "token", &token, "lease_ms", &lease_ms) == 0) {
+    rw_status status = rwi_json_parse(text, bytes, 0, NULL, &record);
+    if (status == RW_OK)
+        status = rwi_json_unpack(record, NULL, "{s:s, s:I, s:s, s:I, s:s, s:I}", "host", &host, "pid", &pid,
+                                 "pid_space", &pid_space, "started", &started, "token", &token, "lease_ms",
+                                 &lease_ms);
+    if (status == RW_OK) {
         out->process = (rwi_process){.pid = pid, .started = started};
         snprintf(out->process.host, sizeof out->process.host, "%s", host);
         snprintf(out->process.pid_space, sizeof out->process.pid_space, "%s", pid_space);
@@ -85,26 +90,38 @@ static void parse_record(const char *text, size_t bytes, holder *out)
         out->lease_ms = lease_ms;
     }
     json_decref(record);
+    return status == RW_ERR_FORMAT ? RW_OK : status;
 }
 
+typedef struct record_file {
+    char text[RECORD_BYTES];
+    size_t bytes;
+    int64_t beat_ms;
+} record_file;
+
 /* Opens the file afresh, which makes NFS drop what it has cached. */
+static rw_status read_record(const char *path, record_file *out)
+{
+    int fd;
+    uint64_t bytes;
+    RWI_TRY(rwi_open_regular(path, &fd, &bytes));
+    struct stat info;
+    ssize_t count = fstat(fd, &info) == 0 ? pread(fd, out->text, sizeof out->text, 0) : -1;
+    rw_status status = count < 0 ? rwi_fail_errno(RW_ERR_IO, "cannot read %s", path) : RW_OK;
+    close(fd);
+    RWI_TRY(status);
+    out->bytes = (size_t)count;
+    out->beat_ms = to_ms(info.st_mtim);
+    return RW_OK;
+}
+
 static rw_status read_holder(const char *run_dir, uint64_t number, int64_t default_lease_ms, holder *out)
 {
     *out = (holder){.number = number, .lease_ms = default_lease_ms, .process.host = "an unknown host"};
-    rwi_path path = lease_path(run_dir, number);
-    int fd;
-    uint64_t bytes;
-    RWI_TRY(rwi_open_regular(path.text, &fd, &bytes));
-    char text[RECORD_BYTES];
-    struct stat info;
-    ssize_t count = fstat(fd, &info) == 0 ? pread(fd, text, sizeof text, 0) : -1;
-    rw_status status = count < 0 ? rwi_fail_errno(RW_ERR_IO, "cannot read %s", path.text) : RW_OK;
-    close(fd);
-    if (status == RW_OK) {
-        out->beat_ms = to_ms(info.st_mtim);
-        parse_record(text, (size_t)count, out);
-    }
-    return status;
+    record_file file;
+    RWI_TRY(read_record(lease_path(run_dir, number).text, &file));
+    out->beat_ms = file.beat_ms;
+    return parse_record(file.text, file.bytes, out);
 }
 
 static rw_status find_holder(const char *run_dir, int64_t default_lease_ms, holder *out)
@@ -287,9 +304,10 @@ static void remove_own(const rwi_lease *lease)
 {
     char earlier[RWI_MESSAGE_BYTES];
     snprintf(earlier, sizeof earlier, "%s", rw_last_error());
-    holder named;
-    if (read_holder(lease->run_dir.text, lease->proof.number, 0, &named) == RW_OK &&
-        strcmp(named.token, lease->proof.token) == 0)
+    /* Parsing would take memory, and the lack of that may be why the job is leaving. */
+    record_file file;
+    if (read_record(lease->path.text, &file) == RW_OK &&
+        memmem(file.text, file.bytes, lease->proof.token, strlen(lease->proof.token)))
         unlink(lease->path.text);
     rwi_record("%s", earlier);
 }

@@ -2,6 +2,7 @@
 #include "checkpoint/manifest.h"
 
 #include "base/file.h"
+#include "base/json.h"
 #include "base/memory.h"
 #include "checkpoint/checksum.h"
 #include "checkpoint/directory.h"
@@ -294,8 +295,8 @@ rw_status rwi_manifest_parse(const char *step_dir, const char *text, size_t byte
     /* One that is not sealed is parsed too, to say what is wrong with it. */
     if (sealed)
         RWI_TRY(rwi_parse_sound_json(text, bytes, path.text, &root));
-    else
-        root = json_loadb(text, bytes, JSON_REJECT_DUPLICATES, &error);
+    else if (rwi_json_parse(text, bytes, JSON_REJECT_DUPLICATES, &error, &root) == RW_ERR_NOMEM)
+        return RW_ERR_NOMEM;
     rw_status status = root ? parse_root(root, path.text, out)
                             : malformed("it is truncated or not JSON (line %d: %s)", error.line, error.text);
     json_decref(root);

@@ -2,6 +2,7 @@
 #include "checkpoint/manifest.h"
 
 #include "base/memory.h"
+#include "base/text_stream.h"
 #include "checkpoint/checksum.h"
 #include "checkpoint/directory.h"
 
@@ -116,7 +117,7 @@ rw_status rwi_manifest_format(const rwi_manifest *manifest, char **text, size_t 
 {
     *text = NULL;
     *bytes = 0;
-    FILE *out = open_memstream(text, bytes);
+    FILE *out = rwi_text_stream_open(text, bytes);
     bool printed = out && print_body(out, manifest);
     if (printed)
         fprintf(out, RWI_SEAL_OPENING "%016" PRIx64 RWI_SEAL_CLOSING, rwi_checksum(*text, *bytes));

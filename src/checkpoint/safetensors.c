@@ -11,14 +11,6 @@
 
 #define FLUSH_BYTES ((uint64_t)8 << 20)
 
-bool rwi_is_utf8(const char *text)
-{
-    json_t *string = json_string(text);
-    bool valid = string != NULL;
-    json_decref(string);
-    return valid;
-}
-
 const char *rwi_safetensors_dtype(rw_dtype dtype)
 {
     static const char *const names[] = {

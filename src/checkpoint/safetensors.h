@@ -18,9 +18,6 @@ typedef struct rwi_safetensor {
     size_t number; /* The caller's, and distinct. */
 } rwi_safetensor;
 
-/* Whether JSON can hold the text. */
-bool rwi_is_utf8(const char *text);
-
 /* The type's name in a header. */
 const char *rwi_safetensors_dtype(rw_dtype dtype);
 

@@ -2,6 +2,7 @@
 #include "checkpoint/store.h"
 
 #include "base/file.h"
+#include "base/json.h"
 #include "base/log.h"
 #include "base/memory.h"
 #include "checkpoint/inventory.h"
@@ -42,9 +43,9 @@ static rw_status check_text(const rw_checkpoint_info *info)
     if (!info->metadata)
         return RW_OK;
     json_error_t error;
-    json_t *value =
-        json_loads(info->metadata, JSON_DECODE_ANY | JSON_DECODE_INT_AS_REAL | JSON_ALLOW_NUL, &error);
-    if (!value && !error.text[0])
+    json_t *value;
+    size_t flags = JSON_DECODE_ANY | JSON_DECODE_INT_AS_REAL | JSON_ALLOW_NUL;
+    if (rwi_json_parse(info->metadata, strlen(info->metadata), flags, &error, &value) == RW_ERR_NOMEM)
         return rwi_fail(RW_ERR_NOMEM, "out of memory for checking the metadata");
     if (!value)
         return rwi_fail(RW_ERR_INVALID, "the metadata is not JSON, at line %d, column %d: %s", error.line,

@@ -7,3 +7,5 @@ target_compile_definitions(rw_comm PRIVATE XXH_INLINE_ALL RW_LIBDIR="${CMAKE_INS
 target_compile_options(rw_comm PRIVATE -fopenmp-simd)
 target_sources(rw_comm PRIVATE cuda/digest.c cuda/digest_ranks.c)
 rw_cuda_kernels(comm cuda/kernels.cu)
+# Clang warns of a loop that it could not vectorise, as it cannot under a sanitizer.
+target_compile_options(rw_comm PRIVATE $<$<C_COMPILER_ID:Clang>:-Wno-pass-failed>)

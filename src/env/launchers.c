@@ -1,6 +1,7 @@
 #include "env/launchers.h"
 
 #include "base/error.h"
+#include "base/json.h"
 
 #include <jansson.h>
 #include <stdlib.h>
@@ -125,7 +126,9 @@ static rw_status sagemaker_complete(rwi_reader *reader, rwi_claim *claim)
 {
     const char *current = rwi_reader_get(reader, "SM_CURRENT_HOST");
     const char *listed = rwi_reader_get(reader, "SM_HOSTS");
-    json_t *hosts = listed ? json_loads(listed, 0, NULL) : NULL;
+    json_t *hosts = NULL;
+    if (listed && rwi_json_parse(listed, strlen(listed), 0, NULL, &hosts) == RW_ERR_NOMEM)
+        return RW_ERR_NOMEM;
     int count = (int)json_array_size(hosts), rank = RW_UNKNOWN;
     for (int i = 0; i < count && current && rank == RW_UNKNOWN; i++) {
         const char *host = json_string_value(json_array_get(hosts, (size_t)i));

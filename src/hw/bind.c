@@ -187,8 +187,9 @@ static rw_status bind_process(attempt *self)
 static rw_status bind_afresh(const rw_bind_options *options)
 {
     attempt self = {.options = *options, .mask = rwi_set_create(), .launcher_mask = rwi_set_create()};
-    rw_status status = self.mask && self.launcher_mask ? bind_process(&self)
-                                                       : rwi_fail(RW_ERR_NOMEM, "cannot allocate a CPU mask");
+    rw_status status = self.mask && self.launcher_mask
+                           ? bind_process(&self)
+                           : rwi_fail(RW_ERR_NOMEM, "out of memory for a CPU mask");
     if (status == RW_OK) {
         rw_binding *previous = latest;
         latest = self.result;

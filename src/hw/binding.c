@@ -91,7 +91,7 @@ rw_binding *rwi_binding_create(const rwi_topology *topology, int local_rank, int
 {
     hwloc_bitmap_t nodes = rwi_set_create();
     if (!nodes) {
-        rwi_record("cannot allocate a binding");
+        rwi_record("out of memory for a binding");
         return NULL;
     }
     rw_binding shape = {.local_rank = local_rank, .gpu_ordinal = gpu_ordinal, .outcome = "planned"};

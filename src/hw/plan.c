@@ -295,8 +295,9 @@ static rw_status run_planner(const rwi_topology *topology, int rank_count, rw_bi
     for (int rank = 0; allocated && rank < rank_count; rank++)
         allocated = (self.cores[rank] = rwi_set_create()) != NULL;
 
-    rw_status status = allocated ? make_plan(&self, strategy, scratch, ranks)
-                                 : rwi_fail(RW_ERR_NOMEM, "cannot allocate a plan for %d ranks", rank_count);
+    rw_status status = allocated
+                           ? make_plan(&self, strategy, scratch, ranks)
+                           : rwi_fail(RW_ERR_NOMEM, "out of memory for a plan for %d ranks", rank_count);
     for (int rank = 0; self.cores && rank < rank_count; rank++)
         hwloc_bitmap_free(self.cores[rank]);
     hwloc_bitmap_free(scratch);

@@ -213,7 +213,7 @@ static rw_status build(rwi_topology *self, const rw_topology_options *options)
     rw_gpus_options gpu_options = RW_GPUS_OPTIONS_INIT;
     RWI_TRY(rwi_copy_options(&gpu_options, sizeof gpu_options, options->gpus));
     if (!(self->allowed = rwi_set_create()) || hwloc_topology_init(&self->hwloc) != 0)
-        return rwi_fail(RW_ERR_NOMEM, "cannot allocate a topology");
+        return rwi_fail(RW_ERR_NOMEM, "out of memory for a topology");
     RWI_TRY(load(self->hwloc, options));
 
     bool is_recorded = options->xml_path || options->synthetic;

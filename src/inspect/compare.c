@@ -189,7 +189,9 @@ static void relay_findings(rwi_exam *exam, const json_t *ranks)
             if (has_finding(json_array_get(ranks, 0), text_at(finding, "message")))
                 continue;
             join_group(exam, groups, text_at(finding, "message"), rank);
-            json_object_set(remedies, text_at(finding, "message"), json_object_get(finding, "remedy"));
+            json_t *remedy = json_object_get(finding, "remedy");
+            exam->out_of_memory |=
+                remedy && json_object_set(remedies, text_at(finding, "message"), remedy) != 0;
         }
     }
     const char *message;
@@ -227,7 +229,7 @@ void rwi_compare_ranks(rwi_exam *exam, json_t *ranks)
     static const char *const only_for_comparing[] = {"machine", "cores", "findings"};
     for (size_t rank = 0; rank < json_array_size(ranks); rank++) {
         json_t *record = json_array_get(ranks, rank);
-        json_object_set_new(record, "rank", json_integer((json_int_t)rank));
+        exam->out_of_memory |= json_object_set_new(record, "rank", json_integer((json_int_t)rank)) != 0;
         for (size_t i = 0; i < RWI_COUNT(only_for_comparing); i++)
             json_object_del(record, only_for_comparing[i]);
     }

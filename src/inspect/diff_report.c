@@ -1,7 +1,9 @@
 /* A comparison of two traces, for people and for programs. */
 #include "inspect/diff.h"
 
+#include "base/json.h"
 #include "base/memory.h"
+#include "base/text_stream.h"
 #include "run/files.h"
 
 #include <inttypes.h>
@@ -36,12 +38,11 @@ static uint64_t missing_steps(const rwi_diff_side *side)
     return side->last_step - side->first_step + 1 - side->line_count;
 }
 
-static void print_value(FILE *page, const json_t *value)
+static bool print_value(FILE *page, const json_t *value)
 {
     if (json_is_null(value))
-        fputs("unset", page);
-    else
-        json_dumpf(value, page, JSON_ENCODE_ANY | JSON_REAL_PRECISION(15));
+        return fputs("unset", page) >= 0;
+    return json_dumpf(value, page, JSON_ENCODE_ANY | JSON_REAL_PRECISION(15)) == 0;
 }
 
 static void print_parting(FILE *page, const rwi_diff_findings *found)
@@ -62,7 +63,7 @@ static void print_parting(FILE *page, const rwi_diff_findings *found)
     fputc('\n', page);
 }
 
-static void print_options(FILE *page, const rwi_diff_findings *found)
+static bool print_options(FILE *page, const rwi_diff_findings *found)
 {
     const char *name;
     json_t *values;
@@ -70,10 +71,12 @@ static void print_options(FILE *page, const rwi_diff_findings *found)
     {
         fprintf(page, "  option:  %s is ", name);
         for (size_t i = 0; i < 2; i++) {
-            print_value(page, json_array_get(values, i));
+            if (!print_value(page, json_array_get(values, i)))
+                return false;
             fprintf(page, " in %s%s", found->sides[i].run_dir, i ? "\n" : ", but ");
         }
     }
+    return true;
 }
 
 static void print_side(FILE *page, const rwi_diff_findings *found, const rwi_diff_side *side)
@@ -94,7 +97,7 @@ char *rwi_diff_page(const rwi_diff_findings *found)
 {
     char *text = NULL;
     size_t bytes;
-    FILE *page = open_memstream(&text, &bytes);
+    FILE *page = rwi_text_stream_open(&text, &bytes);
     if (!page)
         return NULL;
     if (found->cause == RW_DIFF_SAME)
@@ -103,10 +106,9 @@ char *rwi_diff_page(const rwi_diff_findings *found)
                 found->steps_compared, found->steps_compared == 1 ? "" : "s", found->last_compared);
     else
         print_parting(page, found);
-    print_options(page, found);
+    bool failed = !print_options(page, found);
     print_side(page, found, &found->sides[0]);
     print_side(page, found, &found->sides[1]);
-    bool failed = ferror(page);
     if (fclose(page) == 0 && !failed)
         return text;
     free(text);
@@ -135,7 +137,7 @@ char *rwi_diff_json(const rwi_diff_findings *found)
         causes[found->cause].name, "differs", found->fields, "options", found->options, "tensors",
         found->tensors, "tensor_step", step_or_null(json_array_size(found->tensors) > 0, found->tensor_step),
         "runs", describe_side(&found->sides[0]), describe_side(&found->sides[1]));
-    char *text = object ? json_dumps(object, JSON_INDENT(2)) : NULL;
+    char *text = rwi_json_dump(object, JSON_INDENT(2));
     json_decref(object);
     return text;
 }

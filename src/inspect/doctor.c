@@ -1,3 +1,4 @@
+#include "base/json.h"
 #include "inspect/exam.h"
 
 #include <stdlib.h>
@@ -11,7 +12,9 @@ static void compare_answers(rwi_exam *exam, const rw_blob *answers, int count)
 {
     json_t *ranks = json_array();
     for (int rank = 0; rank < count; rank++) {
-        json_t *record = json_loadb(answers[rank].data, answers[rank].bytes, 0, NULL);
+        json_t *record;
+        exam->out_of_memory |=
+            rwi_json_parse(answers[rank].data, answers[rank].bytes, 0, NULL, &record) == RW_ERR_NOMEM;
         rwi_exam_append(exam, ranks, record ? record : json_object());
     }
     rwi_compare_ranks(exam, ranks);
@@ -21,7 +24,7 @@ static void compare_answers(rwi_exam *exam, const rw_blob *answers, int count)
 static rw_status ask_ranks(rwi_exam *exam, rw_comm *comm)
 {
     json_t *record = rwi_describe_rank(exam);
-    char *text = json_dumps(record, JSON_COMPACT);
+    char *text = rwi_json_dump(record, JSON_COMPACT);
     json_decref(record);
     exam->out_of_memory |= !text;
 
@@ -34,6 +37,7 @@ static rw_status ask_ranks(rwi_exam *exam, rw_comm *comm)
         rwi_exam_line(exam, "answered", "to rank 0, whose report compares them");
         exam->report.is_covered_by_rank_0 = true;
     }
+    exam->out_of_memory |= status == RW_ERR_NOMEM;
     rw_free(answers);
     free(text);
     return status;

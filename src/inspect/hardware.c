@@ -34,7 +34,7 @@ static rw_status load_topology(rwi_exam *exam, const rw_gpus_options *gpus)
     gpu_options.quiet = true;
     hwloc_bitmap_t mask = rwi_set_create();
     if (!mask)
-        return rwi_fail(RW_ERR_NOMEM, "cannot allocate a CPU mask");
+        return rwi_fail(RW_ERR_NOMEM, "out of memory for a CPU mask");
     rwi_current_mask(mask);
     char *cpu_list = rwi_set_text(mask);
     hwloc_bitmap_free(mask);
@@ -269,7 +269,9 @@ static void check_gpus(rwi_exam *exam)
 void rwi_check_hardware(rwi_exam *exam, const rw_gpus_options *gpus)
 {
     rwi_exam_section(exam, "cpus", "CPUs");
-    if (load_topology(exam, gpus) != RW_OK) {
+    rw_status status = load_topology(exam, gpus);
+    exam->out_of_memory |= status == RW_ERR_NOMEM;
+    if (status != RW_OK) {
         rwi_exam_failure(exam, "check that /sys and /proc are mounted, and that lstopo works");
         return;
     }

@@ -3,8 +3,10 @@
 #include <rankwise/job.h>
 
 #include "base/file.h"
+#include "base/json.h"
 #include "base/log.h"
 #include "base/memory.h"
+#include "base/text_stream.h"
 #include "checkpoint/directory.h"
 #include "run/files.h"
 
@@ -153,7 +155,7 @@ static char *make_page(const facts *known)
 {
     char *text = NULL;
     size_t bytes;
-    FILE *page = open_memstream(&text, &bytes);
+    FILE *page = rwi_text_stream_open(&text, &bytes);
     if (!page)
         return NULL;
     print_page(page, known);
@@ -196,7 +198,7 @@ static char *make_json(const facts *known)
         "pid", integer_or_null(holder->held ? holder->pid : -1),
         "stop_requested", known->stop_requested);
     /* clang-format on */
-    char *text = object ? json_dumps(object, JSON_INDENT(2) | JSON_REAL_PRECISION(13)) : NULL;
+    char *text = rwi_json_dump(object, JSON_INDENT(2) | JSON_REAL_PRECISION(13));
     json_decref(object);
     return text;
 }

@@ -1,4 +1,6 @@
+#include "base/json.h"
 #include "base/memory.h"
+#include "base/text_stream.h"
 #include "inspect/exam.h"
 
 #include <stdarg.h>
@@ -9,9 +11,8 @@ json_t *rwi_json_text(const char *text)
 {
     if (!text || !*text)
         return json_null();
-    json_t *value = json_string(text);
-    if (value)
-        return value;
+    if (rwi_is_utf8(text))
+        return json_string(text);
     /* Variables and paths may hold bytes that are not UTF-8, which JSON cannot carry. */
     char plain[RWI_MESSAGE_BYTES];
     size_t length = strnlen(text, sizeof plain);
@@ -32,10 +33,10 @@ rwi_exam *rwi_exam_create(void)
         return NULL;
     exam->root = json_pack("{ss}", "version", rw_version());
     exam->findings = json_array();
-    exam->page = open_memstream(&exam->page_text, &exam->page_bytes);
+    exam->page = rwi_text_stream_open(&exam->page_text, &exam->page_bytes);
     if (!exam->root || !exam->findings || !exam->page) {
         rw_doctor_report_destroy(&exam->report);
-        rwi_record("cannot allocate a report");
+        rwi_record("out of memory for a report");
         return NULL;
     }
     fprintf(exam->page, "rankwise %s\n", rw_version());
@@ -100,14 +101,20 @@ void rwi_exam_failure(rwi_exam *exam, const char *remedy)
     add_finding(exam, "error", message, remedy);
 }
 
+static const char *text_of(const json_t *finding, const char *key)
+{
+    const char *text = json_string_value(json_object_get(finding, key));
+    return text ? text : "";
+}
+
 static rw_finding *list_findings(const json_t *findings)
 {
     rw_finding *list = rwi_calloc(json_array_size(findings), sizeof *list);
     for (size_t i = 0; list && i < json_array_size(findings); i++) {
-        const char *severity = "";
-        json_unpack(json_array_get(findings, i), "{ss ss ss ss}", "section", &list[i].section, "severity",
-                    &severity, "message", &list[i].message, "remedy", &list[i].remedy);
-        list[i].is_error = strcmp(severity, "error") == 0;
+        const json_t *finding = json_array_get(findings, i);
+        list[i] =
+            (rw_finding){text_of(finding, "section"), text_of(finding, "message"), text_of(finding, "remedy"),
+                         strcmp(text_of(finding, "severity"), "error") == 0};
     }
     return list;
 }
@@ -123,7 +130,7 @@ rw_status rwi_exam_finish(rwi_exam *exam, rw_doctor_report **out)
     exam->out_of_memory |= fflush(exam->page) != 0 || ferror(exam->page) ||
                            json_object_set(exam->root, "warnings", exam->findings) != 0;
     report->page = exam->page_text;
-    report->json = json_dumps(exam->root, JSON_INDENT(2) | JSON_REAL_PRECISION(6));
+    report->json = rwi_json_dump(exam->root, JSON_INDENT(2) | JSON_REAL_PRECISION(6));
     report->findings = list_findings(exam->findings);
     if (exam->out_of_memory || !report->json || !report->findings) {
         rw_doctor_report_destroy(report);

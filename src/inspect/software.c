@@ -15,7 +15,9 @@
 void rwi_check_launcher(rwi_exam *exam)
 {
     rwi_exam_section(exam, "launcher", "Launcher");
-    if (rw_launch_discover(NULL, &exam->launch) != RW_OK) {
+    rw_status status = rw_launch_discover(NULL, &exam->launch);
+    exam->out_of_memory |= status == RW_ERR_NOMEM;
+    if (status != RW_OK) {
         rwi_exam_failure(exam, "correct the variable, or unset it");
         return;
     }

@@ -2,6 +2,7 @@
 #include "metrics/report.h"
 
 #include "base/memory.h"
+#include "base/text_stream.h"
 
 #include <math.h>
 #include <stdio.h>
@@ -103,7 +104,7 @@ rw_status rw_timer_report_text(const rw_timer_report *report, rw_report_style st
     if (style < RW_REPORT_MAX || style > RW_REPORT_STRAGGLERS)
         return rwi_fail(RW_ERR_INVALID, "a report cannot have style %d; give an rw_report_style", (int)style);
     size_t bytes;
-    FILE *file = open_memstream(out, &bytes);
+    FILE *file = rwi_text_stream_open(out, &bytes);
     if (file) {
         print_report(file, report, style);
         bool failed = ferror(file);

@@ -1,7 +1,9 @@
 #include "metrics/trace.h"
 
 #include "base/file.h"
+#include "base/json.h"
 #include "base/memory.h"
+#include "base/text_stream.h"
 
 #include <errno.h>
 #include <fcntl.h>
@@ -153,7 +155,7 @@ rw_status rwi_trace_append(const char *path, const rwi_trace_line *lines, size_t
 {
     char *text = NULL;
     size_t bytes = 0;
-    FILE *stream = open_memstream(&text, &bytes);
+    FILE *stream = rwi_text_stream_open(&text, &bytes);
     bool printed = stream != NULL;
     for (size_t i = 0; printed && i < count; i++)
         printed = print_line(stream, &lines[i]);
@@ -182,13 +184,13 @@ static bool is_absent_or(const json_t *object, const char *key, json_type type)
 
 static bool parse_line(json_t *object, rwi_trace_line *line)
 {
-    json_int_t step, samples;
-    int skipped = 0;
-    if (json_unpack(object, "{s:I, s:I, s?b}", "step", &step, "samples", &samples, "skipped", &skipped) !=
-            0 ||
-        step < 1 || samples < 0)
+    const json_t *step = json_object_get(object, "step"), *samples = json_object_get(object, "samples");
+    const json_t *skipped = json_object_get(object, "skipped");
+    if (json_integer_value(step) < 1 || !json_is_integer(samples) || json_integer_value(samples) < 0 ||
+        (skipped && !json_is_boolean(skipped)))
         return false;
-    *line = (rwi_trace_line){(uint64_t)step, (uint64_t)samples, skipped, .notes = object};
+    *line = (rwi_trace_line){(uint64_t)json_integer_value(step), (uint64_t)json_integer_value(samples),
+                             json_is_true(skipped), .notes = object};
     for (int i = 0; i < RWI_TRACE_DIGESTS; i++) {
         const json_t *value = json_object_get(object, rwi_trace_digest_names[i]);
         line->sums.terms[i] = value != NULL;
@@ -227,7 +229,9 @@ rw_status rwi_trace_next(rwi_trace_reader *reader, const rwi_trace_line **line)
     while (bytes > 0 && strspn(reader->text, " \t\r\n") == bytes);
     if (bytes == 0)
         return RW_OK;
-    json_t *object = json_loadb(reader->text, bytes, 0, NULL);
+    json_t *object;
+    if (rwi_json_parse(reader->text, bytes, 0, NULL, &object) == RW_ERR_NOMEM)
+        return RW_ERR_NOMEM;
     if (!object && reader->text[bytes - 1] != '\n')
         return RW_OK;
     RWI_TRY(take_line(reader, object));

@@ -1,5 +1,6 @@
 /* The names and keys of the streams that come from a mesh. Both are part of stream format 1. */
 #include "base/memory.h"
+#include "base/text_stream.h"
 #include "random/shard_key.h"
 #include "random/streams.h"
 
@@ -50,7 +51,7 @@ static char *format_name(const char *label, const rw_mesh *mesh, const int *coor
 {
     char *name = NULL;
     size_t bytes;
-    FILE *text = open_memstream(&name, &bytes);
+    FILE *text = rwi_text_stream_open(&name, &bytes);
     if (!text)
         return NULL;
     fprintf(text, "%s%s(", label, *label ? ":" : "");
@@ -82,7 +83,7 @@ rw_status rw_streams_name(rw_streams *streams, const rw_mesh *mesh, int rank, co
     char *text = format_name(streams->label, mesh, coordinates);
     free(coordinates);
     if (!text)
-        return rwi_fail(RW_ERR_NOMEM, "cannot allocate a stream's name");
+        return rwi_fail(RW_ERR_NOMEM, "out of memory for a stream's name");
     rwi_stream *stream;
     rw_status status =
         rwi_streams_insert(streams, text, streams->label, key_of_name(streams->seed, text), &stream);

@@ -1,6 +1,7 @@
 #include "run/files.h"
 
 #include "base/file.h"
+#include "base/json.h"
 #include "base/memory.h"
 
 #include <fcntl.h>
@@ -30,8 +31,11 @@ rw_status rwi_run_file_read(const char *run_dir, const char *name, json_t **obje
     char *text;
     size_t bytes;
     RWI_TRY(rwi_read_file(path.text, MAX_FILE_BYTES, &text, &bytes));
-    json_t *parsed = json_loadb(text, bytes, 0, NULL);
+    json_t *parsed;
+    rw_status status = rwi_json_parse(text, bytes, 0, NULL, &parsed);
     free(text);
+    if (status == RW_ERR_NOMEM)
+        return status;
     if (!json_is_object(parsed)) {
         json_decref(parsed);
         return rwi_fail(RW_ERR_FORMAT, "%s is damaged; the run does not need it, so remove it", path.text);
@@ -58,7 +62,7 @@ static rw_status replace_without_sync(const char *path, const char *text)
 rw_status rwi_run_file_write(const char *run_dir, const char *name, json_t *object, bool durably)
 {
     rwi_run_path path = rwi_run_file(run_dir, name);
-    char *text = object ? json_dumps(object, JSON_INDENT(2) | JSON_REAL_PRECISION(13)) : NULL;
+    char *text = rwi_json_dump(object, JSON_INDENT(2) | JSON_REAL_PRECISION(13));
     json_decref(object);
     if (!text)
         return rwi_fail(RW_ERR_NOMEM, "out of memory for %s", path.text);
@@ -70,9 +74,8 @@ rw_status rwi_run_file_write(const char *run_dir, const char *name, json_t *obje
 
 json_t *rwi_json_message(const char *text)
 {
-    json_t *string = json_string(text);
-    if (string)
-        return string;
+    if (rwi_is_utf8(text))
+        return json_string(text);
     char plain[RWI_MESSAGE_BYTES];
     snprintf(plain, sizeof plain, "%s", text);
     for (char *at = plain; *at; at++) {

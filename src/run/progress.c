@@ -2,6 +2,7 @@
 #include "run/run.h"
 
 #include "base/file.h"
+#include "base/json.h"
 #include "base/memory.h"
 
 #include <inttypes.h>
@@ -18,7 +19,9 @@ rw_status rwi_run_write_record(const rw_run *run, const char *state_json, char *
     /* JSON that a resume could not read must fail now. */
     json_error_t error;
     state_json = state_json ? state_json : "null";
-    json_t *parsed = json_loads(state_json, ANY_JSON, &error);
+    json_t *parsed;
+    if (rwi_json_parse(state_json, strlen(state_json), ANY_JSON, &error, &parsed) == RW_ERR_NOMEM)
+        return RW_ERR_NOMEM;
     if (!parsed)
         return rwi_fail(RW_ERR_INVALID, "the state's JSON is not valid at byte %d: %s", error.position,
                         error.text);
@@ -52,7 +55,7 @@ static rw_status check_options(rw_run *run, const json_t *options, const char *w
     size_t count = 0, kept = 0;
     RWI_TRY(rw_options_texts(run->options, "allow-change", &names, &count));
     const char **allowed = rwi_calloc(count, sizeof *allowed);
-    char *stored = json_dumps(options, 0);
+    char *stored = rwi_json_dump(options, 0);
     rw_status status =
         allowed && stored ? RW_OK : rwi_fail(RW_ERR_NOMEM, "out of memory for the stored options");
     if (status == RW_OK)
@@ -76,17 +79,20 @@ static rw_status check_options(rw_run *run, const json_t *options, const char *w
 
 static rw_status take_record(rw_run *run, json_t *record, const char *where, char **state_json)
 {
-    json_int_t format = 0, step, samples, dataset_size;
+    json_int_t format = json_integer_value(json_object_get(record, "rankwise_run")), step, samples,
+               dataset_size;
     const char *fingerprint;
     json_t *options, *state;
-    if (json_unpack(record, "{s:I}", "rankwise_run", &format) == 0 && format > RECORD_FORMAT)
+    if (format > RECORD_FORMAT)
         return rwi_fail(RW_ERR_UNSUPPORTED, "%s is from a newer rankwise than %s; upgrade", where,
                         RW_VERSION_STRING);
-    if (format != RECORD_FORMAT ||
-        json_unpack(record, "{s:I, s:I, s:I, s:s, s:o, s:o}", "step", &step, "samples", &samples,
-                    "dataset_size", &dataset_size, "dataset_fingerprint", &fingerprint, "options", &options,
-                    "state", &state) != 0 ||
-        step < 0 || samples < 0 || dataset_size < 0 || !json_is_object(options))
+    rw_status status = rwi_json_unpack(
+        record, NULL, "{s:I, s:I, s:I, s:s, s:o, s:o}", "step", &step, "samples", &samples, "dataset_size",
+        &dataset_size, "dataset_fingerprint", &fingerprint, "options", &options, "state", &state);
+    if (status == RW_ERR_NOMEM)
+        return status;
+    if (format != RECORD_FORMAT || status != RW_OK || step < 0 || samples < 0 || dataset_size < 0 ||
+        !json_is_object(options))
         return rwi_fail(RW_ERR_INVALID, "%s was not saved by a run, so no run can resume from it", where);
 
     RWI_TRY(check_options(run, options, where));
@@ -94,14 +100,16 @@ static rw_status take_record(rw_run *run, json_t *record, const char *where, cha
     run->dataset = (rwi_dataset){(uint64_t)dataset_size, strtoull(fingerprint, NULL, 16)};
     run->progress.resumed = true;
     run->has_stepped = false;
-    if (state_json && !(*state_json = json_dumps(state, JSON_ENCODE_ANY | JSON_COMPACT)))
+    if (state_json && !(*state_json = rwi_json_dump(state, JSON_ENCODE_ANY | JSON_COMPACT)))
         return rwi_fail(RW_ERR_NOMEM, "out of memory for the stored state");
     return RW_OK;
 }
 
 rw_status rwi_run_read_record(rw_run *run, const char *record, const char *where, char **state_json)
 {
-    json_t *parsed = json_loads(record, ANY_JSON, NULL);
+    json_t *parsed;
+    if (rwi_json_parse(record, strlen(record), ANY_JSON, NULL, &parsed) == RW_ERR_NOMEM)
+        return RW_ERR_NOMEM;
     rw_status status = take_record(run, parsed, where, state_json);
     json_decref(parsed);
     return status;

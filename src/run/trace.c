@@ -2,6 +2,7 @@
 #include "run/trace.h"
 
 #include "base/clock.h"
+#include "base/json.h"
 #include "base/memory.h"
 #include "comm/comm.h"
 #include "comm/kernels/hash.h"
@@ -66,8 +67,11 @@ static json_t *describe_setup(const rw_run *run)
     char *text;
     if (rw_options_to_json(run->options, &text) != RW_OK)
         return NULL;
-    json_t *options = json_loads(text, 0, NULL);
+    json_t *options;
+    rw_status status = rwi_json_parse(text, strlen(text), 0, NULL, &options);
     free(text);
+    if (status != RW_OK)
+        return NULL;
     const rw_option *row;
     for (size_t i = 0; (row = rw_options_at(run->options, i)); i++) {
         if (!(row->marks & RW_OPTION_CHANGES_RESULTS) || json_is_null(json_object_get(options, row->name)))

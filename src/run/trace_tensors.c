@@ -1,6 +1,7 @@
 /* The digest of each tensor of the state, for the trace, and what becomes of replicas that differ. */
 #include "run/trace.h"
 
+#include "base/json.h"
 #include "base/log.h"
 #include "base/memory.h"
 #include "run/files.h"
@@ -26,11 +27,13 @@ static rw_status describe_own(survey *self, const rw_tensor *tensors, size_t cou
     for (size_t i = 0; object && i < count; i++) {
         if (json_object_set_new(object, tensors[i].name, rwi_trace_hex(self->digests[i])) != 0) {
             json_decref(object);
+            if (rwi_is_utf8(tensors[i].name))
+                return rwi_fail(RW_ERR_NOMEM, "out of memory for the trace");
             return rwi_fail(RW_ERR_INVALID, "cannot trace \"%s\"; a tensor's name must be UTF-8",
                             tensors[i].name);
         }
     }
-    self->text = object ? json_dumps(object, JSON_COMPACT) : NULL;
+    self->text = rwi_json_dump(object, JSON_COMPACT);
     json_decref(object);
     return self->text ? RW_OK : rwi_fail(RW_ERR_NOMEM, "out of memory for the trace");
 }
@@ -39,7 +42,10 @@ static json_t *merge(const rw_blob *texts, int count)
 {
     json_t *merged = json_object();
     for (int rank = 0; merged && rank < count; rank++) {
-        if (texts[rank].bytes && json_object_update_new(merged, json_loads(texts[rank].data, 0, NULL)) != 0) {
+        json_t *theirs;
+        if (texts[rank].bytes &&
+            (rwi_json_parse(texts[rank].data, texts[rank].bytes, 0, NULL, &theirs) != RW_OK ||
+             json_object_update_new(merged, theirs) != 0)) {
             json_decref(merged);
             merged = NULL;
         }

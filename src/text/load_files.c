@@ -1,6 +1,7 @@
 /* vocab.json with merges.txt, and vocab.txt. */
 #include "text/load.h"
 
+#include "base/json.h"
 #include "base/log.h"
 #include "base/memory.h"
 #include "text/utf8.h"
@@ -180,11 +181,10 @@ static rw_status load_merges(rw_tokenizer *tokenizer, rwi_source merges)
 rw_status rwi_load_json_object(rwi_source source, json_t **out)
 {
     json_error_t error;
-    *out = json_loadb(source.text, source.bytes, 0, &error);
+    if (rwi_json_parse(source.text, source.bytes, 0, &error, out) == RW_ERR_NOMEM)
+        return rwi_fail(RW_ERR_NOMEM, "out of memory to read %s", source.name);
     if (json_is_object(*out))
         return RW_OK;
-    if (!*out && (!error.text[0] || json_error_code(&error) == json_error_out_of_memory))
-        return rwi_fail(RW_ERR_NOMEM, "out of memory to read %s", source.name);
     if (!*out)
         return rwi_fail(RW_ERR_FORMAT, "%s, line %d: not the JSON file that this tokenizer type reads: %s",
                         source.name, error.line, error.text);

@@ -18,7 +18,7 @@ static rw_status create(rwi_workspace **out)
     char *mapping = mmap(NULL, MAPPING_BYTES, PROT_READ | PROT_WRITE, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0);
     if (mapping == MAP_FAILED) {
         free(workspace);
-        return rwi_fail_errno(RW_ERR_NOMEM, "cannot allocate a tokenizer's cache");
+        return rwi_fail_errno(RW_ERR_NOMEM, "out of memory for a tokenizer's cache");
     }
     /* Look-ups are scattered: on small pages, most would miss the TLB. Refusal only costs speed. */
     char *aligned = mapping + (-(uintptr_t)mapping & (HUGE_PAGE_BYTES - 1));

@@ -183,9 +183,11 @@ static rw_status parse_members(parser *json, int depth, search *wanted);
 
 static rw_status parse_value(parser *json, int depth, span *string)
 {
-    if (depth > MAX_DEPTH)
+    bool is_object = accept_after_blanks(json, '{');
+    /* `depth` leaves out the line's own object, and what opens here. */
+    if (depth + 2 > MAX_DEPTH && (is_object || *json->at == '['))
         return rwi_fail(RW_ERR_OVERFLOW, "the JSON is nested deeper than the limit of %d", MAX_DEPTH);
-    if (accept_after_blanks(json, '{'))
+    if (is_object)
         return parse_members(json, depth + 1, NULL);
     if (!accept(json, '['))
         return *json->at == '"' ? parse_string(json, string) : parse_scalar(json);

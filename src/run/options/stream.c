@@ -1,13 +1,14 @@
 #include "run/options/stream.h"
 
 #include "base/error.h"
+#include "base/text_stream.h"
 
 #include <stdlib.h>
 
 rw_status rwi_stream_open(rwi_stream *stream)
 {
     *stream = (rwi_stream){0};
-    stream->file = open_memstream(&stream->text, &stream->bytes);
+    stream->file = rwi_text_stream_open(&stream->text, &stream->bytes);
     return stream->file ? RW_OK : rwi_fail(RW_ERR_NOMEM, "out of memory for a string");
 }
 
