@@ -1,0 +1,3 @@
+if(RW_SANITIZE)
+  target_compile_definitions(limits_edges PRIVATE TEST_SANITIZED)
+endif()
