@@ -23,6 +23,15 @@ static ssize_t append(void *cookie, const char *data, size_t bytes)
     return (ssize_t)bytes;
 }
 
+/* Enough for ftell(). */
+static int tell(void *cookie, off64_t *offset, int whence)
+{
+    if (whence != SEEK_CUR || *offset != 0)
+        return -1;
+    *offset = (off64_t) * ((sink *)cookie)->bytes;
+    return 0;
+}
+
 static int finish(void *cookie)
 {
     bool failed = ((sink *)cookie)->failed;
@@ -38,7 +47,8 @@ FILE *rwi_text_stream_open(char **text, size_t *bytes)
     FILE *stream = NULL;
     if (self && *text) {
         *self = (sink){text, bytes, 1, false};
-        stream = fopencookie(self, "w", (cookie_io_functions_t){.write = append, .close = finish});
+        stream =
+            fopencookie(self, "w", (cookie_io_functions_t){.write = append, .seek = tell, .close = finish});
     }
     if (stream)
         return stream;
