@@ -281,9 +281,9 @@ bool rwi_read_nvidia(rwi_inventory *inventory, const char *library_name)
     /* Never unmapped, in case the driver has left a thread or a handler behind. */
     void *library = dlopen(library_name, RTLD_LAZY | RTLD_LOCAL | RTLD_NODELETE);
     if (!library) {
-        errno = 0;
         const char *error = dlerror();
-        inventory->out_of_memory |= errno == ENOMEM;
+        /* Without memory for the whole message, dlerror() leaves out the file's name. */
+        inventory->out_of_memory |= !strchr(error, ':');
         bool is_absent =
             strncmp(error, library_name, strlen(library_name)) == 0 && strstr(error, "cannot open");
         inventory->gpus.source = is_absent

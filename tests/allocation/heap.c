@@ -12,6 +12,7 @@
 #define EXPORTED __attribute__((visibility("default")))
 #define MAX_MODULES 64
 #define MAX_FRAMES 32
+#define MAX_SURVEYED 16384
 
 /* NOLINTBEGIN(bugprone-reserved-identifier): glibc and the sanitizers choose these names. */
 #ifdef TEST_SANITIZED
@@ -37,6 +38,9 @@ static atomic_long until_doom, live_blocks;
 static bool dooms_onward;
 static void *refusal[MAX_FRAMES];
 static int refusal_frames;
+static atomic_bool is_surveying;
+static uint64_t call_chains[MAX_SURVEYED];
+static atomic_long surveyed;
 
 /* hwloc does not check every allocation, and the dynamic loader ends the process when one fails. */
 static int list_module(struct dl_phdr_info *info, size_t size, void *unused)
@@ -79,12 +83,26 @@ static bool may_fail(const void *caller)
     return true;
 }
 
+static void note_call_chain(void)
+{
+    void *frames[MAX_FRAMES];
+    uint64_t hash = 0;
+    for (int count = backtrace(frames, MAX_FRAMES); count > 0; count--)
+        hash = (hash ^ (uintptr_t)frames[count - 1]) * 0x9E3779B97F4A7C15u;
+    long index = surveyed++;
+    if (index < MAX_SURVEYED)
+        call_chains[index] = hash;
+}
+
 static bool is_refused(const void *caller)
 {
     if (own_role != doomed_role || own_role == HEAP_BYSTANDER)
         return false;
     int role = heap_set_role(HEAP_BYSTANDER);
-    long left = may_fail(caller) ? --until_doom : 1;
+    bool counts = may_fail(caller);
+    long left = counts ? --until_doom : 1;
+    if (counts && is_surveying)
+        note_call_chain();
     if (left == 0)
         refusal_frames = backtrace(refusal, MAX_FRAMES);
     heap_set_role(role);
@@ -156,7 +174,23 @@ void heap_doom(int role, long number, bool onward)
 bool heap_reprieve(void)
 {
     doomed_role = HEAP_BYSTANDER;
+    is_surveying = false;
     return until_doom <= 0;
+}
+
+void heap_start_survey(void)
+{
+    surveyed = 0;
+    is_surveying = true;
+}
+
+bool heap_is_repeat(long number)
+{
+    for (long earlier = 1; earlier < number && number <= surveyed && number <= MAX_SURVEYED; earlier++) {
+        if (call_chains[earlier - 1] == call_chains[number - 1])
+            return true;
+    }
+    return false;
 }
 
 void heap_print_refusal(void)

@@ -19,6 +19,12 @@ void heap_doom(int role, long number, bool onward);
 /* Stops failing, and returns whether the doomed allocation was reached. */
 bool heap_reprieve(void);
 
+/* Has the next attempt note where each allocation of the doomed role is asked for. */
+void heap_start_survey(void);
+
+/* Whether the survey saw an earlier allocation come by the same chain of calls. */
+bool heap_is_repeat(long number);
+
 /* Prints where the first refused allocation was asked for. */
 void heap_print_refusal(void);
 

@@ -7,6 +7,7 @@
 
 #include <fcntl.h>
 #include <ftw.h>
+#include <limits.h>
 #include <stdio.h>
 #include <sys/stat.h>
 #include <unistd.h>
@@ -168,7 +169,14 @@ typedef struct tally {
 
 static void go_through(scenario *plan, trial now, tally *seen)
 {
+    bool skips_repeats = plan->is_long && !getenv("RANKWISE_TEST_EVERY_ALLOCATION");
+    if (skips_repeats) {
+        heap_start_survey();
+        attempt(plan, &(trial){.victim = now.victim, .number = LONG_MAX});
+    }
     for (now.reached = true; now.reached && seen->faults < MAX_FAULTS; now.number++) {
+        if (skips_repeats && heap_is_repeat(now.number))
+            continue;
         if (judge_trial(plan, &now) != RW_OK && strcmp(seen->last_fault, rw_last_error()) != 0) {
             seen->faults++;
             snprintf(seen->last_fault, sizeof seen->last_fault, "%s", rw_last_error());
@@ -199,7 +207,7 @@ void fail_each_allocation(scenario plan)
     tally seen = {0};
     for (int victim = HEAP_HELPER; victim < RWI_MAX(plan.ranks, 1); victim++) {
         go_through(&plan, (trial){.victim = victim, .number = 1}, &seen);
-        if (!plan.skips_onward)
+        if (!plan.is_long)
             go_through(&plan, (trial){.victim = victim, .number = 1, .onward = true}, &seen);
     }
     print_message("%ld attempts, of which %ld ran out of memory\n", seen.trials, seen.refusals);

@@ -21,7 +21,9 @@ typedef struct scenario {
     /* Optional, and run with memory to spare before and after each attempt. */
     void (*prepare)(void);
     rw_status (*inspect)(rw_status outcome);
-    bool skips_onward; /* For a scenario too long to go through twice. */
+    /* For a long one: fails only the first allocation that each chain of calls makes, unless
+     * RANKWISE_TEST_EVERY_ALLOCATION is set, as test_every_allocation.py does. */
+    bool is_long;
 } scenario;
 
 void fail_each_allocation(scenario plan);

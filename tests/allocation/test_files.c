@@ -207,7 +207,7 @@ static rw_status resolve_options(rw_comm *comm)
 TEST(options)
 {
     first_file = testing_write("run.yaml", "sizes: &both [1, 2]\npaths: *both\nkind: 'sgd'\nfast: true\n");
-    fail_each_allocation((scenario){.attempt = resolve_options, .ranks = 2});
+    fail_each_allocation((scenario){.attempt = resolve_options, .ranks = 2, .is_long = true});
 }
 
 int main(void)

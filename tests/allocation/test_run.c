@@ -63,13 +63,12 @@ static int set_up(void **state)
 
 TEST(a_start)
 {
-    fail_each_allocation((scenario){train_one_step, 2, empty_directory, check_start, .skips_onward = true});
+    fail_each_allocation((scenario){train_one_step, 2, empty_directory, check_start, .is_long = true});
 }
 
 TEST(a_resume_on_more_ranks)
 {
-    fail_each_allocation(
-        (scenario){train_two_steps, 2, restore_first_step, check_resume, .skips_onward = true});
+    fail_each_allocation((scenario){train_two_steps, 2, restore_first_step, check_resume, .is_long = true});
 }
 
 int main(void)

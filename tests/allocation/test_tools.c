@@ -107,7 +107,7 @@ TEST(doctor)
 {
     setenv("HWLOC_PLUGINS_PATH", "/nonexistent", 1);
     setenv("HWLOC_SYNTHETIC", "core:2 pu:1", 1); /* Reading a large machine would be most of the time. */
-    fail_each_allocation((scenario){.attempt = examine, .ranks = 1, .skips_onward = true});
+    fail_each_allocation((scenario){.attempt = examine, .ranks = 1});
 }
 
 int main(void)
