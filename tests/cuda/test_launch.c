@@ -2,6 +2,7 @@
 #include "fixture.h"
 
 #include <pthread.h>
+#include <sys/mman.h>
 
 #define BYTES ((size_t)40000)
 
@@ -70,6 +71,29 @@ TEST(threads_stride_over_a_small_grid)
     assert_ok(rw_digest_array(RW_FLOAT32, host, BYTES / 4, &expected));
     assert_int_equal(found, expected);
     rw_shard_destroy(shard);
+}
+
+TEST(offsets_in_memory_pass_32_bits)
+{
+    need_kernels();
+    const int64_t stride = (INT64_C(1) << 32) + 5;
+    size_t bytes = (size_t)stride + 40;
+    unsigned char expected[2][40];
+    unsigned char *sparse =
+        mmap(NULL, bytes, PROT_READ | PROT_WRITE, MAP_PRIVATE | MAP_ANONYMOUS | MAP_NORESERVE, -1, 0);
+    assert_true(sparse != MAP_FAILED);
+    rw_shard *shard;
+    assert_ok(rw_shard_create_whole((int64_t[]){2, 40}, 2, NULL, &shard));
+    rw_random_options options = {sizeof options, .strides = (int64_t[]){stride, 1}, .cuda = &gpu0};
+    double_adopt(sparse, bytes);
+    assert_ok(rw_random_bits(rw_key_from_seed(1), shard, RW_UINT8, sparse, bytes, &options));
+    double_disown(sparse);
+    cuda_double.eager = false;
+    assert_ok(rw_random_bits(rw_key_from_seed(1), shard, RW_UINT8, expected, sizeof expected, NULL));
+    assert_memory_equal(sparse, expected[0], 40);
+    assert_memory_equal(sparse + stride, expected[1], 40);
+    rw_shard_destroy(shard);
+    munmap(sparse, bytes);
 }
 
 static long launches_for(const rw_range *ranges, size_t count)
@@ -215,6 +239,7 @@ int main(void)
         cmocka_unit_test(the_first_draw_may_be_captured),
         cmocka_unit_test(a_draw_only_queues_vector_stores_on_its_stream),
         cmocka_unit_test(threads_stride_over_a_small_grid),
+        cmocka_unit_test(offsets_in_memory_pass_32_bits),
         cmocka_unit_test(strided_and_zigzag_shards_take_one_launch),
         cmocka_unit_test(the_callers_context_is_used_and_kept),
         cmocka_unit_test(bad_memory_is_named_and_nothing_is_launched),
