@@ -5,7 +5,6 @@
 #include "hw/affinity.h"
 #include "hw/inventory.h"
 
-#include <ctype.h>
 #include <stdlib.h>
 #include <string.h>
 
@@ -31,26 +30,51 @@ char *rwi_set_text(hwloc_const_bitmap_t set)
     return text;
 }
 
-static bool has_attribute(const char *tag, size_t bytes, const char *name)
+/* The end of a quoted value, or NULL where hwloc's own parser would silently stop reading attributes. */
+static const char *skip_value(const char *at)
 {
-    size_t length = strlen(name);
-    for (const char *at = tag; (at = memmem(at + 1, bytes - (size_t)(at + 1 - tag), name, length));) {
-        if (isspace((unsigned char)at[-1]) && at[length + strspn(at + length, " \t\r\n")] == '=')
-            return true;
+    static const char *const entities[] = {"&#10;", "&#13;", "&#9;", "&quot;", "&lt;", "&gt;", "&amp;"};
+    while (*(at += strcspn(at, "\"&<>")) == '&') {
+        size_t known = 0;
+        while (known < RWI_COUNT(entities) && strncmp(at, entities[known], strlen(entities[known])) != 0)
+            known++;
+        if (known == RWI_COUNT(entities))
+            return NULL;
+        at++;
     }
-    return false;
+    return *at == '"' ? at + 1 : NULL;
 }
 
-/* hwloc crashes on an object that has a set but not the complete set that goes with it. */
-static bool has_complete_sets(const char *xml)
+/* Bits for cpuset and complete_cpuset, then nodeset and complete_nodeset; or -1 if the tag is malformed. */
+static int sets_in_tag(const char *at)
 {
-    for (const char *tag = xml; (tag = strstr(tag, "<object")); tag++) {
-        size_t bytes = strcspn(tag + 1, "<") + 1;
-        if (has_attribute(tag, bytes, "cpuset") != has_attribute(tag, bytes, "complete_cpuset") ||
-            has_attribute(tag, bytes, "nodeset") != has_attribute(tag, bytes, "complete_nodeset"))
-            return false;
+    static const char *const sets[] = {"cpuset=", "complete_cpuset=", "nodeset=", "complete_nodeset="};
+    int found = 0;
+    while (at && *(at += strspn(at, " \t\r\n")) != '>' && strncmp(at, "/>", 2) != 0) {
+        for (size_t i = 0; i < RWI_COUNT(sets); i++)
+            found |= (strncmp(at, sets[i], strlen(sets[i])) == 0) << i;
+        at += strspn(at, "abcdefghijklmnopqrstuvwxyz_");
+        at = strncmp(at, "=\"", 2) == 0 ? skip_value(at + 2) : NULL;
     }
-    return true;
+    return at ? found : -1;
+}
+
+/* hwloc crashes on an object that has a set but not the complete set that goes with it, as a malformed tag
+ * can leave it, and on a file that ends inside its opening tag. */
+static const char *find_fatal_fault(const char *xml)
+{
+    for (const char *tag = xml; (tag = strstr(tag, "<topology")); tag++) {
+        if (!strchr(tag, '>'))
+            return "it ends inside a tag";
+    }
+    for (const char *tag = xml; (tag = strstr(tag, "<object")); tag++) {
+        int sets = sets_in_tag(tag + strlen("<object"));
+        if (sets < 0)
+            return "an object's tag is cut short or malformed";
+        if ((sets ^ sets >> 1) & 5)
+            return "an object has only one of cpuset and complete_cpuset, or of nodeset and complete_nodeset";
+    }
+    return NULL;
 }
 
 static rw_status load_xml(hwloc_topology_t hwloc, const char *path)
@@ -60,11 +84,10 @@ static rw_status load_xml(hwloc_topology_t hwloc, const char *path)
     RWI_TRY(rwi_read_file(path, MAX_XML_BYTES, &xml, &bytes));
     hwloc_topology_set_type_filter(hwloc, HWLOC_OBJ_OS_DEVICE, HWLOC_TYPE_FILTER_KEEP_ALL);
     rw_status status = RW_OK;
-    if (!has_complete_sets(xml)) {
-        status = rwi_fail(RW_ERR_FORMAT,
-                          "%s is damaged: an object has only one of cpuset and complete_cpuset, or of "
-                          "nodeset and complete_nodeset; write it again with \"lstopo FILE.xml\"",
-                          path);
+    const char *fault = find_fatal_fault(xml);
+    if (fault) {
+        status = rwi_fail(RW_ERR_FORMAT, "%s is damaged: %s; write it again with \"lstopo FILE.xml\"", path,
+                          fault);
     } else if (hwloc_topology_set_xmlbuffer(hwloc, xml, (int)bytes + 1) != 0 ||
                hwloc_topology_load(hwloc) != 0) {
         if (strstr(xml, "<topology version=\"3"))

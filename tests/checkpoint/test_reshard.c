@@ -51,7 +51,7 @@ static rw_status cut_on_a_mesh(const int64_t *shape, int ndim, rw_comm *comm, ui
 }
 
 /* The tensors depend on the seed alone, and their layouts on the world's size too. */
-static rw_status make_scene(rw_comm *comm, uint64_t seed, char names[][16], rw_tensor *tensors)
+static rw_status make_scene(rw_comm *comm, uint64_t seed, char names[][24], rw_tensor *tensors)
 {
     uint64_t layout_seed = seed * 100 + (uint64_t)rw_comm_size(comm);
     for (int i = 0; i < TENSORS; i++) {
@@ -79,7 +79,7 @@ static rw_status compare_all(void *context, rw_checkpoint *checkpoint)
 static rw_status save_or_load(rw_comm *comm, void *context)
 {
     const scene *setting = context;
-    char names[TENSORS][16];
+    char names[TENSORS][24];
     rw_tensor tensors[TENSORS];
     rw_store *store;
     rw_checkpoint *checkpoint;

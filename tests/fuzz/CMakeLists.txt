@@ -12,5 +12,5 @@ target_compile_definitions(fuzz_corpus PRIVATE FUZZ_CORPUS="${CMAKE_CURRENT_SOUR
 if(CMAKE_C_FLAGS MATCHES "fuzzer-no-link")
   add_executable(fuzzer fuzzer.c)
   target_link_libraries(fuzzer PRIVATE fuzz_targets)
-  target_link_options(fuzzer PRIVATE -fsanitize=fuzzer)
+  target_link_options(fuzzer PRIVATE -fsanitize=fuzzer LINKER:--wrap=hwloc_topology_set_xmlbuffer)
 endif()

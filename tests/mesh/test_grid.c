@@ -66,7 +66,7 @@ TEST(a_mesh_may_have_many_axes_or_none)
     enum {
         AXES = 100
     };
-    char names[AXES][8];
+    char names[AXES][16];
     rw_mesh_axis axes[AXES];
     for (int axis = 0; axis < AXES; axis++) {
         snprintf(names[axis], sizeof names[axis], "a%d", axis);
