@@ -52,7 +52,7 @@ static bool place_on_gpu(py_tensors *self, rw_tensor *tensor, PyObject *address)
     return true;
 }
 
-static bool add_tensor(py_tensors *self, PyObject *fields, bool writable)
+static bool add_tensor(py_tensors *self, PyObject *fields, unsigned mode)
 {
     rw_tensor *tensor = &self->tensors[self->count];
     Py_buffer *view = &self->views[self->count];
@@ -62,8 +62,9 @@ static bool add_tensor(py_tensors *self, PyObject *fields, bool writable)
         return false;
     self->count++; /* Releasing a view that is still zero does nothing. */
     if (PyLong_Check(memory))
-        return place_on_gpu(self, tensor, memory);
-    if (!PyArg_Parse(memory, writable ? "w*" : "y*", view))
+        return mode & PY_TENSORS_STAGED ? py_to_address(memory, &tensor->data)
+                                        : place_on_gpu(self, tensor, memory);
+    if (!PyArg_Parse(memory, mode & PY_TENSORS_WRITABLE ? "w*" : "y*", view))
         return false;
     tensor->data = view->buf;
     Py_ssize_t size = (Py_ssize_t)rw_dtype_size(tensor->dtype);
@@ -76,7 +77,7 @@ static bool add_tensor(py_tensors *self, PyObject *fields, bool writable)
     return refuse(tensor, why);
 }
 
-bool py_tensors_take(py_tensors *self, PyObject *tuple, bool writable)
+bool py_tensors_take(py_tensors *self, PyObject *tuple, unsigned mode)
 {
     Py_ssize_t count = PyTuple_Size(tuple);
     if (count < 0)
@@ -88,7 +89,7 @@ bool py_tensors_take(py_tensors *self, PyObject *tuple, bool writable)
     if (!ready)
         PyErr_NoMemory();
     for (Py_ssize_t i = 0; i < count && ready; i++)
-        ready = add_tensor(self, PyTuple_GetItem(tuple, i), writable);
+        ready = add_tensor(self, PyTuple_GetItem(tuple, i), mode);
     return ready;
 }
 

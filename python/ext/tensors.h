@@ -17,8 +17,13 @@ typedef struct py_tensors {
     rw_cuda_stream stream;
 } py_tensors;
 
+enum {
+    PY_TENSORS_WRITABLE = 1,
+    PY_TENSORS_STAGED = 2, /* The caller copies, so an address may be on any device. */
+};
+
 /* Fills a zeroed `self`, or returns false with an exception. Releasing is due either way. */
-bool py_tensors_take(py_tensors *self, PyObject *tuple, bool writable);
+bool py_tensors_take(py_tensors *self, PyObject *tuple, unsigned mode);
 void py_tensors_release(py_tensors *self);
 
 /* The rw_digest_shard() of each, wherever it lies, for PyMem_Free(); or NULL with an exception. */

@@ -12,6 +12,7 @@ from rankwise.errors import Error
 TYPE_CHECKING = False  # Type checkers take the name as true, and importing typing for it would be slow.
 if TYPE_CHECKING:
     from rankwise import checkpoint as checkpoint
+    from rankwise import cuda as cuda
     from rankwise import data as data
     from rankwise import diff as diff
     from rankwise import doctor as doctor

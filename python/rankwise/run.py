@@ -268,7 +268,8 @@ class BaseRun:
             self.digest()
         if self._saves_after_step:
             self._saves_after_step = False
-            self.save()
+            if not self.progress.saved:
+                self.save()
 
     def _leave_loop(self) -> None:
         if self._last_progress is None and self._pid == os.getpid():

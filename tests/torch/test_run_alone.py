@@ -137,26 +137,30 @@ def test_starting_from_another_runs_weights(tmp_path):
         rwt.load_weights(model, tmp_path / "old", name="ema")
 
 
-@pytest.mark.parametrize(("updates", "saved"), [(True, 3), (False, 2)])
-def test_a_break_from_the_outer_loop_keeps_what_was_trained(tmp_path, updates, saved):
-    with open_run(tmp_path) as run:
-        model = network()
-        optimizer = torch.optim.AdamW(model.parameters(), 0.05)
-        run.attach(model=model, optimizer=optimizer)
-        for step in run.steps(Noisy()):
-            if step.index == 2 and not updates:
-                break
-            for batch in step:
-                (loss_of(model, batch) / step.num_microbatches).backward()
-            optimizer.step()
-            if step.index == 2:
-                break
-    assert rw.checkpoint.saved_steps(tmp_path) == [saved]
-    with open_run(tmp_path) as resumed:
-        digest = fit(resumed, network())
-    with open_run(tmp_path / "whole") as whole:
-        assert fit(whole, network()) == digest
-    found = rw.diff.compare(tmp_path, tmp_path / "whole")
+@pytest.mark.parametrize(("leaves_at", "saved"), [("the top", [3]), ("the optimizer", [2])])
+def test_leaving_the_outer_loop_saves_only_whole_steps(tmp_path, caplog, leaves_at, saved):
+    def train(folder, leaves_at=None):
+        with open_run(folder, save_interval=2, keep_last=1) as run:
+            model = network()
+            optimizer = torch.optim.AdamW(model.parameters(), 0.05)
+            scheduler = torch.optim.lr_scheduler.ExponentialLR(optimizer, 0.5)
+            run.attach(model=model, optimizer=optimizer, scheduler=scheduler)
+            for step in run.steps(Noisy()):
+                if (step.index, leaves_at) == (3, "the top"):
+                    break
+                for batch in step:
+                    loss_of(model, batch).backward()
+                optimizer.step()
+                if (step.index, leaves_at) == (3, "the optimizer"):
+                    break
+                scheduler.step()
+            return run.digest()
+
+    train(tmp_path / "left", leaves_at)
+    assert rw.checkpoint.saved_steps(tmp_path / "left") == saved
+    assert ("left in the middle of step 3" in caplog.text) == (saved == [2])
+    assert train(tmp_path / "left") == train(tmp_path / "whole")
+    found = rw.diff.compare(tmp_path / "left", tmp_path / "whole")
     assert (found.same, found.steps_compared) == (True, 6)
 
 

@@ -62,6 +62,14 @@ def test_a_resume_in_another_type_or_on_other_samples_or_in_another_order_is_ref
     assert run.finished
 
 
+def test_the_same_data_is_known_under_another_micro_batch_size(tmp_path):
+    with open_run(tmp_path, exit_interval=3) as run:
+        fit(run, network())
+    with open_run(tmp_path, micro_batch_size=1, allow_change=["micro_batch_size"]) as run:
+        fit(run, network())
+    assert (run.progress.resumed, run.finished) == (True, True)
+
+
 def test_the_best_evaluation_can_be_kept(tmp_path):
     for options in {"exit_interval": 3}, {}:
         with open_run(tmp_path, **options) as run:

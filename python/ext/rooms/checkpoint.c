@@ -1,17 +1,14 @@
 #include "integers.h"
+#include "tensors.h"
 
 #include <rankwise/checkpoint.h>
-
-#include <stdio.h>
 
 /* The converted arguments of a save or a read. They are made in a call of their own, so that a rank with bad
  * ones can tell the others before any has entered the collective. */
 typedef struct request {
-    PyObject *arguments; /* Keeps the names, texts and shards alive. */
+    PyObject *arguments; /* Keeps the texts alive. */
     rw_checkpoint_info info;
-    rw_tensor *tensors;
-    Py_buffer *views;
-    size_t count;
+    py_tensors listed;
     PyObject *copy; /* For device tensors, which have no view: copy(index, offset, bytes). */
     Py_buffer stage;
 } request;
@@ -19,24 +16,16 @@ typedef struct request {
 static void destroy_request(void *handle)
 {
     request *self = handle;
-    for (size_t i = 0; i < self->count; i++)
-        PyBuffer_Release(&self->views[i]);
+    py_tensors_release(&self->listed);
     PyBuffer_Release(&self->stage);
     Py_XDECREF(self->copy);
     Py_XDECREF(self->arguments);
-    PyMem_Free(self->tensors);
-    PyMem_Free(self->views);
     PyMem_Free(self);
 }
 
 static int to_request(PyObject *capsule, void *out)
 {
     return (*(request **)out = py_unwrap_handle(capsule, "request")) != NULL;
-}
-
-static int to_shard(PyObject *capsule, void *out)
-{
-    return (*(rw_shard **)out = py_unwrap_handle(capsule, "rw_shard")) != NULL;
 }
 
 static int to_checkpoint(PyObject *capsule, void *out)
@@ -47,43 +36,6 @@ static int to_checkpoint(PyObject *capsule, void *out)
 static int to_store(PyObject *capsule, void *out)
 {
     return (*(rw_store **)out = py_unwrap_handle(capsule, "rw_store")) != NULL;
-}
-
-static bool add_device_tensor(request *self, PyObject *fields)
-{
-    rw_tensor *tensor = &self->tensors[self->count];
-    PyObject *address;
-    if (!PyArg_ParseTuple(fields, "sO&O&O", &tensor->name, py_to_dtype, &tensor->dtype, to_shard,
-                          &tensor->shard, &address))
-        return false;
-    self->count++;
-    tensor->data = PyLong_AsVoidPtr(address);
-    return !PyErr_Occurred();
-}
-
-static bool add_tensor(request *self, PyObject *fields, bool writable)
-{
-    PyObject *data = PyTuple_GetItem(fields, 3);
-    if (!data)
-        return false;
-    if (PyLong_Check(data))
-        return add_device_tensor(self, fields);
-    rw_tensor *tensor = &self->tensors[self->count];
-    Py_buffer *view = &self->views[self->count];
-    if (!PyArg_ParseTuple(fields, writable ? "sO&O&w*" : "sO&O&y*", &tensor->name, py_to_dtype,
-                          &tensor->dtype, to_shard, &tensor->shard, view))
-        return false;
-    self->count++;
-    tensor->data = view->buf;
-    Py_ssize_t size = (Py_ssize_t)rw_dtype_size(tensor->dtype);
-    long long elements = rw_shard_local_count(tensor->shard);
-    if (view->len % size == 0 && view->len / size == elements)
-        return true;
-    char message[512];
-    snprintf(message, sizeof message, "the tensor \"%.300s\" has %zd bytes, but its shard is %lld of %s",
-             tensor->name, view->len, elements, rw_dtype_name(tensor->dtype));
-    py_raise(rw_set_error(RW_ERR_INVALID, message));
-    return false;
 }
 
 static PyObject *prepare(PyObject *Py_UNUSED(module), PyObject *args)
@@ -98,17 +50,8 @@ static PyObject *prepare(PyObject *Py_UNUSED(module), PyObject *args)
     request *self = PyMem_Malloc(sizeof *self);
     if (!self)
         return PyErr_NoMemory();
-    size_t count = (size_t)PyTuple_Size(tensors);
-    *self = (request){.arguments = Py_NewRef(args),
-                      .info = info,
-                      .tensors = PyMem_Calloc(count + 1, sizeof(rw_tensor)),
-                      .views = PyMem_Calloc(count + 1, sizeof(Py_buffer))};
-    bool ready = self->tensors && self->views;
-    if (!ready)
-        PyErr_NoMemory();
-    for (size_t i = 0; i < count && ready; i++)
-        ready = add_tensor(self, PyTuple_GetItem(tensors, (Py_ssize_t)i), writable);
-    if (ready)
+    *self = (request){.arguments = Py_NewRef(args), .info = info};
+    if (py_tensors_take(&self->listed, tensors, PY_TENSORS_STAGED | (writable ? PY_TENSORS_WRITABLE : 0)))
         return py_wrap_handle(self, "request", destroy_request);
     destroy_request(self);
     return NULL;
@@ -144,7 +87,7 @@ static rw_status to_outcome(PyObject *result)
 static bool on_device(void *context, const rw_tensor *tensor)
 {
     const request *self = context;
-    return self->views[tensor - self->tensors].obj == NULL;
+    return self->listed.views[tensor - self->listed.tensors].obj == NULL;
 }
 
 static rw_status from_host(void *context, const rw_tensor *tensor, size_t offset, const void *Py_UNUSED(host),
@@ -152,8 +95,9 @@ static rw_status from_host(void *context, const rw_tensor *tensor, size_t offset
 {
     const request *self = context;
     PyGILState_STATE gil = PyGILState_Ensure();
-    rw_status status = to_outcome(PyObject_CallFunction(
-        self->copy, "nnn", (Py_ssize_t)(tensor - self->tensors), (Py_ssize_t)offset, (Py_ssize_t)bytes));
+    rw_status status =
+        to_outcome(PyObject_CallFunction(self->copy, "nnn", (Py_ssize_t)(tensor - self->listed.tensors),
+                                         (Py_ssize_t)offset, (Py_ssize_t)bytes));
     PyGILState_Release(gil);
     return status;
 }
@@ -254,7 +198,7 @@ static PyObject *read_tensors(PyObject *Py_UNUSED(module), PyObject *args)
         return NULL;
     rw_status status;
     rw_staging staging;
-    PY_WITHOUT_GIL(status, rw_checkpoint_read_staged(checkpoint, wanted->tensors, wanted->count,
+    PY_WITHOUT_GIL(status, rw_checkpoint_read_staged(checkpoint, wanted->listed.tensors, wanted->listed.count,
                                                      staging_of(wanted, &staging)));
     return py_none_or_raise(status);
 }
@@ -313,8 +257,8 @@ static PyObject *save(PyObject *Py_UNUSED(module), PyObject *args)
         return NULL;
     rw_status status;
     rw_staging staging;
-    PY_WITHOUT_GIL(status, rw_store_save_staged(store, &given->info, given->tensors, given->count,
-                                                staging_of(given, &staging)));
+    PY_WITHOUT_GIL(status, rw_store_save_staged(store, &given->info, given->listed.tensors,
+                                                given->listed.count, staging_of(given, &staging)));
     return py_none_or_raise(status);
 }
 

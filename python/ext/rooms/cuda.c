@@ -133,7 +133,7 @@ static PyObject *digests(PyObject *Py_UNUSED(module), PyObject *tuple)
 {
     py_tensors given = {NULL};
     PyObject *result = NULL;
-    uint64_t *each = py_tensors_take(&given, tuple, false) ? py_tensors_digests(&given) : NULL;
+    uint64_t *each = py_tensors_take(&given, tuple, 0) ? py_tensors_digests(&given) : NULL;
     if (each)
         result = py_from_array(each, given.count, sizeof *each, from_uint64);
     PyMem_Free(each);

@@ -6,7 +6,7 @@
 static PyObject *of_shard(PyObject *Py_UNUSED(module), PyObject *one_tensor)
 {
     py_tensors given = {NULL};
-    uint64_t *digest = py_tensors_take(&given, one_tensor, false) ? py_tensors_digests(&given) : NULL;
+    uint64_t *digest = py_tensors_take(&given, one_tensor, 0) ? py_tensors_digests(&given) : NULL;
     PyObject *result = digest ? PyLong_FromUnsignedLongLong(*digest) : NULL;
     PyMem_Free(digest);
     py_tensors_release(&given);
@@ -29,7 +29,7 @@ static PyObject *of_tensors(PyObject *Py_UNUSED(module), PyObject *args)
     if (!PyArg_ParseTuple(args, "O&O", py_to_comm, &comm, &tuple))
         return NULL;
     py_tensors given = {NULL};
-    if (py_tensors_take(&given, tuple, false)) {
+    if (py_tensors_take(&given, tuple, 0)) {
         uint64_t total;
         rw_status status;
         PY_WITHOUT_GIL(

@@ -27,8 +27,8 @@ static rw_status call_list(void *context, rw_state_listing *out)
     self->listing = PyErr_Occurred() ? NULL : PyObject_CallMethod(self->state, "list", NULL);
     PyObject *value, *tensors;
     rw_status status = py_run_outcome(self->listing, &value);
-    if (status == RW_OK && !(PyArg_ParseTuple(value, "Os", &tensors, &out->json) &&
-                             py_tensors_take(&self->listed, tensors, false)))
+    if (status == RW_OK &&
+        !(PyArg_ParseTuple(value, "Os", &tensors, &out->json) && py_tensors_take(&self->listed, tensors, 0)))
         status = rw_set_error(RW_ERR_INVALID, "the state's tensors cannot be listed");
     out->tensors = self->listed.tensors;
     out->count = self->listed.count;

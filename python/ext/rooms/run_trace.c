@@ -43,7 +43,7 @@ static PyObject *gradients(PyObject *Py_UNUSED(module), PyObject *args)
     if (!PyArg_ParseTuple(args, "O&O", py_to_idle_run, &self, &tuple))
         return NULL;
     py_tensors given = {NULL};
-    bool taken = py_tensors_take(&given, tuple, false);
+    bool taken = py_tensors_take(&given, tuple, 0);
     if (taken && given.on_gpu) {
         result = gradients_on_gpu(self, &given);
     } else if (taken) {

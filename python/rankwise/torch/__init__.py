@@ -11,6 +11,7 @@ from rankwise.torch.distributed import (
     local_device,
 )
 from rankwise.torch.generators import preserved, seed_all
+from rankwise.torch.gpu import time_on_gpu
 from rankwise.torch.layout import shard_of
 from rankwise.torch.masking import Dropout, dropout, key_tensor
 from rankwise.torch.materialize import init_module
@@ -61,4 +62,5 @@ __all__ = [
     "seed_all",
     "set_global_variables",
     "shard_of",
+    "time_on_gpu",
 ]

@@ -12,31 +12,35 @@ from rankwise.digests import named_digest
 from rankwise.errors import MismatchError
 from rankwise.torch.loader import Loader, Probe
 
+_SAMPLES = 32
 
-def probes(dataset: Any, micro_batch_size: int) -> list[Probe]:
-    """What the loader must read first. It is read twice, to see whether it is reproducible."""
+
+def probes(dataset: Any) -> list[Probe]:
+    """What the loader must read first. Workers read it, since a data set may open files that must not be forked."""
     if isinstance(getattr(dataset, "fingerprint", None), int):
         return []
-    spread = [(2 * part + 1) * len(dataset) // (2 * micro_batch_size) for part in range(micro_batch_size)]
-    return [Probe(0, spread)] * 2
+    return [Probe(0, sorted({(2 * part + 1) * len(dataset) // (2 * _SAMPLES) for part in range(_SAMPLES)}))]
 
 
-def fingerprint(dataset: Any, shuffle: bool, loader: Loader, comm: Comm, warn: Callable[[str], None]) -> int:
-    """The data set's own, or else that of its `probes`; 0 is unknown. Collective."""
-    if isinstance(found := getattr(dataset, "fingerprint", None), int):
-        return found and named_digest(f"shuffle={bool(shuffle)}", found % 2**64)
-    by_rank = comm.allgather(
-        np.array([digest for _, digest in loader.take(2)], np.uint64), "comparing data sets"
-    )
-    if (by_rank[:, 0] != by_rank[:, 1]).any():
+def _compare_probes(loader: Loader, comm: Comm, warn: Callable[[str], None]) -> int:
+    repeats, digests = comm.allgather(np.array(loader.take(1)[0], np.uint64), "comparing data sets").T
+    if not repeats.all():
         warn(
             "A sample differs each time that it is read, so the run is not reproducible. The data set should draw "
             "only from the global generators of torch, NumPy and Python."
         )
+    if not (repeats.all() and digests.all()):
         return 0
-    if (others := np.flatnonzero(by_rank[:, 0] != by_rank[0, 0])).size:
+    if (others := np.flatnonzero(digests != digests[0])).size:
         raise MismatchError(
-            f"rank {others[0]} has other samples than rank 0; give every rank the whole of one data set, and make any "
-            "random split inside the run's `with` block. To accept the difference, set dataset.fingerprint = 0"
+            f"rank {others[0]} has other samples than rank 0; give every rank the whole of one data set, and make "
+            "any random split inside the run's `with` block. To accept the difference, set dataset.fingerprint = 0"
         )
-    return int(by_rank[0, 0]) and named_digest(f"shuffle={bool(shuffle)}", int(by_rank[0, 0]))
+    return int(digests[0])
+
+
+def fingerprint(dataset: Any, shuffle: bool, loader: Loader, comm: Comm, warn: Callable[[str], None]) -> int:
+    """The data set's own, or else that of its `probes`; 0 is unknown. Collective."""
+    own = getattr(dataset, "fingerprint", None)
+    found = own % 2**64 if isinstance(own, int) else _compare_probes(loader, comm, warn)
+    return found and named_digest(f"shuffle={bool(shuffle)}", found)

@@ -52,19 +52,35 @@ class _MicroBatches(Dataset[Any]):
         if wanted is None:
             return None
         if isinstance(wanted, Probe):
-            try:
-                return None, _content_digest(self._load(wanted, Key(0).fold("rankwise.probe")), "", False)
-            except Exception:  # A bad sample is for its own step to report, or to skip.
-                return None, 0
-        batch = self._load(wanted, self._key)
+            return self._probe(wanted.indices)
+        batch = self._load(wanted)
         return batch, _content_digest(batch, "", True) if self._traced else 0
 
-    def _load(self, wanted: MicroBatch, key: Key) -> Any:
+    def _probe(self, indices: list[int]) -> tuple[int, int]:
+        """Whether a second reading gave the same, and the digest, which is 0 if a sample failed."""
+
+        def read(index: int) -> int:
+            seed_all(Key(0).fold("rankwise.probe", index))
+            sample, path = self._dataset[index], str(index)
+            # Text becomes numbers only when it is collated.
+            return _content_digest(sample, path, False) or _content_digest(
+                self._collate([sample]), path, False
+            )
+
+        try:
+            digests = [read(index) for index in indices]
+            return all(read(index) == first for index, first in zip(indices[:4], digests, strict=False)), sum(
+                digests
+            ) % 2**64
+        except Exception:  # A bad sample is for its own step to report, or to skip.
+            return True, 0
+
+    def _load(self, wanted: MicroBatch) -> Any:
         samples = []
         for position, index in enumerate(wanted.indices, wanted.position):
-            seed_all(sample_key(key, position))
+            seed_all(sample_key(self._key, position))
             samples.append(self._dataset[index])
-        seed_all(microbatch_key(key, wanted.position).fold("rankwise.collate"))
+        seed_all(microbatch_key(self._key, wanted.position).fold("rankwise.collate"))
         return self._collate(samples)
 
 

@@ -180,7 +180,7 @@ class Run(BaseRun):
         self, dataset: Any, shuffle: bool, shows: bool, loading: Mapping[str, Any]
     ) -> Iterator[Step]:
         micro, size = self.schedule.micro_batch_size, len(dataset)
-        wanted = itertools.chain(probes(dataset, micro), self._wanted(size, shuffle))
+        wanted = itertools.chain(probes(dataset), self._wanted(size, shuffle))
         most = -(-self.schedule.max_batch_size // (micro * self.world_size))
         with contextlib.ExitStack() as on_leaving:
             on_leaving.callback(self._leave_loop)
@@ -208,16 +208,15 @@ class Run(BaseRun):
         self._buffers.equalize()
         self._end_step()
 
-    def _settle_abandoned_step(self) -> bool:
-        """After a `break` from the outer loop. Returns whether the state is known to be that of a whole step."""
+    def _settle_abandoned_step(self) -> None:
+        """For a program that goes on after a `break`: the step counts if it has changed the weights."""
         if (step := self._open_step) is None:
-            return True
+            return
         step._check_between_passes()
         if step._has_updated:
             self._finish_step(step)
         else:
             self._cancel_step()
-        return step._has_updated or not step._passes
 
     def _current_gradients(self) -> Gradients:
         assert self._attached is not None
@@ -288,9 +287,19 @@ class Run(BaseRun):
     def _wind_down(self, failed: bool) -> None:
         with self._undo:
             self._close_loaders()
-            if failed or self.options.run_dir is None:
+            if failed:
                 return
-            if not self._settle_abandoned_step():
-                _log.warning("The loop was left in mid-step, so nothing was saved; use run.stop() for that.")
-            elif self.progress.step > self._first_step:
+            step = self._open_step
+            if step is not None:
+                step._check_between_passes()
+            if self.options.run_dir is None:
+                return
+            if step is not None and step._passes:
+                # Part of the loop's body may not have run, such as the scheduler's step.
+                self._checks.warn(
+                    f"The loop was left in the middle of step {step.index}, so nothing more was saved; "
+                    "run.stop() finishes the step and saves."
+                )
+            elif self.progress.step > self._first_step and not self.progress.saved:
+                self._cancel_step()
                 self.save()
