@@ -288,7 +288,7 @@ int main(int argc, char **argv)
 {
     setvbuf(stdout, NULL, _IOLBF, 0);
     rw_log_set_sink(RW_LOG_WARNING, NULL, NULL);
-    trainer self = {NULL};
+    trainer self = {0};
     rw_status status = rw_comm_create(NULL, &self.comm);
     if (status == RW_OK) {
         self.prints = rw_comm_rank(self.comm) == 0;

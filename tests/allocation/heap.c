@@ -75,6 +75,10 @@ static bool may_fail(const void *caller)
     const module *home = module_of(caller);
     if (!home || !home->is_libc)
         return home != NULL;
+#ifdef TEST_SANITIZED
+    if (own_role == HEAP_HELPER) /* A sanitizer calls libc as each thread starts, and cannot do without. */
+        return false;
+#endif
     void *frames[MAX_FRAMES];
     for (int count = backtrace(frames, MAX_FRAMES); count > 0; count--) {
         if (frames[count - 1] && !module_of(frames[count - 1]))
