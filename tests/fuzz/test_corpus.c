@@ -9,6 +9,15 @@
 
 #define CUTS 16
 
+/* hwloc leaks the object that it was reading when a file turns out to be cut short. */
+/* NOLINTBEGIN(bugprone-reserved-identifier): LeakSanitizer chooses the name. */
+__attribute__((visibility("default"))) const char *__lsan_default_suppressions(void);
+const char *__lsan_default_suppressions(void)
+{
+    return "leak:hwloc_alloc_setup_object";
+}
+/* NOLINTEND(bugprone-reserved-identifier) */
+
 static void replay(void **state)
 {
     const fuzz_target *target = *state;
