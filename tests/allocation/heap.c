@@ -75,10 +75,6 @@ static bool may_fail(const void *caller)
     const module *home = module_of(caller);
     if (!home || !home->is_libc)
         return home != NULL;
-#ifdef TEST_SANITIZED
-    if (own_role == HEAP_HELPER) /* A sanitizer calls libc as each thread starts, and cannot do without. */
-        return false;
-#endif
     void *frames[MAX_FRAMES];
     for (int count = backtrace(frames, MAX_FRAMES); count > 0; count--) {
         if (frames[count - 1] && !module_of(frames[count - 1]))
@@ -100,6 +96,10 @@ static void note_call_chain(void)
 
 static bool is_refused(const void *caller)
 {
+#ifdef TEST_SANITIZED
+    if (own_role == HEAP_HELPER) /* A sanitizer allocates as each thread starts, and cannot do without. */
+        return false;
+#endif
     if (own_role != doomed_role || own_role == HEAP_BYSTANDER)
         return false;
     int role = heap_set_role(HEAP_BYSTANDER);
