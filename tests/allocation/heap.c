@@ -210,3 +210,12 @@ long heap_live_blocks(void)
     return live_blocks;
 #endif
 }
+
+/* LeakSanitizer passes over the dynamic loader's blocks by their caller, which here is always this file. */
+/* NOLINTBEGIN(bugprone-reserved-identifier): it chooses the name. */
+EXPORTED const char *__lsan_default_suppressions(void);
+const char *__lsan_default_suppressions(void)
+{
+    return "leak:ld-linux";
+}
+/* NOLINTEND(bugprone-reserved-identifier) */
