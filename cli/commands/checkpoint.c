@@ -4,6 +4,7 @@
 
 #include <inttypes.h>
 #include <stdio.h>
+#include <stdlib.h>
 #include <string.h>
 
 typedef struct request {
@@ -127,14 +128,39 @@ static int survey_one(const request *asked, bool verify)
     return survey_steps(asked, &step, 1, verify);
 }
 
+static int ascending(const void *a, const void *b)
+{
+    uint64_t left = *(const uint64_t *)a, right = *(const uint64_t *)b;
+    return (left > right) - (left < right);
+}
+
+static int survey_all(const request *asked, const uint64_t *steps, size_t count, const uint64_t *orphans,
+                      size_t orphan_count, bool verify)
+{
+    uint64_t *all = calloc(count + orphan_count, sizeof *all);
+    if (!all)
+        return cli_fail("out of memory for the list of steps");
+    for (size_t i = 0; i < count + orphan_count; i++)
+        all[i] = i < count ? steps[i] : orphans[i - count];
+    qsort(all, count + orphan_count, sizeof *all, ascending);
+    int exit_code = survey_steps(asked, all, count + orphan_count, verify);
+    free(all);
+    return exit_code;
+}
+
 static int survey(const request *asked, bool verify)
 {
-    uint64_t *steps;
-    size_t count;
-    if (rw_checkpoint_list(asked->path, &steps, &count) != RW_OK)
-        return cli_fail_library();
-    int exit_code = count > 0 && asked->step == RW_NEWEST_STEP ? survey_steps(asked, steps, count, verify)
-                                                               : survey_one(asked, verify);
+    uint64_t *steps, *orphans = NULL;
+    size_t count, orphan_count;
+    int exit_code;
+    if (rw_checkpoint_list(asked->path, &steps, &count) != RW_OK ||
+        rw_checkpoint_list_orphans(asked->path, &orphans, &orphan_count) != RW_OK)
+        exit_code = cli_fail_library();
+    else if (count + orphan_count > 0 && asked->step == RW_NEWEST_STEP)
+        exit_code = survey_all(asked, steps, count, orphans, orphan_count, verify);
+    else
+        exit_code = survey_one(asked, verify);
+    rw_free(orphans);
     rw_free(steps);
     return exit_code;
 }

@@ -77,6 +77,11 @@ typedef struct rw_checkpoint rw_checkpoint;
  *  RW_ERR_NOT_FOUND if there is no such directory. */
 RW_API RW_NODISCARD rw_status rw_checkpoint_list(const char *run_dir, uint64_t **steps, size_t *count);
 
+/** Likewise the steps that have data but no manifest, where no interrupted save or removal explains it. They
+ *  are damaged: opening one gives RW_ERR_FORMAT. */
+RW_API RW_NODISCARD rw_status rw_checkpoint_list_orphans(const char *run_dir, uint64_t **steps,
+                                                         size_t *count);
+
 /** Opens `step`, or RW_NEWEST_STEP, of the run directory `path`, which may also be one step's directory.
  *  Reads only the manifest. RW_ERR_NOT_FOUND without such a step, RW_ERR_FORMAT if it is damaged, and
  *  RW_ERR_UNSUPPORTED if its format is newer than this library. */
@@ -195,7 +200,8 @@ typedef struct rw_lease_holder {
     int64_t silent_ms; /**< Since the last heartbeat, by this machine's clock. */
 } rw_lease_holder;
 
-/** Looks without changing anything. Not collective. */
+/** Looks without changing anything. A holder that seems silent for too long is first watched for up to 3 s,
+ *  since clocks may disagree. Not collective. */
 RW_API RW_NODISCARD rw_status rw_store_holder(const char *run_dir, rw_lease_holder *out);
 
 #ifdef __cplusplus

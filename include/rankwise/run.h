@@ -151,7 +151,8 @@ RW_API RW_NODISCARD rw_status rw_run_set_dataset(rw_run *run, uint64_t size, uin
  *  agree. The prefix is left out of the names that are hashed. Collective. */
 RW_API RW_NODISCARD rw_status rw_run_digest(rw_run *run, const char *prefix, uint64_t *digest);
 
-/** Saves now, between steps, unless this step is saved already. Collective. */
+/** Saves now, between steps. If this step is saved already it writes nothing, and gives RW_ERR_STATE if the
+ *  checked tensors have changed since. Collective. */
 RW_API RW_NODISCARD rw_status rw_run_save(rw_run *run);
 
 /** Where the run stands, as JSON for rw_free(), for programs that save by other means. */

@@ -18,6 +18,7 @@
 
 /* More than the longest name that is ever put below a caller's directory. */
 #define ROOM_BELOW_BYTES 160
+#define RANK_FILES "rank-*.safetensors"
 
 rw_status rwi_path_absolute(const char *path, rwi_path *out)
 {
@@ -124,27 +125,82 @@ rw_status rwi_list_numbered(const char *directory, const char *prefix, const cha
     return RW_OK;
 }
 
-rw_status rwi_list_steps(const char *run_dir, bool committed, uint64_t **steps, size_t *count)
+/* A step that cannot be looked into must not pass for one that was never committed. */
+static rw_status look_for(const char *step_dir, const char *name, bool *exists)
+{
+    rwi_path path = rwi_path_join(step_dir, "%s", name);
+    struct stat info;
+    *exists = lstat(path.text, &info) == 0;
+    if (!*exists && errno != ENOENT && errno != ENOTDIR)
+        return rwi_fail_errno(RW_ERR_IO, "cannot look for %s", path.text);
+    return RW_OK;
+}
+
+static rw_status note_data(void *kind, const char *name)
+{
+    if (fnmatch(RANK_FILES, name, 0) == 0)
+        *(rwi_step_kind *)kind = RWI_STEP_ORPHANED;
+    return RW_OK;
+}
+
+static rw_status classify(const char *step_dir, rwi_step_kind *kind)
+{
+    bool exists;
+    *kind = RWI_STEP_COMMITTED;
+    RWI_TRY(look_for(step_dir, RWI_MANIFEST_NAME, &exists));
+    if (exists)
+        return RW_OK;
+    *kind = RWI_STEP_UNFINISHED;
+    RWI_TRY(look_for(step_dir, RWI_UNFINISHED_NAME, &exists));
+    struct stat info;
+    if (exists || lstat(step_dir, &info) != 0)
+        return RW_OK;
+    /* No save makes a link. It may lead to a disk that is not mounted. */
+    if (S_ISLNK(info.st_mode))
+        *kind = RWI_STEP_ORPHANED;
+    return S_ISDIR(info.st_mode) ? visit_names(step_dir, note_data, kind) : RW_OK;
+}
+
+rw_status rwi_classify_step(const char *step_dir, rwi_step_kind *kind)
+{
+    RWI_TRY(classify(step_dir, kind));
+    /* A running job may have committed the step between two of the looks. */
+    return *kind == RWI_STEP_ORPHANED ? classify(step_dir, kind) : RW_OK;
+}
+
+rw_status rwi_list_steps(const char *run_dir, unsigned kinds, uint64_t **steps, size_t *count)
 {
     size_t found;
     *count = 0;
     RWI_TRY(rwi_list_numbered(rwi_steps_path(run_dir).text, "step-", "", steps, &found));
     for (size_t i = 0; i < found; i++) {
-        rwi_path manifest = rwi_path_join(rwi_step_path(run_dir, (*steps)[i]).text, RWI_MANIFEST_NAME);
-        struct stat info;
-        bool exists = lstat(manifest.text, &info) == 0;
-        /* A step that cannot be looked into must not pass for one that was never committed. */
-        if (!exists && errno != ENOENT && errno != ENOTDIR) {
-            rwi_record_errno("cannot look for %s", manifest.text);
+        rwi_step_kind kind;
+        rw_status status = rwi_classify_step(rwi_step_path(run_dir, (*steps)[i]).text, &kind);
+        if (status != RW_OK) {
             free(*steps);
             *steps = NULL;
             *count = 0;
-            return RW_ERR_IO;
+            return status;
         }
-        if (exists == committed)
+        if (kind & kinds)
             (*steps)[(*count)++] = (*steps)[i];
     }
     return RW_OK;
+}
+
+rw_status rwi_list_steps_checked(const char *run_dir, unsigned kinds, uint64_t **steps, size_t *count)
+{
+    *steps = NULL;
+    *count = 0;
+    rwi_path absolute;
+    RWI_TRY(rwi_path_absolute(run_dir, &absolute));
+    struct stat info;
+    if (stat(absolute.text, &info) != 0)
+        return rwi_fail_errno(errno == ENOENT ? RW_ERR_NOT_FOUND : RW_ERR_IO,
+                              "cannot open the run directory %s", run_dir);
+    if (!S_ISDIR(info.st_mode))
+        return rwi_fail(RW_ERR_INVALID, "%s is not a directory; name the run directory", run_dir);
+    return rwi_list_steps(absolute.text, kinds, steps, count);
 }
 
 rw_status rw_checkpoint_list(const char *run_dir, uint64_t **steps, size_t *count)
@@ -154,15 +210,17 @@ rw_status rw_checkpoint_list(const char *run_dir, uint64_t **steps, size_t *coun
     *steps = NULL;
     *count = 0;
     RWI_REQUIRE(run_dir);
-    rwi_path absolute;
-    RWI_TRY(rwi_path_absolute(run_dir, &absolute));
-    struct stat info;
-    if (stat(absolute.text, &info) != 0)
-        return rwi_fail_errno(errno == ENOENT ? RW_ERR_NOT_FOUND : RW_ERR_IO,
-                              "cannot open the run directory %s", run_dir);
-    if (!S_ISDIR(info.st_mode))
-        return rwi_fail(RW_ERR_INVALID, "%s is not a directory; name the run directory", run_dir);
-    return rwi_list_steps(absolute.text, true, steps, count);
+    return rwi_list_steps_checked(run_dir, RWI_STEP_COMMITTED, steps, count);
+}
+
+rw_status rw_checkpoint_list_orphans(const char *run_dir, uint64_t **steps, size_t *count)
+{
+    RWI_REQUIRE(steps);
+    RWI_REQUIRE(count);
+    *steps = NULL;
+    *count = 0;
+    RWI_REQUIRE(run_dir);
+    return rwi_list_steps_checked(run_dir, RWI_STEP_ORPHANED, steps, count);
 }
 
 rw_status rwi_open_regular(const char *path, int *fd, uint64_t *bytes)
@@ -195,7 +253,7 @@ static rw_status remove_file(const char *path)
 
 static rw_status remove_if_ours(void *directory, const char *name)
 {
-    if (fnmatch("rank-*.safetensors", name, 0) != 0 && fnmatch(RWI_MANIFEST_NAME ".tmp-*", name, 0) != 0)
+    if (fnmatch(RANK_FILES, name, 0) != 0 && fnmatch(RWI_MANIFEST_NAME ".tmp-*", name, 0) != 0)
         return RW_OK;
     return remove_file(rwi_path_join(directory, "%s", name).text);
 }
@@ -210,9 +268,15 @@ rw_status rwi_remove_step(const char *run_dir, uint64_t step)
     if (S_ISLNK(info.st_mode))
         return remove_file(directory.text);
 
-    RWI_TRY(remove_file(rwi_path_join(directory.text, RWI_MANIFEST_NAME).text));
+    rwi_path manifest = rwi_path_join(directory.text, RWI_MANIFEST_NAME);
+    rwi_path mark = rwi_path_join(directory.text, RWI_UNFINISHED_NAME);
+    if (rename(manifest.text, mark.text) != 0 && errno != ENOENT)
+        return rwi_fail_errno(RW_ERR_IO, "cannot retire %s", manifest.text);
     RWI_TRY(rwi_sync_directory(directory.text));
     RWI_TRY(visit_names(directory.text, remove_if_ours, directory.text));
+    /* Data that outlived the mark would pass for a step that has lost its manifest. */
+    RWI_TRY(rwi_sync_directory(directory.text));
+    RWI_TRY(remove_file(mark.text));
     if (rmdir(directory.text) != 0 && errno != ENOTEMPTY && errno != EEXIST)
         return rwi_fail_errno(RW_ERR_IO, "cannot remove %s", directory.text);
     return RW_OK;

@@ -8,6 +8,9 @@
 #include <limits.h>
 
 #define RWI_MANIFEST_NAME "manifest.json"
+/* Marks a step that is being saved or removed. It and the manifest are one file, renamed, so a step that was
+ * committed never bears the mark. */
+#define RWI_UNFINISHED_NAME "unfinished"
 #define RWI_RANK_FILE_NAME "rank-%05d.safetensors"
 
 /* Paths are built in buffers of this type. A directory that has passed rwi_path_absolute() leaves room for
@@ -28,8 +31,20 @@ rwi_path rwi_step_path(const char *run_dir, uint64_t step);
 RW_NODISCARD rw_status rwi_list_numbered(const char *directory, const char *prefix, const char *suffix,
                                          uint64_t **numbers, size_t *count);
 
-/* The steps whose directories have a manifest, or else those that have none. */
-RW_NODISCARD rw_status rwi_list_steps(const char *run_dir, bool committed, uint64_t **steps, size_t *count);
+typedef enum rwi_step_kind {
+    RWI_STEP_COMMITTED = 1,
+    RWI_STEP_UNFINISHED = 2, /* It is marked so, or holds no data. */
+    RWI_STEP_ORPHANED = 4,   /* It has lost its manifest, and may have been committed. */
+} rwi_step_kind;
+
+RW_NODISCARD rw_status rwi_classify_step(const char *step_dir, rwi_step_kind *kind);
+
+/* The steps of any of `kinds`, ascending. free() `*steps`. */
+RW_NODISCARD rw_status rwi_list_steps(const char *run_dir, unsigned kinds, uint64_t **steps, size_t *count);
+
+/* Likewise in a directory that a user has named, which must exist. */
+RW_NODISCARD rw_status rwi_list_steps_checked(const char *run_dir, unsigned kinds, uint64_t **steps,
+                                              size_t *count);
 
 /* Opens a regular file to read, and gives its size. RW_ERR_NOT_FOUND, or RW_ERR_FORMAT for another kind. */
 RW_NODISCARD rw_status rwi_open_regular(const char *path, int *fd, uint64_t *bytes);

@@ -29,6 +29,9 @@
 #define BEATS_PER_LEASE 10
 /* One heartbeat may be the last of a job that is being killed. */
 #define BEATS_OF_A_LIVE_HOLDER 2
+/* An old heartbeat may be only a clock that has jumped, so its holder is watched for this many beats. */
+#define BEATS_BEFORE_TAKEOVER 5
+#define BEATS_BEFORE_REPORT 3
 #define NS_PER_MS 1000000
 #define DEFAULT_LEASE_MS 60000
 
@@ -54,6 +57,16 @@ typedef struct holder {
 static int64_t to_ms(struct timespec time)
 {
     return (int64_t)time.tv_sec * 1000 + time.tv_nsec / NS_PER_MS;
+}
+
+static int64_t beat_interval_ms(int64_t lease_ms)
+{
+    return RWI_MAX(RWI_MIN(lease_ms / BEATS_PER_LEASE, MAX_BEAT_MS), 1);
+}
+
+static int64_t watch_ms(const holder *other, int beats)
+{
+    return RWI_MIN(other->lease_ms, beats * beat_interval_ms(other->lease_ms));
 }
 
 static void pause_briefly(void)
@@ -200,7 +213,8 @@ static rw_status contend(rwi_lease *lease, const char *draft)
         bool same = now.number == seen.number;
         if (!same || now.beat_ms != seen.beat_ms) {
             beats = same ? beats + 1 : 0;
-            quiet_since_ms = same ? now_ms : RWI_MIN(now.beat_ms, now_ms);
+            int64_t credit_ms = now.lease_ms - watch_ms(&now, BEATS_BEFORE_TAKEOVER);
+            quiet_since_ms = same ? now_ms : RWI_MAX(RWI_MIN(now.beat_ms, now_ms), now_ms - credit_ms);
         }
         if (!now.number || rwi_process_is_gone(&now.process) || now_ms - quiet_since_ms > now.lease_ms)
             RWI_TRY(claim(lease, draft, now.number + 1));
@@ -232,7 +246,7 @@ static void remove_older(const rwi_lease *lease)
 static void *beat(void *context)
 {
     rwi_lease *lease = context;
-    int64_t interval_ms = RWI_MAX(RWI_MIN(lease->lease_ms / BEATS_PER_LEASE, MAX_BEAT_MS), 1);
+    int64_t interval_ms = beat_interval_ms(lease->lease_ms);
     for (;;) {
         struct timespec due;
         clock_gettime(CLOCK_MONOTONIC, &due);
@@ -371,6 +385,19 @@ rw_status rwi_lease_witness(const char *run_dir, const rwi_lease_proof *proof)
     }
 }
 
+/* Leaves in `now` the holder as last seen. */
+static rw_status watch_for_a_beat(const char *run_dir, holder *now, bool *beats)
+{
+    const holder first = *now;
+    int64_t end_ns = rwi_monotonic_ns() + RWI_MAX(watch_ms(&first, BEATS_BEFORE_REPORT), 0) * NS_PER_MS;
+    while (!*beats && now->number && rwi_monotonic_ns() < end_ns) {
+        pause_briefly();
+        RWI_TRY(find_holder(run_dir, DEFAULT_LEASE_MS, now));
+        *beats = now->number && (now->number != first.number || now->beat_ms != first.beat_ms);
+    }
+    return RW_OK;
+}
+
 rw_status rw_store_holder(const char *run_dir, rw_lease_holder *out)
 {
     RWI_REQUIRE(run_dir);
@@ -384,9 +411,15 @@ rw_status rw_store_holder(const char *run_dir, rw_lease_holder *out)
         return RW_OK;
     struct timespec time;
     clock_gettime(CLOCK_REALTIME, &time);
+    int64_t silent_ms = RWI_MAX(to_ms(time) - now.beat_ms, 0);
+    bool gone = rwi_process_is_gone(&now.process), beats = false;
+    if (!gone && silent_ms > now.lease_ms)
+        RWI_TRY(watch_for_a_beat(absolute.text, &now, &beats));
+    if (!now.number)
+        return RW_OK;
     out->pid = now.process.pid;
-    out->silent_ms = RWI_MAX(to_ms(time) - now.beat_ms, 0);
-    out->held = out->silent_ms <= now.lease_ms && !rwi_process_is_gone(&now.process);
+    out->silent_ms = beats ? 0 : silent_ms;
+    out->held = beats || (!gone && silent_ms <= now.lease_ms);
     memcpy(out->host, now.process.host, sizeof out->host);
     return RW_OK;
 }

@@ -270,6 +270,15 @@ static bool is_sealed(const char *text, size_t bytes)
     return memcmp(text + bytes - seal_bytes, seal, seal_bytes) == 0;
 }
 
+/* A newer format may do without the checksum's line, but may not give it another meaning. */
+static bool ends_in_a_seal(const char *text, size_t bytes)
+{
+    size_t opening = strlen(RWI_SEAL_OPENING), closing = strlen(RWI_SEAL_CLOSING);
+    size_t seal_bytes = opening + RWI_CHECKSUM_DIGITS + closing;
+    return bytes >= seal_bytes && memcmp(text + bytes - seal_bytes, RWI_SEAL_OPENING, opening) == 0 &&
+           memcmp(text + bytes - closing, RWI_SEAL_CLOSING, closing) == 0;
+}
+
 /* The format comes first, since a newer one may change all the rest. */
 static rw_status parse_root(const json_t *root, const char *path, rwi_manifest *out)
 {
@@ -300,7 +309,7 @@ rw_status rwi_manifest_parse(const char *step_dir, const char *text, size_t byte
     rw_status status = root ? parse_root(root, path.text, out)
                             : malformed("it is truncated or not JSON (line %d: %s)", error.line, error.text);
     json_decref(root);
-    if (status == RW_OK && !sealed)
+    if (!sealed && (status == RW_OK || (status == RW_ERR_UNSUPPORTED && ends_in_a_seal(text, bytes))))
         status = malformed("it does not match its checksum, so it has changed since it was saved");
     return status == RW_ERR_FORMAT ? malformed("%s is damaged: %s", path.text, rw_last_error()) : status;
 }
@@ -311,8 +320,15 @@ rw_status rwi_manifest_load(const char *step_dir, char **text, size_t *bytes)
     rwi_path path = rwi_path_join(step_dir, RWI_MANIFEST_NAME);
     int fd;
     uint64_t size;
-    RWI_TRY(rwi_open_regular(path.text, &fd, &size));
-    rw_status status;
+    rw_status status = rwi_open_regular(path.text, &fd, &size);
+    if (status == RW_ERR_NOT_FOUND) {
+        rwi_step_kind kind;
+        RWI_TRY(rwi_classify_step(step_dir, &kind));
+        if (kind == RWI_STEP_ORPHANED)
+            return malformed("%s is missing, though no save or removal was under way there; copy it again",
+                             path.text);
+    }
+    RWI_TRY(status);
     if (size > RWI_MANIFEST_MAX_BYTES) {
         status = malformed("%s is damaged: its %" PRIu64 " bytes are past the limit of %zu", path.text, size,
                            RWI_MANIFEST_MAX_BYTES);

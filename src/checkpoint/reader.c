@@ -70,7 +70,7 @@ static rw_status choose_step(const char *run_dir, uint64_t *step)
 {
     uint64_t *steps;
     size_t count;
-    RWI_TRY(rw_checkpoint_list(run_dir, &steps, &count));
+    RWI_TRY(rwi_list_steps_checked(run_dir, RWI_STEP_COMMITTED | RWI_STEP_ORPHANED, &steps, &count));
     uint64_t newest = count ? steps[count - 1] : 0;
     *step = *step == RW_NEWEST_STEP ? newest : *step;
     bool found = false;

@@ -13,7 +13,8 @@ typedef struct search {
     rw_store *store;
     rw_store_loader load;
     void *context;
-    /* On rank 0: the committed steps, of which the first `untried` are still to be tried. */
+    /* On rank 0: the steps that may have been committed, of which the first `untried` are still to be tried.
+     */
     uint64_t *steps;
     size_t count, untried;
     char newest_damage[RWI_MESSAGE_BYTES];
@@ -111,8 +112,10 @@ rw_status rw_store_resume(rw_store *store, rw_store_loader load, void *context, 
     *out = NULL;
     RWI_REQUIRE(store);
     search job = {.store = store, .load = load, .context = context};
-    rw_status status =
-        store->rank == 0 ? rwi_list_steps(store->run_dir.text, true, &job.steps, &job.count) : RW_OK;
+    rw_status status = store->rank == 0
+                           ? rwi_list_steps(store->run_dir.text, RWI_STEP_COMMITTED | RWI_STEP_ORPHANED,
+                                            &job.steps, &job.count)
+                           : RW_OK;
     job.untried = job.count;
     status = rw_comm_agree(store->comm, RESUMING, status);
     if (status == RW_OK)

@@ -34,7 +34,7 @@ void rwi_store_prune(const rw_store *store)
     size_t count;
     if (keep->keep_last == 0)
         return;
-    if (rwi_list_steps(store->run_dir.text, true, &steps, &count) != RW_OK) {
+    if (rwi_list_steps(store->run_dir.text, RWI_STEP_COMMITTED, &steps, &count) != RW_OK) {
         rwi_log(RW_LOG_WARNING, "old steps stay for now: %s", rw_last_error());
         return;
     }

@@ -11,10 +11,12 @@
 #include "checkpoint/safetensors.h"
 
 #include <errno.h>
+#include <fcntl.h>
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
 #include <sys/stat.h>
+#include <unistd.h>
 
 #define SAVING "saving a checkpoint"
 
@@ -98,7 +100,7 @@ static rw_status clear_leftovers(const saving *save)
     const char *run_dir = save->store->run_dir.text;
     uint64_t *steps;
     size_t count;
-    RWI_TRY(rwi_list_steps(run_dir, false, &steps, &count));
+    RWI_TRY(rwi_list_steps(run_dir, RWI_STEP_UNFINISHED, &steps, &count));
     rw_status status = RW_OK;
     for (size_t i = 0; i < count && status == RW_OK; i++) {
         status = rwi_remove_step(run_dir, steps[i]);
@@ -108,6 +110,37 @@ static rw_status clear_leftovers(const saving *save)
         }
     }
     free(steps);
+    return status;
+}
+
+static rw_status set_aside_orphans(const saving *save)
+{
+    uint64_t *steps;
+    size_t count;
+    RWI_TRY(rwi_list_steps(save->store->run_dir.text, RWI_STEP_ORPHANED, &steps, &count));
+    rw_status status = RW_OK;
+    for (size_t i = 0; i < count && status == RW_OK; i++) {
+        rwi_log(RW_LOG_WARNING, "DAMAGED CHECKPOINT: step %" PRIu64 " has lost its " RWI_MANIFEST_NAME,
+                steps[i]);
+        status = rwi_store_set_aside(save->store, steps[i]);
+        if (status != RW_OK && steps[i] != save->info.step) {
+            rwi_log(RW_LOG_WARNING, "it stays for now: %s", rw_last_error());
+            status = RW_OK;
+        }
+    }
+    free(steps);
+    return status;
+}
+
+static rw_status write_mark(const rwi_path *mark, const char *text, size_t bytes)
+{
+    int fd = open(mark->text, O_WRONLY | O_CREAT | O_TRUNC | O_CLOEXEC, 0666);
+    if (fd < 0)
+        return rwi_fail_errno(RW_ERR_IO, "cannot create %s", mark->text);
+    rw_status status = rwi_write_all(fd, mark->text, text, bytes);
+    if (status == RW_OK && bytes > 0)
+        return rwi_sync_and_close(fd, mark->text);
+    close(fd);
     return status;
 }
 
@@ -123,10 +156,14 @@ static rw_status begin_step(saving *save)
                         "; resume from that and save a later one, or use another run directory",
                         save->info.step, store->run_dir.text, newest);
     RWI_TRY(clear_leftovers(save));
+    RWI_TRY(set_aside_orphans(save));
     if (mkdir(save->directory.text, 0777) != 0 && errno != EEXIST)
         return rwi_fail_errno(RW_ERR_IO, "cannot create the directory %s", save->directory.text);
     save->begun = true;
-    return RW_OK;
+    /* The mark is durable before any data can be. */
+    rwi_path mark = rwi_path_join(save->directory.text, RWI_UNFINISHED_NAME);
+    RWI_TRY(write_mark(&mark, "", 0));
+    return rwi_sync_directory(save->directory.text);
 }
 
 static rw_status plan_on_rank_0(saving *save, const rw_blob *inventories)
@@ -189,7 +226,13 @@ static rw_status publish(const saving *save, const char *text, size_t bytes)
     const char *directory = save->directory.text;
     RWI_TRY(rwi_sync_directory(directory));
     RWI_TRY(rwi_lease_check(save->store->lease));
-    RWI_TRY(rwi_publish_file(rwi_path_join(directory, RWI_MANIFEST_NAME).text, text, bytes));
+    rwi_path mark = rwi_path_join(directory, RWI_UNFINISHED_NAME);
+    RWI_TRY(write_mark(&mark, text, bytes));
+    /* A sync can take long, and by then the mark may be another job's. */
+    RWI_TRY(rwi_lease_check(save->store->lease));
+    if (rename(mark.text, rwi_path_join(directory, RWI_MANIFEST_NAME).text) != 0)
+        return rwi_fail_errno(RW_ERR_IO, "cannot rename %s to " RWI_MANIFEST_NAME, mark.text);
+    RWI_TRY(rwi_sync_directory(directory));
     return rwi_sync_parent(directory);
 }
 

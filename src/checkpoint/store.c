@@ -17,7 +17,7 @@ rw_status rwi_store_find_newest(const rw_store *store, uint64_t *step)
 {
     uint64_t *steps;
     size_t count;
-    RWI_TRY(rwi_list_steps(store->run_dir.text, true, &steps, &count));
+    RWI_TRY(rwi_list_steps(store->run_dir.text, RWI_STEP_COMMITTED, &steps, &count));
     *step = count ? steps[count - 1] : RWI_NO_STEP;
     free(steps);
     return RW_OK;

@@ -130,7 +130,9 @@ static void print_page(FILE *page, const facts *known)
     if (known->reason)
         fprintf(page, "\nreason:     %s", known->reason);
     fprintf(page, "\nstep:       %lld", known->step);
-    if (known->total_steps >= 0)
+    if (known->total_steps >= 0 && known->step > known->total_steps)
+        fprintf(page, " (past the %lld that the last start asked for)", known->total_steps);
+    else if (known->total_steps >= 0)
         fprintf(page, " of %lld", known->total_steps);
     if (known->reported_at >= 0)
         print_span(page, ", ", now - known->reported_at, " ago");

@@ -176,6 +176,7 @@ rw_status rwi_run_write_options_file(const rw_run *run)
 {
     if (!run->store || rw_comm_rank(run->comm) != 0)
         return RW_OK;
+    RWI_TRY(rwi_run_check_lease(run));
     char *json;
     RWI_TRY(rw_options_to_json(run->options, &json));
     char *path = rwi_format("%s/options.json", run->directory);

@@ -4,6 +4,7 @@
 #include "base/clock.h"
 #include "base/log.h"
 #include "base/memory.h"
+#include "checkpoint/store.h"
 
 #include <inttypes.h>
 #include <math.h>
@@ -130,7 +131,21 @@ static rw_status open_directory(rw_run *run)
     return run_dir ? rw_store_open(run->comm, run_dir, &options, &run->store) : RW_OK;
 }
 
+rw_status rwi_run_check_lease(const rw_run *run)
+{
+    return rwi_lease_check(run->store->lease);
+}
+
 /* A resume may yet be refused, so then the options are written only once the steps begin. */
+static rw_status write_options_if_new(const rw_run *run)
+{
+    uint64_t *steps;
+    size_t count;
+    RWI_TRY(rwi_list_steps(run->store->run_dir.text, RWI_STEP_COMMITTED | RWI_STEP_ORPHANED, &steps, &count));
+    free(steps);
+    return count ? RW_OK : rwi_run_write_options_file(run);
+}
+
 static rw_status start_files(rw_run *run)
 {
     const char *run_dir = rwi_run_text(run->options, "run-dir");
@@ -139,9 +154,8 @@ static rw_status start_files(rw_run *run)
     RWI_TRY(rwi_run_create_trace(run));
     rwi_run_recall_status(run);
     rwi_run_find_time_limit(run);
-    uint64_t newest;
-    if (run->store && !rw_store_newest_step(run->store, &newest))
-        RWI_TRY(rwi_run_write_options_file(run));
+    if (run->store && rw_comm_rank(run->comm) == 0)
+        RWI_TRY(write_options_if_new(run));
     return rwi_run_start_tensorboard(run);
 }
 

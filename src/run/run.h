@@ -31,6 +31,16 @@ typedef struct rwi_run_pace {
     int64_t next_poll_ns, next_status_ns;
 } rwi_run_pace;
 
+/* What the latest resume, save or trace found of the checked tensors. */
+typedef struct rwi_state_digest {
+    enum {
+        RWI_DIGEST_NOT_TAKEN,
+        RWI_DIGEST_TAKEN,
+        RWI_DIGEST_DRIFTED
+    } kind;
+    uint64_t total;
+} rwi_state_digest;
+
 typedef struct rwi_run_trace rwi_run_trace;
 
 struct rw_run {
@@ -59,6 +69,7 @@ struct rw_run {
     rw_run_state state;
     rw_state_listing fixed_state;
     rw_cuda_stream fixed_stream; /* What rw_run_attach() was given. */
+    rwi_state_digest last_digest;
     rwi_dataset dataset;
     bool setup_changed; /* --allow-change has let an option or the data differ from the checkpoint's. */
 
@@ -71,6 +82,12 @@ struct rw_run {
     bool resume_requested, failed, warned_of_drift, warned_of_status;
     char stop_text[192], advice[256], failure[RWI_MESSAGE_BYTES];
 };
+
+/* run.c. On rank 0, before each write to the run directory: a job that was paused may have a successor. */
+RW_NODISCARD rw_status rwi_run_check_lease(const rw_run *run);
+
+/* unchanged.c. RW_ERR_STATE if the checked tensors differ from the saved step's. Collective. */
+RW_NODISCARD rw_status rwi_run_check_unchanged(rw_run *run);
 
 /* declarations.c. The getters give 0 or NULL for an option that is unset. */
 RW_NODISCARD rw_status rwi_run_check_declared(const rw_options *options);

@@ -2,8 +2,9 @@
 #include "run/run.h"
 
 #include "base/memory.h"
+#include "checkpoint/directory.h"
+#include "run/files.h"
 
-#include <stdlib.h>
 #include <string.h>
 
 static rw_status create_schedule(const rw_options *options, rw_schedule **out)
@@ -90,13 +91,16 @@ rw_status rwi_run_start_tensorboard(rw_run *run)
     const char *chosen = rwi_run_text(run->options, "tensorboard-dir");
     if (!chosen && !run->store)
         return RW_OK;
-    char *directory =
-        chosen ? rwi_strdup(chosen) : rwi_format("%s/tensorboard", rwi_run_text(run->options, "run-dir"));
+    /* Absolute, since the program may change its own directory. What is no path is for the writer to refuse.
+     */
+    rwi_path resolved;
+    if (chosen && *chosen && !strstr(chosen, "://")) {
+        RWI_TRY(rwi_path_absolute(chosen, &resolved));
+        chosen = resolved.text;
+    }
     rw_tensorboard_options options = RW_TENSORBOARD_OPTIONS_INIT;
     options.comm = run->comm;
     options.queue_size = (int)rwi_run_integer(run->options, "tensorboard-queue-size");
-    rw_status status =
-        directory ? rw_tensorboard_create(directory, &options, &run->tensorboard) : RW_ERR_NOMEM;
-    free(directory);
-    return status;
+    return rw_tensorboard_create(chosen ? chosen : rwi_run_file(run->directory, "tensorboard").text, &options,
+                                 &run->tensorboard);
 }

@@ -3,13 +3,17 @@
 
 #include "base/clock.h"
 #include "base/memory.h"
+#include "checkpoint/directory.h"
 
 #include <rankwise/cuda_digest.h>
 
 #include <inttypes.h>
+#include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
 #include <sys/stat.h>
+
+#define OLDER_STEPS_NAMED 5
 
 static rw_status list_fixed(void *context, rw_state_listing *out)
 {
@@ -53,6 +57,27 @@ static bool same_directory(const char *one, const char *other)
            a.st_ino == b.st_ino;
 }
 
+/* Which step a new run starts from is the user's choice, so damage does not send it to an older one. */
+static void name_older_steps(const char *path)
+{
+    char damage[RWI_MESSAGE_BYTES], older[RWI_MESSAGE_BYTES] = "";
+    snprintf(damage, sizeof damage, "%s", rw_last_error());
+    uint64_t *steps;
+    size_t count, length = 0;
+    if (rwi_list_steps_checked(path, RWI_STEP_COMMITTED | RWI_STEP_ORPHANED, &steps, &count) != RW_OK ||
+        count < 2) {
+        rwi_record("%s", damage);
+    } else {
+        for (size_t back = 1; back < count && back <= OLDER_STEPS_NAMED; back++)
+            length += (size_t)snprintf(older + length, sizeof older - length, "%s%" PRIu64,
+                                       back > 1 ? ", " : "", steps[count - 1 - back]);
+        rwi_record("%s. Older steps: %s%s; to take one, give --load %s", damage, older,
+                   count - 1 > OLDER_STEPS_NAMED ? " and more" : "",
+                   rwi_step_path(path, steps[count - 2]).text);
+    }
+    free(steps);
+}
+
 /* Rank 0 picks the step, since the other run may still be saving. */
 static rw_status load_from_another_run(rw_run *run, const char *path)
 {
@@ -69,6 +94,8 @@ static rw_status load_from_another_run(rw_run *run, const char *path)
         status = rw_comm_agree(run->comm, what, local == RW_OK ? load_step(run, checkpoint) : local);
     }
     rw_checkpoint_close(checkpoint);
+    if (status == RW_ERR_FORMAT)
+        name_older_steps(path);
     return status;
 }
 
@@ -110,8 +137,8 @@ rw_status rw_run_attach_state(rw_run *run, const rw_run_state *state)
     if (run->pace.longest_save_ns == 0)
         run->pace.longest_save_ns = rwi_monotonic_ns() - start_ns;
     run->attached = true;
-    uint64_t digest;
-    rw_status status = rw_run_digest(run, "", &digest);
+    run->last_digest.kind = RWI_DIGEST_TAKEN;
+    rw_status status = rw_run_digest(run, "", &run->last_digest.total);
     run->attached = status == RW_OK;
     return status;
 }
@@ -239,7 +266,7 @@ rw_status rw_run_save(rw_run *run)
 {
     RWI_REQUIRE(run);
     if (run->progress.saved && !run->in_step)
-        return RW_OK;
+        return rwi_run_check_unchanged(run);
     int64_t start_ns = rwi_monotonic_ns();
     char *record = NULL;
     rw_staging *staging = NULL;

@@ -66,8 +66,11 @@ void rwi_run_write_status(rw_run *run, bool closing)
         return;
     char error[RWI_MESSAGE_BYTES];
     snprintf(error, sizeof error, "%s", rw_last_error());
-    if (rwi_run_file_write(run->directory, RWI_STATUS_FILE, describe(run, closing), false) != RW_OK &&
-        !run->warned_of_status) {
+    rw_status status = rwi_run_check_lease(run);
+    bool is_reported = status == RW_ERR_STATE && run->failed;
+    if (status == RW_OK)
+        status = rwi_run_file_write(run->directory, RWI_STATUS_FILE, describe(run, closing), false);
+    if (status != RW_OK && !is_reported && !run->warned_of_status) {
         run->warned_of_status = true;
         rwi_log(RW_LOG_WARNING, "rankwise status will be out of date: %s", rw_last_error());
     }

@@ -2,6 +2,7 @@
 #include "run/run.h"
 
 #include "base/clock.h"
+#include "base/log.h"
 #include "base/memory.h"
 
 #include <inttypes.h>
@@ -75,6 +76,24 @@ static bool is_skipped(const rw_run *run)
     return false;
 }
 
+/* The last batch may overshoot --train-samples, so there too it is the steps that tell. */
+static rw_status warn_if_past_the_end(const rw_run *run)
+{
+    const rw_progress *progress = &run->progress;
+    bool by_samples = run->limits.train_samples != UINT64_MAX;
+    uint64_t last_step = run->limits.train_iters;
+    if (by_samples && progress->samples > run->limits.train_samples)
+        RWI_TRY(rw_schedule_count_steps(run->schedule, 0, run->limits.train_samples, &last_step));
+    if (progress->step > last_step && rw_comm_rank(run->comm) == 0)
+        rwi_log(RW_LOG_WARNING,
+                "the run resumed at step %" PRIu64 ", past step %" PRIu64
+                " where --train-%s ends it, so it takes "
+                "no step and its state is step %" PRIu64
+                "'s; for an earlier one, --load that step into another --run-dir",
+                progress->step, last_step, by_samples ? "samples" : "iters", progress->step);
+    return RW_OK;
+}
+
 /* Points and trace lines past the step that the run starts from belong to an attempt that was lost. */
 static rw_status start_loop(rw_run *run)
 {
@@ -82,6 +101,8 @@ static rw_status start_loop(rw_run *run)
         run->tensorboard ? rw_tensorboard_rewind(run->tensorboard, run->progress.step + 1) : RW_OK;
     if (status == RW_OK && run->progress.resumed)
         status = rwi_run_write_options_file(run);
+    if (status == RW_OK)
+        status = warn_if_past_the_end(run);
     RWI_TRY(rw_comm_agree(run->comm, "starting the steps", status));
     RWI_TRY(rwi_run_rewind_trace(run));
     rwi_run_pace *pace = &run->pace;

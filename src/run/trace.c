@@ -87,8 +87,10 @@ static rw_status cut_file(const rw_run *run, uint8_t *is_empty)
 {
     rwi_run_path path = rwi_run_file(run->directory, RWI_TRACE_FILE);
     bool empty = false;
-    if (rw_comm_rank(run->comm) == 0 && (run->trace || access(path.text, F_OK) == 0))
+    if (rw_comm_rank(run->comm) == 0 && (run->trace || access(path.text, F_OK) == 0)) {
+        RWI_TRY(rwi_run_check_lease(run));
         RWI_TRY(rwi_trace_cut(path.text, run->progress.step, &empty));
+    }
     *is_empty = empty;
     return RW_OK;
 }
@@ -188,7 +190,10 @@ rw_status rwi_run_flush_trace(rw_run *run, bool durably)
             lines[i] = trace->pending[i];
             lines[i].sums = trace->sums[i];
         }
-        status = rwi_trace_append(rwi_run_file(run->directory, RWI_TRACE_FILE).text, lines, count, durably);
+        status = rwi_run_check_lease(run);
+        if (status == RW_OK)
+            status =
+                rwi_trace_append(rwi_run_file(run->directory, RWI_TRACE_FILE).text, lines, count, durably);
     }
     RWI_TRY(rw_comm_agree(run->comm, WHAT, status));
     forget_pending(trace);

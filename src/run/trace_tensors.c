@@ -74,14 +74,16 @@ static rw_status digest_into(rw_run *run, const rw_state_listing *listing, rwi_t
 {
     rw_comm *comm = run->comm;
     size_t count = listing->count - listing->unchecked_count;
+    rwi_state_digest *found = &run->last_digest;
+    found->kind = line || rw_comm_size(comm) > 1 ? RWI_DIGEST_TAKEN : RWI_DIGEST_NOT_TAKEN;
     if (!line)
-        return rw_comm_size(comm) > 1 ? rwi_run_digest_listing(run, listing, NULL, NULL) : RW_OK;
+        return rw_comm_size(comm) > 1 ? rwi_run_digest_listing(run, listing, NULL, &found->total) : RW_OK;
     survey self = {.digests = rwi_calloc(count, sizeof *self.digests),
                    .hashes = rwi_calloc((size_t)rw_comm_size(comm), sizeof *self.hashes)};
     bool allocated = self.digests && self.hashes;
     rw_status status = rw_comm_agree(comm, WHAT, allocated ? RW_OK : RW_ERR_NOMEM);
     if (status == RW_OK && allocated) {
-        status = rwi_run_digest_listing(run, listing, self.digests, NULL);
+        status = rwi_run_digest_listing(run, listing, self.digests, &found->total);
         if (status == RW_OK)
             status = rw_comm_agree(comm, WHAT, describe_own(&self, listing->tensors, count));
         if (status == RW_OK)
@@ -103,6 +105,7 @@ rw_status rwi_run_trace_initial_tensors(rw_run *run)
 
 static rw_status report_drift(rw_run *run, rwi_trace_line *line)
 {
+    run->last_digest.kind = RWI_DIGEST_DRIFTED;
     char drift[RWI_MESSAGE_BYTES];
     snprintf(drift, sizeof drift, "%s", rw_last_error());
     bool is_first = rw_comm_rank(run->comm) == 0;

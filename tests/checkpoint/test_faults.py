@@ -58,19 +58,21 @@ def test_the_commit_order_is_the_documented_one(scene):
     trial, _ = scene.attempt("error", 0)
     rows = [(verb, path.name.split(".tmp")[0]) for _, verb, path, _ in trial.journal() if verb != "write"]
     second = rows[rows.index(("mkdir", "step-000000002")) :]
-    assert sorted(second[1:5]) == [
+    assert second[1:3] == [("create", "unfinished"), ("sync", "step-000000002")]
+    assert sorted(second[3:7]) == [
         (verb, f"rank-0000{r}.safetensors") for verb in ("create", "sync") for r in (0, 1)
     ]
-    assert second[5:13] == [
+    assert second[7:15] == [
         ("sync", "step-000000002"),
-        ("create", "manifest.json"),
-        ("sync", "manifest.json"),
-        ("rename", "manifest.json"),
+        ("create", "unfinished"),
+        ("sync", "unfinished"),
+        ("rename", "unfinished"),
         ("sync", "step-000000002"),
         ("sync", "checkpoints"),
-        ("remove", "manifest.json"),
+        ("rename", "manifest.json"),
         ("sync", "step-000000001"),
     ]
+    assert second[17:19] == [("sync", "step-000000001"), ("remove", "unfinished")]
 
 
 def test_death_and_power_loss_at_every_operation(scene):

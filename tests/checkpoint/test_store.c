@@ -1,6 +1,7 @@
 #include "fixture.h"
 
 #include "base/file.h"
+#include "checkpoint/checksum.h"
 #include "checkpoint/process.h"
 
 #include <fcntl.h>
@@ -144,10 +145,37 @@ TEST(a_run_with_only_damaged_steps_never_starts_afresh)
     assert_string_equal(steps_in("run"), "1 2");
 }
 
+TEST(a_step_that_has_lost_its_manifest_is_damaged_and_never_deleted)
+{
+    save((series){1, 3, 0, 0});
+    assert_int_equal(unlink(file_of(1, "manifest.json")) || unlink(file_of(3, "manifest.json")), 0);
+    rw_checkpoint *checkpoint;
+    assert_fails(rw_checkpoint_open("run", RW_NEWEST_STEP, &checkpoint), RW_ERR_FORMAT,
+                 "manifest.json is missing");
+    assert_ok(testing_run_ranks(3, resume, &(expectation){load_piece, 2}, NULL));
+    assert_non_null(strstr(warnings, "DAMAGED CHECKPOINT: cannot resume from step 3"));
+    save((series){3, 3, 1, 0});
+    assert_non_null(strstr(warnings, "DAMAGED CHECKPOINT: step 1 has lost its manifest.json"));
+    assert_true(has("run/checkpoints/damaged-step-000000001/rank-00001.safetensors"));
+    assert_true(has("run/checkpoints/damaged-step-000000003/rank-00001.safetensors"));
+}
+
+static void seal_again(const char *path)
+{
+    char *text;
+    size_t bytes;
+    assert_ok(rwi_read_file(path, 4096, &text, &bytes));
+    char *seal = strstr(text, "\"checksum\"");
+    rwi_checksum_spell(rwi_checksum(text, (size_t)(seal - text)), seal + strlen("\"checksum\": \""));
+    assert_ok(rwi_publish_file(path, text, bytes));
+    free(text);
+}
+
 TEST(a_newer_format_is_refused_and_stays)
 {
     save((series){1, 2, 0, 0});
     flip(file_of(2, "manifest.json"), strlen("{\"format\": "), '1' ^ '2');
+    seal_again(file_of(2, "manifest.json"));
     assert_fails(testing_run_ranks(2, resume, &(expectation){NULL, 0}, NULL), RW_ERR_UNSUPPORTED, "format 2");
     save((series){3, 3, 1, 0});
     assert_string_equal(steps_in("run"), "2 3");
@@ -173,9 +201,7 @@ TEST(every_flipped_bit_and_every_truncation_is_found)
         assert_ok(rwi_read_file(path, 4096, &data, &bytes));
         for (size_t bit = 0; bit < 8 * bytes; bit++) {
             flip(path, (off_t)bit / 8, 1 << bit % 8);
-            bool is_version = i == 0 && bit / 8 == strlen("{\"format\": ");
-            rw_status status = open_and_verify();
-            assert_true(status == RW_ERR_FORMAT || (is_version && status == RW_ERR_UNSUPPORTED));
+            assert_int_equal(open_and_verify(), RW_ERR_FORMAT);
             flip(path, (off_t)bit / 8, 1 << bit % 8);
         }
         for (size_t length = bytes; length-- > 0;) {
@@ -320,6 +346,26 @@ TEST(a_live_holder_keeps_the_directory)
     rw_store_close(second);
 }
 
+static void backdate_lease(void)
+{
+    struct timespec long_ago[2] = {{.tv_sec = time(NULL) - 600}, {.tv_sec = time(NULL) - 600}};
+    assert_int_equal(utimensat(AT_FDCWD, "run/lease/000000001.json", long_ago, 0), 0);
+}
+
+TEST(one_old_heartbeat_does_not_make_a_live_holder_dead)
+{
+    rw_store *first, *second;
+    rw_lease_holder holder;
+    assert_ok(open_for(NULL, "run", 8000, &first));
+    backdate_lease();
+    assert_ok(rw_store_holder("run", &holder));
+    assert_true(holder.held);
+    backdate_lease();
+    assert_fails(rw_store_open(NULL, "run", NULL, &second), RW_ERR_STATE, "in use by process");
+    assert_ok(save_step(first, 1, NULL, 0));
+    rw_store_close(first);
+}
+
 /* Starts a process that takes the lease and stops. If continued, it exits 0 only if its save is refused. */
 static pid_t start_frozen_holder(int64_t lease_ms)
 {
@@ -357,6 +403,10 @@ TEST(a_dead_holder_is_replaced_without_a_wait)
 TEST(a_silent_holder_is_waited_out_and_then_cannot_save)
 {
     pid_t child = start_frozen_holder(300);
+    rw_lease_holder holder;
+    backdate_lease();
+    assert_ok(rw_store_holder("run", &holder));
+    assert_false(holder.held);
     rw_store *store;
     assert_ok(rw_store_open(NULL, "run", NULL, &store));
     kill(child, SIGCONT);
@@ -380,6 +430,7 @@ TEST(the_lease_is_checked_again_just_before_the_commit)
     rw_store *store;
     assert_ok(rw_store_open(NULL, "run", NULL, &store));
     assert_ok(rwi_make_directories(file_of(1, "rank-00000.safetensors")));
+    assert_ok(rwi_publish_file(file_of(1, "unfinished"), "", 0));
     rw_status stolen = RW_ERR_STATE;
     rw_log_set_sink(RW_LOG_WARNING, steal_lease, &stolen);
     rw_status status = save_step(store, 2, NULL, 0);
@@ -418,8 +469,7 @@ TEST(one_of_many_contenders_takes_over_an_expired_lease)
 {
     assert_ok(rwi_make_directories("run/lease"));
     assert_ok(rwi_publish_file("run/lease/000000001.json", "torn", 4));
-    struct timespec long_ago[2] = {{.tv_sec = time(NULL) - 600}, {.tv_sec = time(NULL) - 600}};
-    assert_int_equal(utimensat(AT_FDCWD, "run/lease/000000001.json", long_ago, 0), 0);
+    backdate_lease();
     rw_log_set_sink(RW_LOG_OFF, NULL, NULL);
     assert_ok(testing_run_ranks(6, contend, NULL, NULL));
     rw_log_set_sink(RW_LOG_WARNING, keep_warning, NULL);
@@ -433,6 +483,7 @@ int main(void)
     const struct CMUnitTest tests[] = {
         CASE(damage_that_one_rank_meets_sends_all_back_and_is_moved_aside),
         CASE(a_run_with_only_damaged_steps_never_starts_afresh),
+        CASE(a_step_that_has_lost_its_manifest_is_damaged_and_never_deleted),
         CASE(a_newer_format_is_refused_and_stays),
         CASE(every_flipped_bit_and_every_truncation_is_found),
         CASE(the_last_k_and_every_nth_are_kept),
@@ -444,6 +495,7 @@ int main(void)
         CASE(what_no_reader_would_take_is_not_saved),
         CASE(ranks_must_see_one_directory_by_whatever_name),
         CASE(a_live_holder_keeps_the_directory),
+        CASE(one_old_heartbeat_does_not_make_a_live_holder_dead),
         CASE(a_dead_holder_is_replaced_without_a_wait),
         CASE(a_silent_holder_is_waited_out_and_then_cannot_save),
         CASE(the_lease_is_checked_again_just_before_the_commit),

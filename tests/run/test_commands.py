@@ -139,6 +139,30 @@ def test_status_follows_a_run_that_is_stopped_and_then_finished(train, tmp_path)
     assert not (tmp_path / "stop").exists()
 
 
+def test_a_run_that_is_past_its_length_says_so(train, tmp_path):
+    run(*train(tmp_path))
+    assert run(*train(tmp_path)).stderr == ""
+    assert "at step 8, past step 6 where --train-iters" in run(*train(tmp_path, "--train-iters", 6)).stderr
+    assert "step:       8 (past the 6 that the last start asked for)" in str(job.status(tmp_path))
+
+
+def test_a_copy_without_manifests_is_refused_and_left_as_it_is(train, tmp_path):
+    def files():
+        return {path: path.read_bytes() for path in tmp_path.rglob("*.*") if "tfevents" not in path.name}
+
+    run(*train(tmp_path, "--save-interval", 4))
+    for path in list(tmp_path.rglob("*.json")):
+        path.unlink()
+    before = files()
+    refused = run(*train(tmp_path, "--train-iters", 2), check=False)
+    assert refused.returncode == 1
+    assert "every step in" in refused.stderr
+    assert files() == before
+    verified = rankwise("checkpoint", "verify", tmp_path)
+    assert (verified.returncode, verified.stdout.split()[-4:]) == (1, ["4", "DAMAGED", "8", "DAMAGED"])
+    assert "step-000000004/manifest.json is missing" in verified.stderr
+
+
 def test_a_killed_run_has_failed(train, tmp_path):
     with started(*train(tmp_path, "--train-iters", 10**9, "--save-interval", 50)) as process:
         wait_for_steps(tmp_path)

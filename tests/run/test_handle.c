@@ -1,8 +1,12 @@
 /* Opening a run, calls out of order, state through callbacks, signals alone, and the process-wide run. */
 #include "toy.h"
 
+#include "base/file.h"
+
 #include <signal.h>
 #include <stdio.h>
+#include <sys/stat.h>
+#include <unistd.h>
 
 static rw_run *open_run(const char *words, const char *name)
 {
@@ -95,6 +99,77 @@ TEST(calls_out_of_order_say_what_comes_first)
     assert_string_equal(toy_saved_steps("order"), "1");
     rw_run_close(run);
     assert_non_null(strstr(toy_read("order", "status.json"), "the program, which left the loop"));
+}
+
+TEST(a_second_save_of_a_step_fails_if_the_state_has_changed)
+{
+    float values[] = {1, 2, 3};
+    rw_shard *shard;
+    assert_ok(rw_shard_create_whole((int64_t[]){3}, 1, NULL, &shard));
+    rw_tensor tensor = {"model/w", RW_FLOAT32, shard, values};
+    /* With a trace and without, and each again as a resume. */
+    for (int start = 0; start < 4; start++) {
+        rw_run *run = start % 2 ? open_run("--train-iters 2 --no-trace", "twice-untraced")
+                                : open_run("--train-iters 2", "twice");
+        assert_ok(rw_run_attach(run, &tensor, 1));
+        values[0] += start < 2 ? 1.0F : 0.0F;
+        take_steps(run, start < 2 ? 2 : 0);
+        assert_ok(rw_run_save(run));
+        values[1]++;
+        assert_fails(rw_run_save(run), RW_ERR_STATE, "changed since step 2 was saved");
+        values[1]--;
+        assert_ok(rw_run_save(run));
+        rw_run_close(run);
+    }
+    rw_shard_destroy(shard);
+}
+
+TEST(a_job_that_has_lost_its_lease_leaves_the_trace_the_status_and_the_options_alone)
+{
+    const char *files[] = {"trace.jsonl", "status.json", "options.json"};
+    /* Before a new run's first step, in the loop, and before a resumed run's first step. */
+    const char *names[] = {"lost-new", "lost", "lost"};
+    for (int start = 0; start < 3; start++) {
+        char path[4096];
+        const rw_step *step;
+        rw_run *run = open_run("", names[start]);
+        assert_ok(rw_run_attach(run, NULL, 0));
+        if (start == 1) {
+            take_steps(run, 1);
+            assert_ok(rw_run_save(run));
+            take_steps(run, 1);
+        }
+        for (int i = 0; i < 3; i++) {
+            snprintf(path, sizeof path, "%s/%s", testing_path(names[start]), files[i]);
+            assert_ok(rwi_publish_file(path, "theirs", 6));
+        }
+        snprintf(path, sizeof path, "%s/lease/000000099.json", testing_path(names[start]));
+        assert_ok(rwi_publish_file(path, "", 0));
+        assert_fails(start == 1 ? rw_run_save(run) : rw_run_begin_step(run, &step), RW_ERR_STATE,
+                     "lost its lease");
+        rw_run_close(run);
+        for (int i = 0; i < 3; i++)
+            assert_string_equal(toy_read(names[start], files[i]), "theirs");
+        assert_int_equal(unlink(path), 0);
+    }
+}
+
+TEST(tensorboard_stays_in_its_directory_after_a_chdir)
+{
+    const char *words[] = {"--run-dir relative", "--run-dir other --tensorboard-dir board"};
+    for (int i = 0; i < 2; i++) {
+        assert_int_equal(chdir(testing_path(".")), 0);
+        rw_run *run = open_run(words[i], NULL);
+        assert_ok(rwi_make_directories("elsewhere"));
+        assert_int_equal(chdir("elsewhere"), 0);
+        assert_ok(rw_run_attach(run, NULL, 0));
+        take_steps(run, 12);
+        struct stat info;
+        assert_int_equal(stat(rw_tensorboard_path(rw_run_tensorboard(run)), &info), 0);
+        rw_run_close(run);
+        assert_int_equal(chdir(".."), 0);
+        assert_int_equal(rmdir("elsewhere"), 0);
+    }
 }
 
 TEST(a_gradients_digest_from_elsewhere_gives_the_same_trace)
@@ -335,6 +410,9 @@ int main(void)
         cmocka_unit_test(options_that_cannot_work_are_refused_on_every_rank),
         cmocka_unit_test(ranks_with_other_options_or_other_data_are_named),
         cmocka_unit_test(calls_out_of_order_say_what_comes_first),
+        cmocka_unit_test(a_second_save_of_a_step_fails_if_the_state_has_changed),
+        cmocka_unit_test(a_job_that_has_lost_its_lease_leaves_the_trace_the_status_and_the_options_alone),
+        cmocka_unit_test(tensorboard_stays_in_its_directory_after_a_chdir),
         cmocka_unit_test(a_gradients_digest_from_elsewhere_gives_the_same_trace),
         cmocka_unit_test(callbacks_carry_json_and_tensors_that_may_differ_by_rank),
         cmocka_unit_test(progress_travels_as_json_under_the_rules_of_a_resume),

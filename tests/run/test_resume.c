@@ -176,6 +176,36 @@ TEST(a_damaged_step_is_redone_and_the_trace_with_it)
     free(trace);
 }
 
+TEST(load_names_the_older_steps_when_the_newest_is_damaged)
+{
+    toy_ok((toy_plan){"source", "--save-interval 4"});
+    const char *files[] = {"source/checkpoints/step-000000012/rank-00000.safetensors",
+                           "source/checkpoints/step-000000012/manifest.json"};
+    for (int i = 0; i < 2; i++) {
+        assert_int_equal(i ? unlink(testing_path(files[i])) : truncate(testing_path(files[i]), 40), 0);
+        toy_result result = toy_run((toy_plan){NULL, with_path("--load", "source"), 2});
+        assert_fails(result.status, RW_ERR_FORMAT, "Older steps: 8, 4;");
+        assert_non_null(strstr(result.outcomes[1].error, "source/checkpoints/step-000000008"));
+    }
+}
+
+static rw_status save_again(toy *self, uint64_t step, void *context)
+{
+    (void)context;
+    if (step != 3)
+        return RW_OK;
+    rw_run_cancel_step(self->run);
+    /* Step 2 is saved, and the step just cancelled has changed the weights. */
+    return rw_run_save(self->run);
+}
+
+TEST(every_rank_learns_that_a_saved_step_has_changed)
+{
+    toy_result result = toy_run((toy_plan){"changed", "--save-interval 2 --no-trace", 3, .hook = save_again});
+    for (int rank = 0; rank < 3; rank++)
+        assert_non_null(strstr(result.outcomes[rank].error, "changed since step 2 was saved"));
+}
+
 int main(void)
 {
     const struct CMUnitTest tests[] = {
@@ -189,6 +219,8 @@ int main(void)
         cmocka_unit_test(another_data_set_is_refused_until_it_is_allowed),
         cmocka_unit_test(a_resume_restores_the_thread_count),
         cmocka_unit_test(load_continues_another_run_only_while_this_one_has_no_step),
+        cmocka_unit_test(load_names_the_older_steps_when_the_newest_is_damaged),
+        cmocka_unit_test(every_rank_learns_that_a_saved_step_has_changed),
         cmocka_unit_test(a_damaged_step_is_redone_and_the_trace_with_it),
     };
     return cmocka_run_group_tests(tests, NULL, NULL);
