@@ -150,6 +150,7 @@ def test_gpt2_reads_a_text_as_tokenize_does(tmp_path):
         samples("one".encode("utf-16") * 99)
 
 
+@pytest.mark.slow
 def test_the_image_example_gives_the_same_weights_and_accuracy_with_workers_under_hydra(tmp_path):
     def train(kind, ranks, *more):
         script = ROOT / "examples" / "pytorch" / "images.py"
