@@ -4,7 +4,6 @@
 
 #include <inttypes.h>
 #include <stdio.h>
-#include <stdlib.h>
 #include <string.h>
 
 typedef struct request {
@@ -128,39 +127,30 @@ static int survey_one(const request *asked, bool verify)
     return survey_steps(asked, &step, 1, verify);
 }
 
-static int ascending(const void *a, const void *b)
+/* A step without a manifest does not exist, so it fails nothing, but it may be all that is left of one. */
+static void warn_of_orphans(const char *path)
 {
-    uint64_t left = *(const uint64_t *)a, right = *(const uint64_t *)b;
-    return (left > right) - (left < right);
-}
-
-static int survey_all(const request *asked, const uint64_t *steps, size_t count, const uint64_t *orphans,
-                      size_t orphan_count, bool verify)
-{
-    uint64_t *all = calloc(count + orphan_count, sizeof *all);
-    if (!all)
-        return cli_fail("out of memory for the list of steps");
-    for (size_t i = 0; i < count + orphan_count; i++)
-        all[i] = i < count ? steps[i] : orphans[i - count];
-    qsort(all, count + orphan_count, sizeof *all, ascending);
-    int exit_code = survey_steps(asked, all, count + orphan_count, verify);
-    free(all);
-    return exit_code;
+    uint64_t *orphans;
+    size_t count;
+    if (rw_checkpoint_list_orphans(path, &orphans, &count) != RW_OK)
+        return;
+    for (size_t i = 0; i < count; i++)
+        fprintf(stderr,
+                "rankwise checkpoint: warning: step %" PRIu64
+                " has data but no manifest.json, so no run can use it\n",
+                orphans[i]);
+    rw_free(orphans);
 }
 
 static int survey(const request *asked, bool verify)
 {
-    uint64_t *steps, *orphans = NULL;
-    size_t count, orphan_count;
-    int exit_code;
-    if (rw_checkpoint_list(asked->path, &steps, &count) != RW_OK ||
-        rw_checkpoint_list_orphans(asked->path, &orphans, &orphan_count) != RW_OK)
-        exit_code = cli_fail_library();
-    else if (count + orphan_count > 0 && asked->step == RW_NEWEST_STEP)
-        exit_code = survey_all(asked, steps, count, orphans, orphan_count, verify);
-    else
-        exit_code = survey_one(asked, verify);
-    rw_free(orphans);
+    uint64_t *steps;
+    size_t count;
+    if (rw_checkpoint_list(asked->path, &steps, &count) != RW_OK)
+        return cli_fail_library();
+    warn_of_orphans(asked->path);
+    int exit_code = count > 0 && asked->step == RW_NEWEST_STEP ? survey_steps(asked, steps, count, verify)
+                                                               : survey_one(asked, verify);
     rw_free(steps);
     return exit_code;
 }

@@ -222,10 +222,10 @@ TEST(threads_without_a_context_draw_side_by_side)
     need_kernels();
     pthread_t threads[4];
     rw_cuda_stream streams[4];
-    for (int i = 0; i < 4; i++) {
+    for (int i = 0; i < 4; i++)
         streams[i] = new_stream(0);
+    for (int i = 0; i < 4; i++)
         assert_int_equal(pthread_create(&threads[i], NULL, draw_on_own_stream, &streams[i]), 0);
-    }
     for (int i = 0; i < 4; i++) {
         void *result;
         assert_int_equal(pthread_join(threads[i], &result), 0);

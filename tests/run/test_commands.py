@@ -159,8 +159,8 @@ def test_a_copy_without_manifests_is_refused_and_left_as_it_is(train, tmp_path):
     assert "every step in" in refused.stderr
     assert files() == before
     verified = rankwise("checkpoint", "verify", tmp_path)
-    assert (verified.returncode, verified.stdout.split()[-4:]) == (1, ["4", "DAMAGED", "8", "DAMAGED"])
-    assert "step-000000004/manifest.json is missing" in verified.stderr
+    assert (verified.returncode, verified.stdout) == (1, "")
+    assert all(f"step {step} has data but no manifest.json" in verified.stderr for step in (4, 8))
 
 
 def test_a_killed_run_has_failed(train, tmp_path):
