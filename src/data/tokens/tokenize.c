@@ -1,6 +1,7 @@
-/* Text to a token file. Each worker reads the next chunk, encodes it, waits for its turn and writes it, so
- * the output and the first error are those of one thread, and memory is a chunk a worker. The calling
- * thread only watches, which keeps it free to report progress and to stop the rest. */
+/* Text to a token file. Each worker reads the next chunk and encodes it. Chunks are written in turn, so the
+ * output and the first error are those of one thread. A worker that is early parks its chunk for whoever
+ * writes the one before, and goes on, so memory is two chunks a worker. The calling thread only watches,
+ * which keeps it free to report progress and to stop the rest. */
 #include <rankwise/tokens.h>
 
 #include "base/log.h"
@@ -20,6 +21,7 @@
 #include <time.h>
 #include <unistd.h>
 
+#define CHUNKS_PER_WORKER 2
 #define PROGRESS_INTERVAL_NS 100000000
 /* Keeps a line's ids within the index's 32-bit lengths. */
 #define LARGEST_LINE_LIMIT ((size_t)1 << 30)
@@ -43,11 +45,13 @@ typedef struct pipeline {
 
     pthread_mutex_t read_lock;
     rwi_corpus corpus;
+    rwi_chunk *chunks; /* Each worker's, which outlast it because another may still be writing them. */
     uint64_t chunks_read;
 
     pthread_mutex_t lock;
-    pthread_cond_t
-        turns[RWI_MAX_THREADS]; /* Chunk n waits on n modulo their count, so a turn wakes one worker. */
+    /* Both by a chunk's number modulo their count, so a turn wakes only who waits for it. */
+    pthread_cond_t turns[RWI_MAX_THREADS];
+    const rwi_chunk *parked[CHUNKS_PER_WORKER * RWI_MAX_THREADS];
     pthread_cond_t finished;
     uint64_t chunks_written;
     bool is_finished;
@@ -187,48 +191,77 @@ static bool read_chunk(pipeline *all, rwi_chunk *chunk, uint64_t *number, rw_sta
     return found;
 }
 
-/* False if the work is abandoned first. */
+/* Waits until the chunks before `number` are written. False if the work is abandoned first. */
 static bool await_turn(pipeline *all, uint64_t number)
 {
     pthread_mutex_lock(&all->lock);
-    while (all->chunks_written != number && all->status == RW_OK)
+    while (all->chunks_written < number && all->status == RW_OK)
         pthread_cond_wait(&all->turns[number % RWI_COUNT(all->turns)], &all->lock);
     bool is_ours = all->status == RW_OK;
     pthread_mutex_unlock(&all->lock);
     return is_ours;
 }
 
-static void end_turn(pipeline *all)
+/* False if it is the chunk's turn already. */
+static bool park(pipeline *all, const rwi_chunk *chunk, uint64_t number)
+{
+    pthread_mutex_lock(&all->lock);
+    bool is_early = all->chunks_written < number;
+    if (is_early)
+        all->parked[number % RWI_COUNT(all->parked)] = chunk;
+    pthread_mutex_unlock(&all->lock);
+    return is_early;
+}
+
+/* Returns the next chunk if it is parked, and so is the caller's to write. */
+static const rwi_chunk *end_turn(pipeline *all)
 {
     pthread_mutex_lock(&all->lock);
     all->report = all->out.totals;
-    all->chunks_written++;
+    const rwi_chunk **place = &all->parked[++all->chunks_written % RWI_COUNT(all->parked)], *next = *place;
+    *place = NULL;
     pthread_cond_broadcast(&all->turns[all->chunks_written % RWI_COUNT(all->turns)]);
     pthread_mutex_unlock(&all->lock);
+    return next;
+}
+
+static void write_in_turn(pipeline *all, const rwi_chunk *chunk, rwi_encoder *encoder)
+{
+    for (; chunk; chunk = end_turn(all)) {
+        rw_status status = write_chunk(all, chunk, encoder);
+        if (status != RW_OK) {
+            abandon(all, status);
+            return;
+        }
+    }
 }
 
 static void work(void *context, size_t task, int worker)
 {
-    (void)task;
     (void)worker;
     pipeline *all = context;
     rwi_encoder encoder = {all->tokenizer, all->options.encode_flags, NULL};
-    rwi_chunk chunk = {0};
-    uint64_t number;
-    for (rw_status status; read_chunk(all, &chunk, &number, &status);) {
-        bool was_read = status == RW_OK;
-        if (was_read && (status = rwi_chunk_encode(&chunk, &encoder, &all->options)) == RW_OK)
-            rwi_token_writer_pack(all->out.writer, chunk.ids, chunk.id_count);
-        if (!await_turn(all, number))
+    uint64_t free_at[CHUNKS_PER_WORKER] = {0}, number;
+    rw_status status;
+    for (size_t slot = 0; await_turn(all, free_at[slot]);) {
+        rwi_chunk *chunk = &all->chunks[CHUNKS_PER_WORKER * task + slot];
+        if (!read_chunk(all, chunk, &number, &status))
             break;
-        if (was_read)
-            status = status == RW_OK ? write_chunk(all, &chunk, &encoder) : fail_near(all, &chunk, status);
-        if (status == RW_OK)
-            end_turn(all);
-        else
-            abandon(all, status);
+        bool was_read = status == RW_OK;
+        if (!was_read || (status = rwi_chunk_encode(chunk, &encoder, &all->options)) != RW_OK) {
+            /* The message is this thread's, so a failure waits for its turn here. */
+            if (await_turn(all, number))
+                abandon(all, was_read ? fail_near(all, chunk, status) : status);
+            break;
+        }
+        rwi_token_writer_pack(all->out.writer, chunk->ids, chunk->id_count);
+        if (park(all, chunk, number)) {
+            free_at[slot] = number + 1;
+            slot = (slot + 1) % CHUNKS_PER_WORKER;
+        } else {
+            write_in_turn(all, chunk, &encoder);
+        }
     }
-    rwi_chunk_clear(&chunk);
     rwi_encoder_release(&encoder);
 }
 
@@ -357,6 +390,8 @@ static rw_status tokenize(pipeline *all, const char *output_prefix)
     RWI_TRY(rwi_token_writer_create(output_prefix, all->options.output_format,
                                     rw_tokenizer_vocab_size(all->tokenizer), &all->out.writer));
     RWI_TRY(survey_inputs(all));
+    if (!(all->chunks = rwi_calloc(CHUNKS_PER_WORKER * (size_t)all->options.threads, sizeof *all->chunks)))
+        return RW_ERR_NOMEM;
     RWI_TRY(run_pipeline(all));
     if (all->report.tokens == 0)
         return rwi_fail(RW_ERR_FORMAT,
@@ -390,6 +425,9 @@ rw_status rw_tokenize(const rw_tokenizer *tokenizer, const char *const *inputs, 
     rw_status status = tokenize(&all, output_prefix);
     rwi_token_writer_destroy(all.out.writer);
     rwi_corpus_clear(&all.corpus);
+    for (int i = 0; all.chunks && i < CHUNKS_PER_WORKER * all.options.threads; i++)
+        rwi_chunk_clear(&all.chunks[i]);
+    free(all.chunks);
     free(all.out.uncut.data);
     if (report) {
         all.report.struct_size = report->struct_size;
