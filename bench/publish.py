@@ -15,6 +15,7 @@ PAGE = DOCS / "benchmarks.md"
 # A block opens with its benchmark's name, and holds that benchmark's latest output.
 BLOCK = re.compile(r"(<!-- bench: (\S+) -->\n```text\n)(.*?)(```\n)", re.S)
 NEED_VOCABULARIES = ("text.py", "wordpiece", "token_files.py")
+SLOWEST = 0.25
 RATIO = re.compile(r"([\d.]+)x the (speed|time).*target at (?:least|most) ([\d.]+)x: (met|MISSED)")
 
 
@@ -63,7 +64,10 @@ def targets(page: str) -> list[tuple[str, float, float, bool]]:
 
 
 def plot(page: str) -> None:
-    labels, speeds, wanted, met = zip(*reversed(targets(page)), strict=True)
+    # Of the comparisons under one title, the worst. Those of growth with the input's size have no peer.
+    everything = [row for row in targets(page) if row[2] > SLOWEST]
+    worst = {row[0]: min(other for other in everything if other[0] == row[0]) for row in everything}
+    labels, speeds, wanted, met = zip(*reversed(worst.values()), strict=True)
     figure = importlib.import_module("matplotlib.figure").Figure(
         (11, 0.8 + 0.22 * len(labels)), layout="constrained"
     )
@@ -74,7 +78,12 @@ def plot(page: str) -> None:
     )
     axes.scatter(wanted, rows, marker="|", s=120, color="black", label="target", zorder=3)
     axes.axvline(1, color="grey", linewidth=0.8)
-    axes.set(xscale="log", xlabel="speed, as a multiple of the peer's", ylim=(-1, len(labels)))
+    axes.set(
+        xscale="log",
+        xlabel="speed, as a multiple of the peer's",
+        xlim=(SLOWEST, None),
+        ylim=(-1, len(labels)),
+    )
     axes.set_yticks(rows, labels, fontsize=8)
     axes.legend(loc="lower right")
     figure.savefig(DOCS / "images" / "benchmarks.png", dpi=100, metadata={"Software": None})
