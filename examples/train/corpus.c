@@ -60,7 +60,7 @@ rw_status corpus_open(corpus *self, const char *path, const rw_tokenizer *tokeni
                               : open_text(self, path, tokenizer, &count));
     if (count == 0)
         FAIL(RW_ERR_INVALID, "%s is empty; give --data a text to learn from", path);
-    if (count <= seq_length)
+    if (seq_length == 0 || count <= seq_length)
         FAIL(RW_ERR_INVALID,
              "%s holds %zu tokens, but one sample takes %zu; give a longer text or lower --seq-length", path,
              count, seq_length + 1);

@@ -355,7 +355,7 @@ static double cross_entropy(float *logits, const float *bias, int64_t vocab, int
     for (int64_t i = 0; i < vocab; i++)
         logits[i] *= scale / total;
     logits[target] -= scale;
-    return margin + log(total);
+    return margin + log((double)total);
 }
 
 /* The output layer's forward and backward pass. */

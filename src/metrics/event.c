@@ -171,9 +171,13 @@ static uint8_t *put_event(uint8_t *end, const rwi_event *event)
 
 rw_status rwi_records_add(rwi_records *records, const rwi_event *event)
 {
-    size_t most = MAX_FIXED_BYTES + (event->tag ? strlen(event->tag) : 0) +
-                  (event->text ? strlen(event->text) : 0) +
-                  (event->histogram ? 2 * sizeof(double) * event->histogram->bins : 0);
+    size_t most = MAX_FIXED_BYTES;
+    if (event->kind != RWI_EVENT_VERSION && event->kind != RWI_EVENT_START)
+        most += strlen(event->tag);
+    if (event->kind == RWI_EVENT_TEXT)
+        most += strlen(event->text);
+    if (event->kind == RWI_EVENT_HISTOGRAM)
+        most += 2 * sizeof(double) * event->histogram->bins;
     if (most > MAX_RECORD_BYTES)
         return rwi_fail(RW_ERR_OVERFLOW, "a TensorBoard record of %zu bytes is past the limit of %zu", most,
                         MAX_RECORD_BYTES);
