@@ -122,6 +122,7 @@ static void *counted(void *memory)
     return memory;
 }
 
+/* NOLINTBEGIN(readability-inconsistent-declaration-parameter-name) */
 EXPORTED void *malloc(size_t bytes)
 {
     return is_refused(__builtin_return_address(0)) ? NULL : counted(REAL(malloc)(bytes));
@@ -155,6 +156,7 @@ EXPORTED void free(void *memory)
     live_blocks -= memory != NULL;
     REAL(free)(memory);
 }
+/* NOLINTEND(readability-inconsistent-declaration-parameter-name) */
 
 int heap_set_role(int role)
 {
