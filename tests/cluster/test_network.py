@@ -83,6 +83,7 @@ def test_a_silent_rank_ends_the_job_at_the_deadline_and_it_resumes(network, trai
     assert "state:      failed" in run(BIN / "rankwise", "status", training.run_dir).stdout
 
     saved = training.saved_step()
-    output = run(*network.start(3), *train, "--train-iters", saved + 15, env=TCP_ONLY).stdout
+    # On one host, because MPICH 4.0 over UCX's TCP can hang in MPI_Finalize; see docs/cluster.md.
+    output = run(*launcher("hydra", 3), *train, "--train-iters", saved + 15).stdout
     assert f"resumed after step {saved}\n" in output
     training.assert_equals_one_process(saved + 15, output)
