@@ -2,8 +2,9 @@ file(GLOB cli_sources CONFIGURE_DEPENDS *.c)
 add_executable(rankwise_cli ${cli_sources})
 rw_registry(rankwise_cli commands commands.inc)
 rw_require(jansson libjansson-dev)
+rw_require(libutf8proc libutf8proc-dev)
 # Linked statically, so that the same file serves from a prefix and from inside a wheel.
-target_link_libraries(rankwise_cli PRIVATE rankwise_static PkgConfig::jansson)
+target_link_libraries(rankwise_cli PRIVATE rankwise_static PkgConfig::jansson PkgConfig::libutf8proc)
 set_target_properties(rankwise_cli PROPERTIES OUTPUT_NAME rankwise)
 
 set(page_script ${PROJECT_SOURCE_DIR}/cmake/CommandPages.cmake)

@@ -23,6 +23,13 @@ typedef struct cli_command {
 /* The running command's name, for messages. */
 extern const char *cli_command_name;
 
+/* Prints a line on standard output. It goes through rw_printable(), as the messages below do, so these are
+ * how a command shows a name, a path or a variable. */
+void cli_print_line(const char *format, ...) __attribute__((format(printf, 1, 2)));
+
+/* Prints one message on standard error, for a command that carries on. */
+void cli_warn(const char *format, ...) __attribute__((format(printf, 1, 2)));
+
 /* Print one message on standard error, and return CLI_FAILED and CLI_USAGE. */
 int cli_fail(const char *format, ...) __attribute__((format(printf, 1, 2)));
 int cli_usage(const char *format, ...) __attribute__((format(printf, 1, 2)));
@@ -30,11 +37,36 @@ int cli_usage(const char *format, ...) __attribute__((format(printf, 1, 2)));
 /* cli_fail() with the library's message. */
 int cli_fail_library(void);
 
-/* getopt_long() over long options alone. Returns '?' after it has reported a bad one. */
-int cli_next_option(int argc, char **argv, const struct option *options);
+typedef struct cli_paths {
+    const char **items; /* With room for every argument. */
+    size_t count;
+} cli_paths;
 
-/* Reads an option's value as a whole number within bounds, or reports it and returns false. */
-bool cli_parse_integer(const char *option, const char *text, int64_t min, int64_t max, int64_t *out);
+/* One --flag, and where its value goes. A flag that is not given leaves that as it was. The library's options
+ * would not do here: they split lists at commas, and refuse a file name that is not UTF-8. */
+typedef struct cli_flag {
+    const char *name, *alias;
+    bool *on;
+    const char **text, **path; /* A path goes through cli_expand_path(). */
+    cli_paths *paths;          /* It also takes the words after the value, up to the next flag. */
+    int64_t *number, min, max;
+    const char *const *choices; /* These end in NULL, and make `number` an index. */
+} cli_flag;
+
+/* Reads the flags of a table that ends in {0}, and leaves the other arguments from `optind` on; without
+ * `takes_others` there must be none. Returns false after reporting what is wrong. */
+bool cli_parse(int argc, char **argv, const cli_flag *flags, bool takes_others);
+
+/* Replaces `*path`, unless it is NULL, with its rw_path_expand(), or reports it and returns false. A shell
+ * leaves the ~ in --flag=~/x alone. The text lasts until cli_release_paths(). */
+bool cli_expand_path(const char **path);
+void cli_release_paths(void);
+
+/* Reads the flags, and returns the one other argument as a path, or NULL after reporting what is wrong. */
+const char *cli_run_directory(int argc, char **argv, const cli_flag *flags);
+
+/* Prints one of the two forms of a report of the library's, which has made the page printable. */
+void cli_print_report(bool as_json, const char *json, const char *page);
 
 /* Prints and releases `value`. NULL counts as out of memory. Returns the exit code. */
 int cli_print_json(json_t *value);

@@ -219,7 +219,9 @@ static bool print_picture(const layout *plan, const ruler *rows, const ruler *co
 
 static void print_axis(rw_mesh_axis axis, rw_placement placement)
 {
-    printf("  %s=%d ", axis.name, axis.size);
+    char name[256];
+    rw_printable(axis.name, name, sizeof name);
+    printf("  %s=%d ", name, axis.size);
     if (placement.kind == RW_PLACEMENT_REPLICATE)
         puts("replicates it");
     else if (placement.kind == RW_PLACEMENT_PARTIAL)

@@ -69,7 +69,9 @@ static int dispatch(int argc, char **argv)
         if (strcmp(argv[1], entry->name) == 0)
             return run_command(entry, argc - 1, argv + 1);
     }
-    fprintf(stderr, "rankwise: unknown command \"%s\"\n\n", argv[1]);
+    char name[256];
+    rw_printable(argv[1], name, sizeof name);
+    fprintf(stderr, "rankwise: unknown command \"%s\"\n\n", name);
     print_overview(stderr);
     return CLI_USAGE;
 }
@@ -77,6 +79,7 @@ static int dispatch(int argc, char **argv)
 int main(int argc, char **argv)
 {
     int exit_code = dispatch(argc, argv);
+    cli_release_paths();
     if ((fflush(stdout) != 0 || ferror(stdout)) && exit_code == CLI_OK)
         return cli_fail("cannot write the output: %s", strerror(errno));
     return exit_code;

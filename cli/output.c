@@ -32,3 +32,11 @@ void cli_json_append(json_t **list, json_t *item)
         *list = NULL;
     }
 }
+
+json_t *cli_json_numbers(const int *numbers, int count)
+{
+    json_t *list = json_array();
+    for (int i = 0; i < count; i++)
+        cli_json_append(&list, json_integer(numbers[i]));
+    return list;
+}

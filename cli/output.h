@@ -1,4 +1,4 @@
-/* JSON for the commands that describe the machine. */
+/* Pieces of the commands' JSON. */
 #ifndef CLI_OUTPUT_H
 #define CLI_OUTPUT_H
 
@@ -8,6 +8,8 @@
 
 /* null for RW_UNKNOWN. */
 json_t *cli_json_number(int value);
+
+json_t *cli_json_numbers(const int *numbers, int count);
 
 /* null for NULL. Variables may hold any bytes: in text that is not UTF-8, all but ASCII become ?. */
 json_t *cli_json_text(const char *text);

@@ -23,6 +23,12 @@ else()
   # Links beside the extension make build/python an importable copy of the package that follows edits.
   file(MAKE_DIRECTORY ${staged})
   file(CREATE_LINK ../lib ${PROJECT_BINARY_DIR}/python/lib SYMBOLIC) # Where it looks for the MPI plug-ins.
+  file(GLOB old_entries ${staged}/*)
+  foreach(entry IN LISTS old_entries)
+    if(NOT EXISTS ${entry}) # A link to a module that has since gone.
+      file(REMOVE ${entry})
+    endif()
+  endforeach()
   file(GLOB package_entries CONFIGURE_DEPENDS rankwise/*)
   foreach(entry IN LISTS package_entries)
     cmake_path(GET entry FILENAME name)

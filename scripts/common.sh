@@ -6,6 +6,9 @@ build=${RANKWISE_BUILD_DIR:-$root/build}
 venv=${RANKWISE_VENV:-$root/.venv}
 export root build venv
 
+# shellcheck disable=SC2034 # The scripts that need them install them.
+lint_packages=(clang-format clang-tidy shellcheck) sanitizer_packages=(clang libclang-rt-dev llvm g++ ccache)
+
 die() {
     echo "${0##*/}: $*" >&2
     exit 1
@@ -67,6 +70,20 @@ install_requirements() {
         python3 -m venv "$venv"
     fi
     echo "Installing ${1#"$root"/} into $venv" >&2
-    "$venv/bin/pip" install --quiet --requirement "$1" >&2
+    # uv links the files from its cache, so a second checkout downloads and unpacks nothing.
+    "$venv/bin/pip" install --quiet uv >&2
+    "$venv/bin/uv" pip install --quiet --python "$venv/bin/python" --compile-bytecode --requirement "$1" >&2
     cp "$1" "$stamp"
+}
+
+# Installs conda-forge's Open MPI 5, which Debian 12 lacks, for the tests alone. They skip without it.
+install_open_mpi_5() {
+    local prefix
+    prefix=$(realpath "$venv")/openmpi-5
+    [[ -x $prefix/bin/mpirun ]] && return
+    if command -v micromamba >/dev/null; then
+        echo "Installing Open MPI 5 into $prefix" >&2
+        micromamba create --yes --quiet --prefix "$prefix" --channel conda-forge 'openmpi=5' >&2 && return
+    fi
+    echo "${0##*/}: going on without Open MPI 5, which needs micromamba and conda-forge; its test will skip" >&2
 }

@@ -1,3 +1,5 @@
+import ctypes
+import platform
 import sys
 
 import pytest
@@ -8,9 +10,23 @@ from harness import BUILD
 sys.path.insert(0, str(BUILD / "python"))
 
 
+def pytest_collection_modifyitems(items):
+    """Files with slow tests go first, then PyTorch's, so that no worker ends on a long file alone."""
+    slow = {item.path for item in items if any(map(item.get_closest_marker, ["slow", "exhaustive"]))}
+    items.sort(key=lambda item: (item.path not in slow, item.path.parent.name != "torch"))
+
+
+@pytest.fixture(scope="module", autouse=True)
+def no_memory_policy_is_left():
+    """A Run in this process binds it for good, and the programs that later tests start would inherit that."""
+    yield
+    set_mempolicy = {"x86_64": 238, "aarch64": 237}[platform.machine()]
+    ctypes.CDLL(None).syscall(*map(ctypes.c_long, (set_mempolicy, 0, 0, 0)))
+
+
 @pytest.fixture(scope="module", autouse=True)
 def no_process_group_is_left():
-    """A Run leaves up the group that it made."""
+    """A group that a Run made lasts until exit."""
     yield
     distributed = sys.modules.get("torch.distributed")
     if distributed is not None and distributed.is_initialized():

@@ -1,14 +1,17 @@
-"""Saving and loading 1 GiB, beside a plain write and sync and beside torch.distributed.checkpoint."""
+"""Saving and loading 1 GiB beside a plain write and torch.distributed.checkpoint, and as steps pile up."""
 
 import argparse
 import os
 import re
 import shutil
 import statistics
+import subprocess
 import tempfile
 import time
+import timeit
 import warnings
 from collections.abc import Callable
+from functools import partial
 from pathlib import Path
 
 import numpy as np
@@ -17,6 +20,8 @@ from numpy.typing import NDArray
 from rankwise.checkpoint import Checkpoint, Store
 
 TENSORS = 256
+KEPT_STEPS = 200, 2000
+SAVES_A_ROUND = 5
 Arrays = dict[str, NDArray[np.float32]]
 Action = Callable[[Path], object]
 
@@ -115,26 +120,72 @@ def compare_with_torch(arrays: Arrays, root: Path, rounds: int, only: str | None
         compare("Loading from the page cache", loads, lambda path: None, root, rounds)
 
 
+def median_ms(actions: list[Callable[[], object]], rounds: int) -> list[float]:
+    """The actions take turns, so that a disk's slow spell falls on all of them."""
+    times = [[timeit.timeit(action, number=1) for action in actions] for _ in range(rounds)]
+    return [1000 * statistics.median(column) for column in zip(*times, strict=True)]
+
+
+def save_next(store: Store) -> None:
+    """A step so small that only the handling of files is left to time."""
+    store.save((store.newest_step or 0) + 1, {"model/weight": np.zeros(16, np.float32)})
+
+
+def report_growth(title: str, times: list[float], target: float) -> None:
+    """One line, of the times at the two numbers of steps."""
+    ratio = times[1] / times[0]
+    verdict = f"target at most {target:g}x: {'met' if ratio <= target else 'MISSED'}"
+    print(f"  {title:<26} {times[0]:9.2f} ms {times[1]:9.2f} ms {ratio:6.2f}x; {verdict}", flush=True)
+
+
+def measure_growth(root: Path, rounds: int) -> None:
+    """Listing should grow in step with the kept steps, and a save not at all."""
+    paths = {count: root / f"kept-{count}" for count in KEPT_STEPS}
+    for count, path in paths.items():
+        with Store(path) as store:
+            for _ in range(count):
+                save_next(store)
+    print(f"{'Kept steps':<28} {KEPT_STEPS[0]:12,} {KEPT_STEPS[1]:12,}")
+    command = ["rankwise", "checkpoint", "list"]
+    listings: list[Callable[[], object]] = [
+        partial(subprocess.run, [*command, str(path)], check=True, stdout=subprocess.DEVNULL)
+        for path in paths.values()
+    ]
+    report_growth(" ".join(command), median_ms(listings, rounds), 1.25 * KEPT_STEPS[1] / KEPT_STEPS[0])
+    retentions: dict[str, Callable[[int], Store]] = {
+        "a save, with keep_last": lambda count: Store(paths[count], keep_last=count),
+        "a save, with keep_every": lambda count: Store(paths[count], keep_last=2, keep_every=1),
+        "a save, keeping all": lambda count: Store(paths[count]),
+    }
+    for title, open_store in retentions.items():
+        with open_store(KEPT_STEPS[0]) as few, open_store(KEPT_STEPS[1]) as many:
+            saves: list[Callable[[], object]] = [partial(save_next, few), partial(save_next, many)]
+            report_growth(title, median_ms(saves, rounds * SAVES_A_ROUND), 1.25)
+
+
 def main() -> None:
     """Run the comparisons that the command line asks for."""
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--directory", default=".", help="a directory on the disk to measure")
     parser.add_argument("--mib", type=int, default=1024, help=f"the size of the {TENSORS} tensors together")
     parser.add_argument("--rounds", type=int, default=5)
-    parser.add_argument("--only", choices=["plain", "save", "load"], help="run one group")
+    parser.add_argument("--only", choices=["plain", "save", "load", "growth"], help="run one group")
     args = parser.parse_args()
     values = np.random.default_rng(0).random((TENSORS, (args.mib << 18) // TENSORS), np.float32)
     arrays = {f"model/{number}": array for number, array in enumerate(values)}
-    print(f"{args.mib} MiB in {TENSORS} tensors, on one rank")
     with tempfile.TemporaryDirectory(dir=args.directory) as root:
+        if args.only != "growth":
+            print(f"{args.mib} MiB in {TENSORS} tensors, on one rank")
         if args.only in (None, "plain"):
             sides: dict[str, Action] = {
                 "rankwise": lambda path: save(arrays, path),
                 "write and fsync": lambda path: write_and_sync(arrays, path),
             }
             compare("Saving", sides, empty, Path(root), args.rounds, target=1.25)
-        if args.only != "plain":
+        if args.only in (None, "save", "load"):
             compare_with_torch(arrays, Path(root), args.rounds, args.only)
+        if args.only in (None, "growth"):
+            measure_growth(Path(root), args.rounds)
 
 
 if __name__ == "__main__":

@@ -1,8 +1,9 @@
-"""A step of rankwise.torch.Run beside stock DDP's, and with the trace beside one without, on 2 ranks.
+"""A step of rankwise.torch.Run beside stock DDP's, and what the trace and the checks cost it, on 2 ranks.
 
 The two sides take turns step by step, in the same processes, and the figure is the median of the pairs' ratios.
 """
 
+import contextlib
 import ctypes
 import gc
 import itertools
@@ -12,7 +13,7 @@ import subprocess
 import sys
 import tempfile
 import time
-from collections.abc import Callable, Generator
+from collections.abc import Callable, Generator, Iterator
 from pathlib import Path
 from typing import Any
 
@@ -25,6 +26,10 @@ import rankwise.torch as rwt
 RANKS, MICRO = 2, 2
 LARGER = {"vocab_size": 8192, "n_positions": 128, "n_embd": 256, "n_layer": 4, "n_head": 4}
 EXAMPLE = {"vocab_size": 256, "n_positions": 64, "n_embd": 128, "n_layer": 4, "n_head": 4}
+
+CHECKS = (
+    "begin_step after_microbatch news after_sum updates_our_parameters before_update after_update end_step"
+)
 
 Steps = Generator[Any, None, None]
 
@@ -127,7 +132,8 @@ def report(title: str, sides: dict[str, str], ratio: float, target: float | None
 
 
 def compare_with_ddp(each: int, target: float | None) -> None:
-    ours, peer = with_run(LARGER, each), with_ddp(LARGER, each)
+    # DDP's optimizer steps while a step of the run is open, which the run would refuse.
+    ours, peer = with_run(LARGER, each, deterministic="warn"), with_ddp(LARGER, each)
     our_s, peer_s, ratio = take_turns(ours, peer, 40 // each)
     ours.close()
     peer.close()
@@ -151,6 +157,46 @@ def compare_tracing(folder: Path) -> None:
     report("A step of the GPT-2 example", sides, ratio + rare_s / peer_s, 1.02)
 
 
+def measure_checks(folder: Path, layers: int, each: int, target: float | None) -> None:
+    """Timed from inside, since two runs differ by more than the checks cost. The steps include one audit."""
+    steps, spent_s, depth = with_run({**EXAMPLE, "n_layer": layers}, each, run_dir=folder), 0.0, 0
+
+    def timed(call: Callable[..., Any]) -> Callable[..., Any]:
+        def timing(*arguments: Any) -> Any:
+            nonlocal spent_s, depth
+            start, depth = time.perf_counter(), depth + 1
+            try:
+                return call(*arguments)
+            finally:
+                depth -= 1
+                spent_s += (depth == 0) * (time.perf_counter() - start)
+
+        return timing
+
+    run = next(steps)
+    next(steps)
+    checks, passing = run._checks, run._checks.passing
+
+    @contextlib.contextmanager
+    def timed_passing() -> Iterator[None]:
+        manager = passing()
+        timed(manager.__enter__)()
+        yield
+        timed(manager.__exit__)(None, None, None)
+
+    checks.passing = timed_passing
+    vars(checks).update({name: timed(getattr(checks, name)) for name in CHECKS.split()})
+    step_s, check_s = seconds(lambda: list(itertools.islice(steps, 128))) / 128, spent_s / 128
+    steps.close()
+    sides = {"the step": f"{step_s * 1e3:9.1f} ms", "its checks": f"{check_s * 1e3:9.2f} ms"}
+    report(
+        f"The checks, for that model with {layers} layers, micro-batches a rank: {each}",
+        sides,
+        step_s / (step_s - check_s),
+        target,
+    )
+
+
 def main() -> None:
     if len(sys.argv) == 1:
         with tempfile.TemporaryDirectory() as folder:
@@ -164,6 +210,8 @@ def main() -> None:
     for each, target in (1, 1.05), (4, 1.05), (3, None):
         compare_with_ddp(each, target)
     compare_tracing(Path(sys.argv[1]))
+    for layers, each, target in (4, 6, 1.01), (4, 1, None), (16, 1, None):
+        measure_checks(Path(sys.argv[1]) / f"{layers}-{each}", layers, each, target)
     dist.destroy_process_group()
 
 

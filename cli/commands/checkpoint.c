@@ -35,25 +35,13 @@ static json_t *describe_step(const rw_checkpoint *checkpoint, bool with_tensors)
                      "tensors", tensors);
 }
 
-/* A message may quote a path or a damaged file, so it need not be UTF-8. */
-static json_t *describe_failure(uint64_t step)
-{
-    char message[2048];
-    snprintf(message, sizeof message, "%s", rw_last_error());
-    json_t *text = json_string(message);
-    for (char *c = message; *c; c++) {
-        if ((unsigned char)*c > 127)
-            *c = '?';
-    }
-    return json_pack("{s:I, s:o}", "step", (json_int_t)step, "error", text ? text : json_string(message));
-}
-
 static void print_tensor(const rw_saved_tensor *tensor)
 {
-    printf("    %s  %s [", tensor->name, rw_dtype_name(tensor->dtype));
+    char shape[RW_MAX_DIMS * 24] = "", *end = shape;
     for (int d = 0; d < tensor->ndim; d++)
-        printf("%s%" PRId64, d ? ", " : "", tensor->shape[d]);
-    printf("]%s%s\n", tensor->same_as ? "  same as " : "", tensor->same_as ? tensor->same_as : "");
+        end += sprintf(end, "%s%" PRId64, d ? ", " : "", tensor->shape[d]);
+    cli_print_line("    %s  %s [%s]%s%s", tensor->name, rw_dtype_name(tensor->dtype), shape,
+                   tensor->same_as ? "  same as " : "", tensor->same_as ? tensor->same_as : "");
 }
 
 static void print_step(const rw_checkpoint *checkpoint, bool verified, bool with_tensors)
@@ -85,7 +73,8 @@ static bool survey_step(const request *asked, uint64_t step, bool verify, json_t
     else if (status == RW_OK)
         print_step(checkpoint, verify, asked->tensors);
     else if (report)
-        json_array_append_new(report, describe_failure(step));
+        json_array_append_new(report,
+                              json_pack("{s:I, s:s}", "step", (json_int_t)step, "error", rw_last_error()));
     else
         printf("%10" PRIu64 "  %s\n", step,
                status == RW_ERR_FORMAT ? "DAMAGED"
@@ -102,7 +91,7 @@ static int survey_steps(const request *asked, const uint64_t *steps, size_t coun
 {
     json_t *report = asked->json ? json_array() : NULL;
     if (!asked->json && count == 0)
-        printf("%s has no saved step\n", asked->path);
+        cli_print_line("%s has no saved step", asked->path);
     else if (!asked->json)
         printf("%10s %14s %6s %8s %11s\n", "step", "samples", "ranks", "tensors", "size");
     bool good = true;
@@ -135,10 +124,7 @@ static void warn_of_orphans(const char *path)
     if (rw_checkpoint_list_orphans(path, &orphans, &count) != RW_OK)
         return;
     for (size_t i = 0; i < count; i++)
-        fprintf(stderr,
-                "rankwise checkpoint: warning: step %" PRIu64
-                " has data but no manifest.json, so no run can use it\n",
-                orphans[i]);
+        cli_warn("warning: step %" PRIu64 " has data but no manifest.json, so no run can use it", orphans[i]);
     rw_free(orphans);
 }
 
@@ -162,43 +148,25 @@ static int export(const request *asked, const char *destination)
     if (status == RW_OK)
         status = rw_checkpoint_export(checkpoint, destination, &asked->export);
     if (status == RW_OK)
-        printf("exported step %" PRIu64 " to %s\n", rw_checkpoint_get_info(checkpoint)->step, destination);
+        cli_print_line("exported step %" PRIu64 " to %s", rw_checkpoint_get_info(checkpoint)->step,
+                       destination);
     else
         cli_fail("%s%s", rw_last_error(), status == RW_ERR_FORMAT ? "; choose another step with --step" : "");
     rw_checkpoint_close(checkpoint);
     return status == RW_OK ? CLI_OK : CLI_FAILED;
 }
 
-static bool parse_options(int argc, char **argv, request *out)
-{
-    static const struct option options[] = {
-        {"step", required_argument, NULL, 's'},   {"json", no_argument, NULL, 'j'},
-        {"tensors", no_argument, NULL, 't'},      {"untie", no_argument, NULL, 'u'},
-        {"object", required_argument, NULL, 'o'}, {0},
-    };
-    for (int option; (option = cli_next_option(argc, argv, options)) != -1;) {
-        int64_t step;
-        if (option == 's' && cli_parse_integer("--step", optarg, 0, INT64_MAX, &step))
-            out->step = (uint64_t)step;
-        else if (option == 'j')
-            out->json = true;
-        else if (option == 't')
-            out->tensors = true;
-        else if (option == 'u')
-            out->export.untie = true;
-        else if (option == 'o')
-            out->export.object = optarg;
-        else
-            return false;
-    }
-    return true;
-}
-
 static int run(int argc, char **argv)
 {
-    request asked = {.step = RW_NEWEST_STEP, .export = RW_EXPORT_OPTIONS_INIT};
-    if (!parse_options(argc, argv, &asked))
+    request asked = {.export = RW_EXPORT_OPTIONS_INIT};
+    int64_t step = -1;
+    const cli_flag flags[] = {
+        {"step", .number = &step, .max = INT64_MAX}, {"json", .on = &asked.json},
+        {"tensors", .on = &asked.tensors},           {"untie", .on = &asked.export.untie},
+        {"object", .text = &asked.export.object},    {0}};
+    if (!cli_parse(argc, argv, flags, true))
         return CLI_USAGE;
+    asked.step = step < 0 ? RW_NEWEST_STEP : (uint64_t)step;
     if (optind == argc)
         return cli_usage("say list, verify or export");
     const char *action = argv[optind];
@@ -212,7 +180,10 @@ static int run(int argc, char **argv)
     if (!exporting && (asked.export.object || asked.export.untie))
         return cli_usage("--object and --untie are for export");
     asked.path = argv[optind + 1];
-    return exporting ? export(&asked, argv[optind + 2]) : survey(&asked, verify);
+    const char *destination = exporting ? argv[optind + 2] : NULL;
+    if (!cli_expand_path(&asked.path) || !cli_expand_path(&destination))
+        return CLI_USAGE;
+    return exporting ? export(&asked, destination) : survey(&asked, verify);
 }
 
 const cli_command cli_checkpoint = {

@@ -12,20 +12,20 @@ enum {
 
 static int run(int argc, char **argv)
 {
-    static const struct option options[] = {{"json", no_argument, NULL, 'j'}, {0}};
     bool json = false;
-    for (int option; (option = cli_next_option(argc, argv, options)) != -1; json = true) {
-        if (option == '?')
-            return CLI_USAGE;
-    }
+    if (!cli_parse(argc, argv, (cli_flag[]){{"json", .on = &json}, {0}}, true))
+        return CLI_USAGE;
     if (argc - optind != 2)
         return cli_usage("give two run directories");
+    const char *one = argv[optind], *other = argv[optind + 1];
+    if (!cli_expand_path(&one) || !cli_expand_path(&other))
+        return CLI_USAGE;
     rw_diff *diff;
-    if (rw_diff_runs(argv[optind], argv[optind + 1], &diff) != RW_OK) {
+    if (rw_diff_runs(one, other, &diff) != RW_OK) {
         cli_fail_library();
         return TROUBLE;
     }
-    printf("%s%s", json ? diff->json : diff->page, json ? "\n" : "");
+    cli_print_report(json, diff->json, diff->page);
     int exit_code = diff->cause == RW_DIFF_SAME ? SAME : DIFFERENT;
     rw_diff_destroy(diff);
     if (fflush(stdout) == 0)

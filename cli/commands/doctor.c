@@ -27,7 +27,7 @@ static int show(const rw_doctor_report *report, bool json, bool strict)
     for (size_t i = 0; i < report->finding_count; i++)
         fails |= strict || report->findings[i].is_error;
     if (!report->is_covered_by_rank_0)
-        printf("%s%s", json ? report->json : report->page, json ? "\n" : "");
+        cli_print_report(json, report->json, report->page);
     /* Before MPI's exit handler, after which a failing rank may have this one killed. */
     fflush(stdout);
     return fails ? CLI_FAILED : CLI_OK;
@@ -35,24 +35,16 @@ static int show(const rw_doctor_report *report, bool json, bool strict)
 
 static int run(int argc, char **argv)
 {
-    static const struct option options[] = {{"json", no_argument, NULL, 'j'},
-                                            {"strict", no_argument, NULL, 's'},
-                                            {"local", no_argument, NULL, 'l'},
-                                            {"timeout", required_argument, NULL, 't'},
-                                            {0}};
     rw_doctor_options asked = RW_DOCTOR_OPTIONS_INIT;
     bool json = false, strict = false;
     int64_t timeout_s = 60;
-    for (int option; (option = cli_next_option(argc, argv, options)) != -1;) {
-        if (option == '?' ||
-            (option == 't' && !cli_parse_integer("--timeout", optarg, 1, MAX_TIMEOUT_S, &timeout_s)))
-            return CLI_USAGE;
-        json |= option == 'j';
-        strict |= option == 's';
-        asked.local_only |= option == 'l';
-    }
-    if (optind < argc)
-        return cli_usage("unexpected argument \"%s\"", argv[optind]);
+    const cli_flag flags[] = {{"json", .on = &json},
+                              {"strict", .on = &strict},
+                              {"local", .on = &asked.local_only},
+                              {"timeout", .number = &timeout_s, .min = 1, .max = MAX_TIMEOUT_S},
+                              {0}};
+    if (!cli_parse(argc, argv, flags, false))
+        return CLI_USAGE;
     asked.timeout_ms = timeout_s * 1000;
 
     sigaction(SIGALRM, &(struct sigaction){.sa_handler = give_up}, NULL);

@@ -34,7 +34,12 @@ static int print_json(const rw_launch *launch)
 static int print_exports(const rw_launch *launch)
 {
     if (!launch->master_addr && launch->node_count != 1)
-        fputs("rankwise env: no variable names rank 0's host; set MASTER_ADDR to it\n", stderr);
+        cli_warn("no variable names rank 0's host; set MASTER_ADDR to it");
+    /* A shell needs the exact text, so text that cannot be shown as it is cannot be exported. */
+    char shown[1024];
+    rw_printable(launch->master_addr, shown, sizeof shown);
+    if (launch->master_addr && strcmp(shown, launch->master_addr) != 0)
+        return cli_fail("\"%s\" is no host's name; set MASTER_ADDR to rank 0's host", shown);
     rw_variable *variables;
     size_t count;
     char *text = NULL;
@@ -70,30 +75,26 @@ static int print_page(const rw_launch *launch)
     print_place("local rank", launch->local_rank, launch->local_world_size);
     print_place("node", launch->node_rank, launch->node_count);
     print_place("restarts", launch->restart_count, RW_UNKNOWN);
-    printf("%-13s%s\n", "master", launch->master_addr ? launch->master_addr : "unknown");
+    cli_print_line("%-13s%s", "master", launch->master_addr ? launch->master_addr : "unknown");
     print_place("master port", launch->master_port, RW_UNKNOWN);
 
     for (size_t i = 0; i < launch->evidence_count; i++) {
         const rw_evidence *item = &launch->evidence[i];
-        printf("%s%-13s%s=%s: %s\n", i ? "" : "\n", item->believed ? "believed" : "set aside", item->variable,
-               item->value, item->reason);
+        if (i == 0)
+            putchar('\n');
+        cli_print_line("%-13s%s=%s: %s", item->believed ? "believed" : "set aside", item->variable,
+                       item->value, item->reason);
     }
     return CLI_OK;
 }
 
 static int run(int argc, char **argv)
 {
-    static const struct option options[] = {
-        {"json", no_argument, NULL, 'j'}, {"shell", no_argument, NULL, 's'}, {0}};
-    int format = 0;
-    for (int option; (option = cli_next_option(argc, argv, options)) != -1; format = option) {
-        if (option == '?')
-            return CLI_USAGE;
-        if (format && format != option)
-            return cli_usage("choose one of --json and --shell");
-    }
-    if (optind < argc)
-        return cli_usage("unexpected argument \"%s\"", argv[optind]);
+    bool json = false, shell = false;
+    if (!cli_parse(argc, argv, (cli_flag[]){{"json", .on = &json}, {"shell", .on = &shell}, {0}}, false))
+        return CLI_USAGE;
+    if (json && shell)
+        return cli_usage("choose one of --json and --shell");
 
     rw_launch *launch;
     if (rw_launch_discover(NULL, &launch) != RW_OK)
@@ -101,9 +102,7 @@ static int run(int argc, char **argv)
     /* One write even to a terminal, so that the pages of several ranks do not interleave. */
     static char buffer[1 << 16];
     setvbuf(stdout, buffer, _IOFBF, sizeof buffer);
-    int exit_code = format == 'j'   ? print_json(launch)
-                    : format == 's' ? print_exports(launch)
-                                    : print_page(launch);
+    int exit_code = json ? print_json(launch) : shell ? print_exports(launch) : print_page(launch);
     rw_launch_destroy(launch);
     return exit_code;
 }

@@ -63,21 +63,18 @@ static int count_own_arguments(int argc, char **argv)
 
 static int run(int argc, char **argv)
 {
-    static const struct option options[] = {
-        {"strategy", required_argument, NULL, 's'}, {"override-launcher", no_argument, NULL, 'o'}, {0}};
     rw_bind_options binding = RW_BIND_OPTIONS_INIT;
+    const char *strategy = NULL;
+    const cli_flag flags[] = {
+        {"strategy", .text = &strategy}, {"override-launcher", .on = &binding.override_launcher}, {0}};
     int own = count_own_arguments(argc, argv);
-    for (int option; (option = cli_next_option(own, argv, options)) != -1;) {
-        if (option == '?')
-            return CLI_USAGE;
-        if (option == 'o')
-            binding.override_launcher = true;
-        else if (rw_bind_strategy_parse(optarg, &binding.strategy) != RW_OK)
-            return cli_usage("%s", rw_last_error());
-        /* So that a program which calls rw_bind() itself does not undo the choice. */
-        else if (export_variable("RANKWISE_BIND", optarg) != CLI_OK)
-            return CLI_FAILED;
-    }
+    if (!cli_parse(own, argv, flags, true))
+        return CLI_USAGE;
+    if (strategy && rw_bind_strategy_parse(strategy, &binding.strategy) != RW_OK)
+        return cli_usage("%s", rw_last_error());
+    /* So that a program which calls rw_bind() itself does not undo the choice. */
+    if (strategy && export_variable("RANKWISE_BIND", strategy) != CLI_OK)
+        return CLI_FAILED;
     if (own == argc)
         return cli_usage("give a command to run, as in: rankwise exec -- python train.py");
 

@@ -1,5 +1,6 @@
 #include "cli.h"
 #include "layout_page.h"
+#include "output.h"
 
 #include <errno.h>
 #include <inttypes.h>
@@ -140,14 +141,6 @@ static json_t *json_shape(const int64_t *shape, int ndim)
     return list;
 }
 
-static json_t *json_ints(const int *items, int count)
-{
-    json_t *list = json_array();
-    for (int i = 0; i < count; i++)
-        json_array_append_new(list, json_integer(items[i]));
-    return list;
-}
-
 static json_t *json_piece(const layout *plan, int piece)
 {
     const rw_shard *shard = plan->pieces[piece];
@@ -161,7 +154,7 @@ static json_t *json_piece(const layout *plan, int piece)
                                   json_pack("[II]", (json_int_t)ranges[i].start, (json_int_t)ranges[i].stop));
         json_array_append_new(dims, pairs);
     }
-    return json_pack("{so so so}", "ranks", json_ints(holders_of(plan, piece), plan->holder_count),
+    return json_pack("{so so so}", "ranks", cli_json_numbers(holders_of(plan, piece), plan->holder_count),
                      "local_shape", json_shape(rw_shard_local_shape(shard), rw_shard_local_ndim(shard)),
                      "ranges", dims);
 }
@@ -181,34 +174,17 @@ static int print_json(const layout *plan)
                                     rw_shard_is_partial(plan->pieces[0]), "pieces", pieces));
 }
 
-static int read_request(int argc, char **argv, request *asked)
-{
-    static const struct option options[] = {
-        {"mesh", required_argument, NULL, 0},
-        {"shape", required_argument, NULL, 1},
-        {"placements", required_argument, NULL, 2},
-        {"dims-mapping", required_argument, NULL, 3},
-        {"ranks", required_argument, NULL, 4},
-        {"json", no_argument, NULL, 'j'},
-        {0},
-    };
-    const char **values[] = {&asked->mesh, &asked->shape, &asked->placements, &asked->dims_mapping,
-                             &asked->ranks};
-    for (int option; (option = cli_next_option(argc, argv, options)) != -1;) {
-        if (option == '?')
-            return CLI_USAGE;
-        if (option == 'j')
-            asked->json = true;
-        else
-            *values[option] = optarg;
-    }
-    return optind < argc ? cli_usage("unexpected argument \"%s\"", argv[optind]) : CLI_OK;
-}
-
 static int run(int argc, char **argv)
 {
     request asked = {0};
-    if (read_request(argc, argv, &asked) != CLI_OK)
+    const cli_flag flags[] = {{"mesh", .text = &asked.mesh},
+                              {"shape", .text = &asked.shape},
+                              {"placements", .text = &asked.placements},
+                              {"dims-mapping", .text = &asked.dims_mapping},
+                              {"ranks", .text = &asked.ranks},
+                              {"json", .on = &asked.json},
+                              {0}};
+    if (!cli_parse(argc, argv, flags, false))
         return CLI_USAGE;
     if (!asked.mesh || !asked.shape)
         return cli_usage("%s is missing", asked.mesh ? "--shape" : "--mesh");

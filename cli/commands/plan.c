@@ -13,14 +13,6 @@ typedef struct request {
     bool json;
 } request;
 
-static json_t *json_numbers(const int *numbers, int count)
-{
-    json_t *list = json_array();
-    for (int i = 0; i < count; i++)
-        cli_json_append(&list, json_integer(numbers[i]));
-    return list;
-}
-
 static int print_json(const rw_plan *plan)
 {
     json_t *ranks = json_array();
@@ -31,8 +23,8 @@ static int print_json(const rw_plan *plan)
             "local_rank", rank->local_rank,
             "gpu", rank->gpu_address[0] ? rank->gpu_address : NULL,
             "gpu_ordinal", cli_json_number(rank->gpu_ordinal),
-            "cpus", json_numbers(rank->cpus, rank->cpu_count),
-            "numa_nodes", json_numbers(rank->numa_nodes, rank->numa_node_count),
+            "cpus", cli_json_numbers(rank->cpus, rank->cpu_count),
+            "numa_nodes", cli_json_numbers(rank->numa_nodes, rank->numa_node_count),
             "cores", rank->core_count,
             "threads", rank->threads,
             "shares_cores", rank->shares_cores,
@@ -63,40 +55,19 @@ static int print_table(const rw_plan *plan)
 
 static int parse(int argc, char **argv, request *out)
 {
-    static const struct option options[] = {{"topology", required_argument, NULL, 't'},
-                                            {"synthetic", required_argument, NULL, 'y'},
-                                            {"cpus", required_argument, NULL, 'c'},
-                                            {"ranks", required_argument, NULL, 'r'},
-                                            {"strategy", required_argument, NULL, 's'},
-                                            {"json", no_argument, NULL, 'j'},
-                                            {0}};
-    for (int option; (option = cli_next_option(argc, argv, options)) != -1;) {
-        switch (option) {
-        case 't':
-            out->topology.xml_path = optarg;
-            break;
-        case 'y':
-            out->topology.synthetic = optarg;
-            break;
-        case 'c':
-            out->topology.cpu_list = optarg;
-            break;
-        case 'r':
-            if (!cli_parse_integer("--ranks", optarg, 1, RW_PLAN_MAX_RANKS, &out->ranks))
-                return CLI_USAGE;
-            break;
-        case 's':
-            if (rw_bind_strategy_parse(optarg, &out->strategy) != RW_OK)
-                return cli_usage("%s", rw_last_error());
-            break;
-        case 'j':
-            out->json = true;
-            break;
-        default:
-            return CLI_USAGE;
-        }
-    }
-    return optind < argc ? cli_usage("unexpected argument \"%s\"", argv[optind]) : CLI_OK;
+    const char *strategy = NULL;
+    const cli_flag flags[] = {{"topology", .path = &out->topology.xml_path},
+                              {"synthetic", .text = &out->topology.synthetic},
+                              {"cpus", .text = &out->topology.cpu_list},
+                              {"ranks", .number = &out->ranks, .min = 1, .max = RW_PLAN_MAX_RANKS},
+                              {"strategy", .text = &strategy},
+                              {"json", .on = &out->json},
+                              {0}};
+    if (!cli_parse(argc, argv, flags, false))
+        return CLI_USAGE;
+    if (strategy && rw_bind_strategy_parse(strategy, &out->strategy) != RW_OK)
+        return cli_usage("%s", rw_last_error());
+    return CLI_OK;
 }
 
 /* Under a launcher, the plan for this machine is by default for the ranks that it has put here. */

@@ -6,17 +6,13 @@
 
 static int run(int argc, char **argv)
 {
-    static const struct option options[] = {{"max-restarts-without-progress", required_argument, NULL, 'm'},
-                                            {0}};
     int64_t max_restarts = 3;
-    for (int option; (option = cli_next_option(argc, argv, options)) != -1;) {
-        if (option == '?' ||
-            !cli_parse_integer("--max-restarts-without-progress", optarg, 1, INT_MAX, &max_restarts))
-            return CLI_USAGE;
-    }
-    if (argc - optind != 1)
-        return cli_usage("give one run directory");
-    return rw_slurm_requeue(argv[optind], (int)max_restarts) == RW_OK ? CLI_OK : cli_fail_library();
+    const cli_flag flags[] = {
+        {"max-restarts-without-progress", .number = &max_restarts, .min = 1, .max = INT_MAX}, {0}};
+    const char *run_dir = cli_run_directory(argc, argv, flags);
+    if (!run_dir)
+        return CLI_USAGE;
+    return rw_slurm_requeue(run_dir, (int)max_restarts) == RW_OK ? CLI_OK : cli_fail_library();
 }
 
 const cli_command cli_requeue = {

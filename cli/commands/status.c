@@ -6,18 +6,14 @@
 
 static int run(int argc, char **argv)
 {
-    static const struct option options[] = {{"json", no_argument, NULL, 'j'}, {0}};
     bool json = false;
-    for (int option; (option = cli_next_option(argc, argv, options)) != -1; json = true) {
-        if (option == '?')
-            return CLI_USAGE;
-    }
-    if (argc - optind != 1)
-        return cli_usage("give one run directory");
+    const char *run_dir = cli_run_directory(argc, argv, (cli_flag[]){{"json", .on = &json}, {0}});
+    if (!run_dir)
+        return CLI_USAGE;
     rw_job_status *status;
-    if (rw_job_status_read(argv[optind], &status) != RW_OK)
+    if (rw_job_status_read(run_dir, &status) != RW_OK)
         return cli_fail_library();
-    printf("%s%s", json ? status->json : status->page, json ? "\n" : "");
+    cli_print_report(json, status->json, status->page);
     rw_job_status_destroy(status);
     return CLI_OK;
 }

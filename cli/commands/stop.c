@@ -25,18 +25,14 @@ static int wait_for_end(const char *run_dir)
 
 static int run(int argc, char **argv)
 {
-    static const struct option options[] = {{"wait", no_argument, NULL, 'w'}, {0}};
     bool waits = false;
-    for (int option; (option = cli_next_option(argc, argv, options)) != -1; waits = true) {
-        if (option == '?')
-            return CLI_USAGE;
-    }
-    if (argc - optind != 1)
-        return cli_usage("give one run directory");
-    if (rw_job_request_stop(argv[optind]) != RW_OK)
+    const char *run_dir = cli_run_directory(argc, argv, (cli_flag[]){{"wait", .on = &waits}, {0}});
+    if (!run_dir)
+        return CLI_USAGE;
+    if (rw_job_request_stop(run_dir) != RW_OK)
         return cli_fail_library();
     if (waits)
-        return wait_for_end(argv[optind]);
+        return wait_for_end(run_dir);
     puts("The run will save and stop after its current step.");
     return CLI_OK;
 }

@@ -39,152 +39,58 @@ static const char help[] =
     "  --threads N            default: every core; the output is the same for any count\n"
     "  --quiet                no progress and no summary\n";
 
-enum {
-    TYPE = 256,
-    VOCAB_FILE,
-    MERGE_FILE,
-    EXTRA_IDS,
-    VOCAB_SIZE,
-    INPUT,
-    INPUT_FORMAT,
-    JSON_KEY,
-    OUTPUT_PREFIX,
-    OUTPUT_FORMAT,
-    APPEND_EOD,
-    ADD_SPECIAL,
-    ALLOW_SPECIAL,
-    SKIP_BAD_LINES,
-    MAX_LINE_BYTES,
-    THREADS,
-    QUIET,
-};
-
-static const struct option known_options[] = {
-    {"tokenizer-type", required_argument, NULL, TYPE},
-    {"vocab-file", required_argument, NULL, VOCAB_FILE},
-    {"tokenizer-model", required_argument, NULL, VOCAB_FILE},
-    {"merge-file", required_argument, NULL, MERGE_FILE},
-    {"vocab-extra-ids", required_argument, NULL, EXTRA_IDS},
-    {"vocab-size", required_argument, NULL, VOCAB_SIZE},
-    {"input", required_argument, NULL, INPUT},
-    {"input-format", required_argument, NULL, INPUT_FORMAT},
-    {"json-key", required_argument, NULL, JSON_KEY},
-    {"json-keys", required_argument, NULL, JSON_KEY},
-    {"output-prefix", required_argument, NULL, OUTPUT_PREFIX},
-    {"output-format", required_argument, NULL, OUTPUT_FORMAT},
-    {"append-eod", no_argument, NULL, APPEND_EOD},
-    {"add-special", no_argument, NULL, ADD_SPECIAL},
-    {"allow-special", no_argument, NULL, ALLOW_SPECIAL},
-    {"skip-bad-lines", no_argument, NULL, SKIP_BAD_LINES},
-    {"max-line-bytes", required_argument, NULL, MAX_LINE_BYTES},
-    {"threads", required_argument, NULL, THREADS},
-    {"workers", required_argument, NULL, THREADS},
-    {"quiet", no_argument, NULL, QUIET},
-    {NULL, 0, NULL, 0},
-};
-
 typedef struct request {
     rw_tokenizer_options tokenizer;
     rw_tokenize_options options;
-    const char **inputs;
-    size_t input_count;
+    cli_paths inputs;
     const char *output_prefix;
     bool quiet;
 } request;
 
-/* `names` ends in NULL. */
-static bool parse_choice(const char *option, const char *const *names, const char *hint, int64_t *index)
-{
-    for (*index = 0; names[*index]; ++*index) {
-        if (strcmp(optarg, names[*index]) == 0)
-            return true;
-    }
-    cli_usage("%s is \"%s\"; give %s", option, optarg, hint);
-    return false;
-}
-
-static bool take_value(request *wanted, int option)
+static int parse(int argc, char **argv, request *wanted)
 {
     static const char *const input_formats[] = {"auto", "jsonl", "lines", "whole", NULL};
     static const char *const output_formats[] = {"megatron", "llmc", NULL};
-    int64_t value = 0;
-    bool is_valid = false;
-    if (option == EXTRA_IDS) {
-        is_valid = cli_parse_integer("--vocab-extra-ids", optarg, 0, INT32_MAX, &value);
-        wanted->tokenizer.extra_ids = (int32_t)value;
-    } else if (option == VOCAB_SIZE) {
-        is_valid = cli_parse_integer("--vocab-size", optarg, 1, INT32_MAX, &value);
-        wanted->tokenizer.vocab_size = (int32_t)value;
-    } else if (option == MAX_LINE_BYTES) {
-        is_valid = cli_parse_integer("--max-line-bytes", optarg, 1, 1 << 30, &value);
-        wanted->options.max_line_bytes = (size_t)value;
-    } else if (option == THREADS) {
-        is_valid = cli_parse_integer("--threads", optarg, 1, INT32_MAX, &value);
-        wanted->options.threads = (int)value;
-    } else if (option == INPUT_FORMAT) {
-        is_valid = parse_choice("--input-format", input_formats, "auto, jsonl, lines or whole", &value);
-        wanted->options.input_format = (rw_corpus_format)value;
-    } else if (option == OUTPUT_FORMAT) {
-        is_valid = parse_choice("--output-format", output_formats, "megatron or llmc", &value);
-        wanted->options.output_format = (rw_tokens_format)value;
-    }
-    return is_valid;
-}
-
-static bool take_option(request *wanted, int option, int argc, char **argv)
-{
-    switch (option) {
-    case INPUT:
-        wanted->inputs[wanted->input_count++] = optarg;
-        while (optind < argc && (argv[optind][0] != '-' || argv[optind][1] == '\0'))
-            wanted->inputs[wanted->input_count++] = argv[optind++];
-        return true;
-    case TYPE:
-        wanted->tokenizer.type = optarg;
-        return true;
-    case VOCAB_FILE:
-        wanted->tokenizer.vocab_file = optarg;
-        return true;
-    case MERGE_FILE:
-        wanted->tokenizer.merge_file = optarg;
-        return true;
-    case JSON_KEY:
-        wanted->options.json_key = optarg;
-        return true;
-    case OUTPUT_PREFIX:
-        wanted->output_prefix = optarg;
-        return true;
-    case APPEND_EOD:
-        wanted->options.encode_flags |= RW_ENCODE_APPEND_EOD;
-        return true;
-    case ADD_SPECIAL:
-        wanted->options.encode_flags |= RW_ENCODE_ADD_SPECIAL;
-        return true;
-    case ALLOW_SPECIAL:
-        wanted->options.encode_flags |= RW_ENCODE_ALLOW_SPECIAL;
-        return true;
-    case SKIP_BAD_LINES:
-        wanted->options.skip_bad_lines = true;
-        return true;
-    case QUIET:
-        wanted->quiet = true;
-        return true;
-    default:
-        return take_value(wanted, option);
-    }
-}
-
-static int parse(int argc, char **argv, request *wanted)
-{
-    for (int option; (option = cli_next_option(argc, argv, known_options)) != -1;) {
-        if (!take_option(wanted, option, argc, argv))
-            return CLI_USAGE;
-    }
+    rw_tokenize_options *options = &wanted->options;
+    int64_t extra_ids = 0, vocab_size = 0, input_format = 0, output_format = 0,
+            max_line_bytes = (int64_t)options->max_line_bytes, threads = options->threads;
+    bool append_eod = false, add_special = false, allow_special = false;
+    const cli_flag flags[] = {
+        {"tokenizer-type", .text = &wanted->tokenizer.type},
+        {"vocab-file", "tokenizer-model", .path = &wanted->tokenizer.vocab_file},
+        {"merge-file", .path = &wanted->tokenizer.merge_file},
+        {"vocab-extra-ids", .number = &extra_ids, .max = INT32_MAX},
+        {"vocab-size", .number = &vocab_size, .min = 1, .max = INT32_MAX},
+        {"input", .paths = &wanted->inputs},
+        {"input-format", .number = &input_format, .choices = input_formats},
+        {"json-key", "json-keys", .text = &options->json_key},
+        {"output-prefix", .path = &wanted->output_prefix},
+        {"output-format", .number = &output_format, .choices = output_formats},
+        {"append-eod", .on = &append_eod},
+        {"add-special", .on = &add_special},
+        {"allow-special", .on = &allow_special},
+        {"skip-bad-lines", .on = &options->skip_bad_lines},
+        {"max-line-bytes", .number = &max_line_bytes, .min = 1, .max = 1 << 30},
+        {"threads", "workers", .number = &threads, .min = 1, .max = INT32_MAX},
+        {"quiet", .on = &wanted->quiet},
+        {0},
+    };
+    if (!cli_parse(argc, argv, flags, true))
+        return CLI_USAGE;
+    wanted->tokenizer.extra_ids = (int32_t)extra_ids;
+    wanted->tokenizer.vocab_size = (int32_t)vocab_size;
+    options->input_format = (rw_corpus_format)input_format;
+    options->output_format = (rw_tokens_format)output_format;
+    options->max_line_bytes = (size_t)max_line_bytes;
+    options->threads = (int)threads;
+    options->encode_flags = (append_eod ? RW_ENCODE_APPEND_EOD : 0u) |
+                            (add_special ? RW_ENCODE_ADD_SPECIAL : 0u) |
+                            (allow_special ? RW_ENCODE_ALLOW_SPECIAL : 0u);
     if (optind < argc)
         return cli_usage("unexpected argument \"%s\"; name the inputs after --input", argv[optind]);
     if (!wanted->tokenizer.type)
         return cli_usage("--tokenizer-type is required");
-    if (wanted->input_count == 0)
+    if (wanted->inputs.count == 0)
         return cli_usage("--input is required; - reads standard input");
     return wanted->output_prefix ? CLI_OK : cli_usage("--output-prefix is required");
 }
@@ -231,7 +137,7 @@ static void show_warning(void *context, rw_log_level level, const char *message)
 {
     (void)level;
     erase_progress(context);
-    fprintf(stderr, "rankwise tokenize: %s\n", message);
+    cli_warn("%s", message);
 }
 
 static rw_status show_progress(void *context, const rw_tokenize_report *report)
@@ -268,15 +174,15 @@ static void print_formats(const request *wanted, const rw_tokenize_report *repor
 static void print_summary(const request *wanted, const rw_tokenize_report *report, double elapsed_s)
 {
     if (report->skipped_lines > 0)
-        fprintf(stderr, "rankwise tokenize: skipped %" PRIu64 " bad line%s\n", report->skipped_lines,
-                report->skipped_lines == 1 ? "" : "s");
+        cli_warn("skipped %" PRIu64 " bad line%s", report->skipped_lines,
+                 report->skipped_lines == 1 ? "" : "s");
     if (wanted->quiet)
         return;
     printf("%" PRIu64 " tokens in %" PRIu64 " document%s, from %.1f MB read as ", report->tokens,
            report->documents, report->documents == 1 ? "" : "s", (double)report->input_bytes / 1e6);
     print_formats(wanted, report);
-    printf(" in %.2f s: %s.bin%s\n", elapsed_s, wanted->output_prefix,
-           wanted->options.output_format == RW_TOKENS_MEGATRON ? " and .idx" : "");
+    cli_print_line(" in %.2f s: %s.bin%s", elapsed_s, wanted->output_prefix,
+                   wanted->options.output_format == RW_TOKENS_MEGATRON ? " and .idx" : "");
 }
 
 static int tokenize(request *wanted)
@@ -291,8 +197,8 @@ static int tokenize(request *wanted)
     catch_signals();
 
     rw_tokenize_report report = RW_TOKENIZE_REPORT_INIT;
-    rw_status status = rw_tokenize(tokenizer, wanted->inputs, wanted->input_count, wanted->output_prefix,
-                                   &wanted->options, &report);
+    rw_status status = rw_tokenize(tokenizer, wanted->inputs.items, wanted->inputs.count,
+                                   wanted->output_prefix, &wanted->options, &report);
     rw_log_set_sink(RW_LOG_WARNING, NULL, NULL);
     rw_tokenizer_destroy(tokenizer);
     erase_progress(&screen);
@@ -310,13 +216,13 @@ static int run(int argc, char **argv)
 {
     request wanted = {.tokenizer = RW_TOKENIZER_OPTIONS_INIT,
                       .options = RW_TOKENIZE_OPTIONS_INIT,
-                      .inputs = calloc((size_t)argc, sizeof *wanted.inputs)};
-    if (!wanted.inputs)
+                      .inputs.items = calloc((size_t)argc, sizeof(char *))};
+    if (!wanted.inputs.items)
         return cli_fail("out of memory");
     int exit_code = parse(argc, argv, &wanted);
     if (exit_code == CLI_OK)
         exit_code = tokenize(&wanted);
-    free(wanted.inputs);
+    free(wanted.inputs.items);
     return exit_code;
 }
 

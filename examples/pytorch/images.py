@@ -44,7 +44,6 @@ class Shapes(Dataset[Pair]):
 
 
 def build_model() -> nn.Module:
-    # Group norm, since batch norm's running statistics would depend on what each rank saw.
     def block(inputs: int, outputs: int) -> nn.Module:
         return nn.Sequential(nn.Conv2d(inputs, outputs, 3, 2, 1), nn.GroupNorm(4, outputs), nn.ReLU())
 

@@ -30,6 +30,7 @@ code=$?
 case $code in
 0) echo "finished" ;;
 75) echo "stopped and saved; the run has asked for its own requeue, unless it was stopped by hand" ;;
+130) echo "interrupted by hand" ;;
 *)
     echo "failed with exit code $code"
     rankwise requeue "$run_dir"

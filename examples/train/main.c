@@ -9,6 +9,7 @@
 
 #include <cblas.h>
 #include <inttypes.h>
+#include <math.h>
 #include <stdlib.h>
 
 #define USAGE                                                                                                \
@@ -260,6 +261,8 @@ static rw_status train(trainer *self)
     TRY(rw_run_attach(self->run, self->state, self->state_count));
     TRY(rw_run_set_dataset(self->run, self->data.sample_count, self->data.fingerprint));
     openblas_set_num_threads(rw_run_threads(self->run));
+    TRY(rw_run_set_platform(self->run, "BLAS", openblas_get_config()));
+    TRY(rw_run_set_platform(self->run, "BLAS kernels", openblas_get_corename()));
     TRY(report_start(self));
 
     for (;;) {
@@ -272,6 +275,23 @@ static rw_status train(trainer *self)
         TRY(report_step(self, step, loss, norm));
         TRY(rw_run_end_step(self->run));
     }
+}
+
+/* The options come first, since --timeout bounds the joining too. The ranks then agree on a mistake in them.
+ */
+static rw_status join_ranks(trainer *self, rw_status reading)
+{
+    char mistake[1024];
+    snprintf(mistake, sizeof mistake, "%s", rw_last_error());
+    rw_comm_options joining = RW_COMM_OPTIONS_INIT;
+    double timeout_s = 0;
+    if (self->options && rw_options_real(self->options, "timeout", &timeout_s) == RW_OK)
+        joining.timeout_ms = (int64_t)ceil(timeout_s * 1000);
+    TRY(rw_comm_create(&joining, &self->comm));
+    self->prints = rw_comm_rank(self->comm) == 0;
+    if (reading != RW_OK)
+        rw_set_error(reading, mistake);
+    return rw_comm_agree(self->comm, "reading the options", reading);
 }
 
 static rw_status print_help(const trainer *self)
@@ -289,11 +309,7 @@ int main(int argc, char **argv)
     setvbuf(stdout, NULL, _IOLBF, 0);
     rw_log_set_sink(RW_LOG_WARNING, NULL, NULL);
     trainer self = {0};
-    rw_status status = rw_comm_create(NULL, &self.comm);
-    if (status == RW_OK) {
-        self.prints = rw_comm_rank(self.comm) == 0;
-        status = rw_comm_agree(self.comm, "reading the options", read_options(&self, argc, argv));
-    }
+    rw_status status = join_ranks(&self, read_options(&self, argc, argv));
     if (status == RW_OK)
         status = rw_options_wants_help(self.options) ? print_help(&self) : train(&self);
     if (status != RW_OK)

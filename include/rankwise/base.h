@@ -53,11 +53,17 @@ typedef enum rw_status {
     RW_ERR_MISMATCH = 12,   /**< Things that must agree do not: ranks, replicas, a resume and its run. */
 } rw_status;
 
-/** The message of this thread's latest failure, or "". Valid until this thread's next failure. */
+/** The message of this thread's latest failure, or "": one line, which has been through rw_printable().
+ *  Valid until this thread's next failure. */
 RW_API const char *rw_last_error(void);
 
 /** Makes `message` this thread's latest failure and returns `status`. For callbacks that rankwise runs. */
 RW_API rw_status rw_set_error(rw_status status, const char *message);
+
+/** Writes `text` so that it is safe to show as part of one line. Control characters, the marks that reorder
+ *  a line and bytes that are not UTF-8 are spelled out, as in \x1b, and a credential such as a URL's password
+ *  becomes ***. Like snprintf(), it cuts at `capacity` and returns the whole length. */
+RW_API size_t rw_printable(const char *text, char *out, size_t capacity);
 
 /** Frees a string or an array that a function documents as the caller's. Accepts NULL. */
 RW_API void rw_free(void *memory);
@@ -69,7 +75,7 @@ typedef enum rw_log_level {
     RW_LOG_DEBUG = 3,
 } rw_log_level;
 
-/** Receives one message, with no final newline. May run on several threads at once. */
+/** Receives one printable line, with no final newline. May run on several threads at once. */
 typedef void (*rw_log_sink)(void *context, rw_log_level level, const char *message);
 
 /** Sends messages of `level` or more urgent to `sink`; NULL stands for standard error.

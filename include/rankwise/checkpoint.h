@@ -151,6 +151,8 @@ typedef struct rw_store_options {
 #define RW_STORE_OPTIONS_INIT RW_INIT(rw_store_options)
 
 /** Creates `run_dir` if need be, takes its lease, and checks that it is one directory on every rank.
+ *  RW_ERR_INVALID for a URL or a part of a run directory, RW_ERR_FORMAT if it has saved before and has lost
+ *  every step, and RW_ERR_IO if its file system lacks an operation that a run needs.
  *  A holder that has gone silent is waited out; one that is alive gives RW_ERR_STATE. On rank 0 a thread
  *  keeps the lease until the store is closed. `comm` must outlive the store, and NULL stands for this process
  *  alone. `options` may be NULL. Collective. */
@@ -174,7 +176,8 @@ typedef rw_status (*rw_store_loader)(void *context, rw_checkpoint *checkpoint);
 RW_API RW_NODISCARD rw_status rw_store_resume(rw_store *store, rw_store_loader load, void *context,
                                               rw_checkpoint **out);
 
-/** Commits a step durably, then removes the steps that the options do not keep.
+/** Commits a step durably, then removes the steps that the options do not keep. If tensors have turned NaN or
+ *  infinite, the last step in which they had not is kept as well.
  *
  *  Each rank lists what it holds, and the lists may differ. The distinct shards of a name must cover its
  *  tensor exactly once. Ranks with equal shards are taken to hold equal values, and share the writing. Memory

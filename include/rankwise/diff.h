@@ -10,10 +10,12 @@ extern "C" {
 #endif
 
 typedef enum rw_diff_cause {
-    RW_DIFF_SAME = 0,       /**< Every step that both have traced agrees. */
-    RW_DIFF_DATA = 1,       /**< They read different samples, and no option explains it. */
-    RW_DIFF_OPTIONS = 2,    /**< Options that change results differ. */
-    RW_DIFF_ARITHMETIC = 3, /**< The same options and samples gave other numbers. */
+    RW_DIFF_SAME = 0,            /**< Every step that both have traced agrees. */
+    RW_DIFF_DATA = 1,            /**< They read different samples, and no option explains it. */
+    RW_DIFF_OPTIONS = 2,         /**< Options that change results differ. */
+    RW_DIFF_ARITHMETIC = 3,      /**< The numbers differ, and nothing that is recorded explains it. */
+    RW_DIFF_HYPERPARAMETERS = 4, /**< A learning rate or the like has differed. */
+    RW_DIFF_PLATFORM = 5,        /**< The hardware, the libraries or their settings differ. */
 } rw_diff_cause;
 
 /** Steps count from 1, as completed; step 0 is the initial state.

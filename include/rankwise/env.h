@@ -23,8 +23,9 @@ typedef struct rw_evidence {
 
 /** Who this process is. Only the library allocates one, so fields may be added at the end. */
 typedef struct rw_launch {
-    /** The innermost launcher: "none", "override", "torchrun", "env" (RANK and WORLD_SIZE), "openmpi",
-     *  "mvapich", "jsrun", "pals", "flux", "hydra", "slurm", "pmi", "kubernetes" or "sagemaker". */
+    /** The innermost launcher: "none", "override", "torchrun", "env" (RANK and WORLD_SIZE), "lightning",
+     *  "openmpi", "mvapich", "jsrun", "pals", "flux", "hydra", "slurm", "pmi", "kubernetes" or "sagemaker".
+     */
     const char *launcher;
     /** The launcher to match an MPI library to. It is `launcher`, except where RANK and WORLD_SIZE only
      * repeat what an enclosing launcher says, as after `rankwise exec`: then it is that one. */

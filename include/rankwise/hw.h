@@ -162,6 +162,9 @@ typedef struct rw_bind_options {
     int local_rank, local_world_size; /**< RW_UNKNOWN asks the launcher. */
     bool again;             /**< Bind afresh, from the original mask, even if this was done before. */
     bool override_launcher; /**< Share out the launcher's CPUs even if it has bound this rank. */
+    /** How many ranks the caller has met, or 0. If the launcher's variables count fewer, or make no sense,
+     *  something else has started the ranks: that is no error, and they are not taken for this rank's. */
+    int64_t known_world_size;
 } rw_bind_options;
 #define RW_BIND_OPTIONS_INIT                                                                                 \
     RW_INIT_WITH(rw_bind_options, RW_DEFAULT(local_rank, RW_UNKNOWN) RW_DEFAULT(local_world_size, RW_UNKNOWN))

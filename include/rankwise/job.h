@@ -25,6 +25,9 @@ typedef struct rw_job_status {
     uint64_t saved_step; /**< 0 if nothing is saved. */
     double steps_per_second;
     const char *reason; /**< Why it stopped or failed, or NULL. */
+    /** Such as `NaN in "model/w"`, if training has left NaN or infinity in the last save. Otherwise NULL. */
+    const char *diverged;
+    uint64_t last_finite_step; /**< Then the last save before that. 0 if there is none. */
 } rw_job_status;
 
 /** Changes nothing. RW_ERR_NOT_FOUND if no run has used the directory. */

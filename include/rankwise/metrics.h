@@ -134,7 +134,7 @@ typedef enum rw_cuda_timing {
     /** A start or a stop queues an event and returns. Only reading waits, and only for those events. Until a
      *  read, rw_timer_describe() leaves out the intervals that were still queued. */
     RW_CUDA_EVENTS = 0,
-    /** Megatron's way: each start and stop waits for the whole device, and reads the host's clock. */
+    /** Each start and stop waits for the stream, and reads the host's clock. */
     RW_CUDA_SYNCHRONIZE = 1,
 } rw_cuda_timing;
 

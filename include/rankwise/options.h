@@ -5,6 +5,9 @@
  *  rw_option_source. Within one source the later value wins. Everywhere, a name may be an alias, may have
  *  underscores for dashes, and may begin with "--". A call that fails changes no value.
  *
+ *  A path goes through rw_path_expand(), from every source but a checkpoint. A credential is never saved or
+ *  shown. Neither needs a mark: docs/options.md says how each is known.
+ *
  *  Only rw_options_agree() is collective. */
 #ifndef RANKWISE_OPTIONS_H
 #define RANKWISE_OPTIONS_H
@@ -31,6 +34,7 @@ enum {
     RW_OPTION_REQUIRED = 1,        /**< rw_options_check() fails while it is unset. */
     RW_OPTION_CHANGES_RESULTS = 2, /**< rw_options_compare() refuses a change. */
     RW_OPTION_PER_RANK = 4,        /**< rw_options_agree() lets it differ between ranks. */
+    RW_OPTION_SECRET = 8,          /**< A credential, although neither its name nor its value says so. */
 };
 
 /** One row of a table. Only `name` and `type` are needed. Values are written as on a command line, and
@@ -48,7 +52,7 @@ typedef struct rw_option {
     const char *min, *max;     /**< Inclusive bounds on a number, or on each integer of a list. */
     const char *above, *below; /**< Exclusive bounds. */
     int count;                 /**< A list's exact length; 0 allows any. */
-    const char *metavar;       /**< What stands for the value in the help, such as "DIR". */
+    const char *metavar; /**< What stands for the value in the help. DIR, FILE or PATH makes it a path. */
 } rw_option;
 
 /** Where a value came from, weakest first. */
@@ -94,6 +98,10 @@ RW_API RW_NODISCARD rw_status rw_options_set_real(rw_options *options, const cha
 RW_API RW_NODISCARD rw_status rw_options_set_list(rw_options *options, const char *name,
                                                   const char *const *items, size_t count);
 
+/** Sets one value or a list from code, exactly as it was read from another set: no path is expanded. */
+RW_API RW_NODISCARD rw_status rw_options_set_verbatim(rw_options *options, const char *name,
+                                                      const char *const *items, size_t count);
+
 /** Replaces the declared default, for a program's own or for one worked out from other options. */
 RW_API RW_NODISCARD rw_status rw_options_set_default(rw_options *options, const char *name,
                                                      const char *value);
@@ -105,7 +113,8 @@ enum {
 };
 
 /** Reads the variables, then the `count` arguments (argv + 1, without the program's name), and the files
- *  that either names. With -h or --help it reads nothing, and rw_options_wants_help() is true. */
+ *  that either names. With -h or --help it reads nothing, and rw_options_wants_help() is true.
+ *  The --local-rank that launchers add is passed over, unless it is declared or kept as unknown. */
 RW_API RW_NODISCARD rw_status rw_options_parse(rw_options *options, const char *const *arguments,
                                                size_t count, unsigned mode);
 RW_API bool rw_options_wants_help(const rw_options *options);
@@ -120,7 +129,8 @@ RW_API RW_NODISCARD rw_status rw_options_read_environment(rw_options *options);
 /** Reads a YAML or JSON mapping of names to values. A null gives no value. */
 RW_API RW_NODISCARD rw_status rw_options_read_file(rw_options *options, const char *path);
 
-/** Fails, naming them all, if required options are unset. */
+/** Fails, naming them all, if required options are unset. It also fails, as reading one does, for a default
+ *  that names an unset variable, and for a value from a file that was saved without its credential. */
 RW_API RW_NODISCARD rw_status rw_options_check(const rw_options *options);
 
 /* Reading values. An unknown name or the wrong type is RW_ERR_INVALID. An unset option is no error, and
@@ -167,7 +177,8 @@ RW_API RW_NODISCARD rw_status rw_options_markdown(const rw_options *options, cha
 RW_API RW_NODISCARD rw_status rw_options_describe(const rw_options *options, char **out);
 
 /** Every option in a JSON object, which is also an option file. Unset ones are null, and a seed past
- *  INT64_MAX is a string, because many JSON readers cannot hold it. */
+ *  INT64_MAX is a string, because many JSON readers cannot hold it. A credential is null, or *** if it is
+ *  only part of a value. */
 RW_API RW_NODISCARD rw_status rw_options_to_json(const rw_options *options, char **out);
 
 /* Resumes and ranks. `stored` is an earlier rw_options_to_json(), and `where` names it in messages. Names in
@@ -186,6 +197,10 @@ RW_API RW_NODISCARD rw_status rw_options_inherit(rw_options *options, const char
 /** RW_ERR_MISMATCH on every rank, naming each option, its values, their ranks and their origins, if ranks
  *  disagree on options without RW_OPTION_PER_RANK. Collective. */
 RW_API RW_NODISCARD rw_status rw_options_agree(const rw_options *options, rw_comm *comm);
+
+/** Expands a leading ~ or ~USER, and each $NAME and ${NAME}, unless the path exists as it is written. An
+ * unset or empty variable and a command to substitute are RW_ERR_INVALID. Release `*out` with rw_free(). */
+RW_API RW_NODISCARD rw_status rw_path_expand(const char *path, char **out);
 
 #ifdef __cplusplus
 }

@@ -57,7 +57,8 @@ RW_API RW_NODISCARD rw_status rw_run_open(const rw_options *options, const rw_ru
 RW_API void rw_run_close(rw_run *run);
 
 /** For a program that is giving up: `rankwise status` will show `reason`, which may be rw_last_error().
- *  Only rank 0's counts, and only once the steps have begun. Accepts a NULL run. Not collective. */
+ *  Only rank 0's counts, and only once the steps have begun. Every rank writes its part of the trace.
+ *  Accepts a NULL run. Not collective. */
 RW_API void rw_run_note_failure(rw_run *run, const char *reason);
 
 /** 1 for a NULL run or after a noted failure, otherwise 0 if it has finished, or else RW_EXIT_STOPPED. */
@@ -65,7 +66,8 @@ RW_API int rw_run_exit_code(const rw_run *run);
 
 RW_API const rw_options *rw_run_options(const rw_run *run);
 
-/** Replaces the run's options with a copy. What was set up from the old ones stays as it is. */
+/** Replaces the run's options with a copy. What was set up from the old ones stays as it is, and
+ *  checkpoints go on recording the old values of those. */
 RW_API RW_NODISCARD rw_status rw_run_set_options(rw_run *run, const rw_options *options);
 
 /** The seed's key, the same on every rank. */
@@ -84,7 +86,8 @@ RW_API const rw_schedule *rw_run_schedule(const rw_run *run);
 RW_API rw_timers *rw_run_timers(const rw_run *run);
 RW_API rw_scratch *rw_run_scratch(const rw_run *run);
 
-/** Each of these is NULL unless the options ask for it. Only the last rank's TensorBoard writes. */
+/** Each of these is NULL unless the options ask for it. Every rank's TensorBoard records
+ *  go to the last rank's file. */
 RW_API rw_tensorboard *rw_run_tensorboard(const rw_run *run);
 RW_API const rw_signals *rw_run_signals(const rw_run *run);
 RW_API const rw_binding *rw_run_binding(const rw_run *run);
@@ -107,6 +110,11 @@ RW_API int rw_run_threads(const rw_run *run);
 
 /** A sentence on how to use this rank's idle cores, or NULL if it has none or the user chose the count. */
 RW_API const char *rw_run_thread_advice(rw_run *run);
+
+/** Records something that this rank's arithmetic depends on, such as "BLAS" or "GPU", before the first step.
+ *  The run adds "CPU" and "C library" itself. It warns if the ranks differ or a resume has changed one, and
+ *  rw_diff_runs() names the differences. Not collective. */
+RW_API RW_NODISCARD rw_status rw_run_set_platform(rw_run *run, const char *name, const char *value);
 
 /* The program's state. */
 
@@ -147,12 +155,21 @@ RW_API RW_NODISCARD rw_status rw_run_attach_state(rw_run *run, const rw_run_stat
  *  --allow-change names "data". A fingerprint of 0 is unknown. Collective. */
 RW_API RW_NODISCARD rw_status rw_run_set_dataset(rw_run *run, uint64_t size, uint64_t fingerprint);
 
+/** Likewise for a program that has changed how it makes fingerprints. `former` is what its earlier method
+ *  gives for this data set, or 0. A run that recorded `former` resumes, and records `fingerprint` from then
+ *  on; rw_diff_runs() compares a trace of the earlier method with `former`. Collective. */
+RW_API RW_NODISCARD rw_status rw_run_set_dataset_replacing(rw_run *run, uint64_t size, uint64_t fingerprint,
+                                                           uint64_t former);
+
+/** The options of the record that the run resumed from, as rw_options_to_json() gave them, or NULL. */
+RW_API const char *rw_run_stored_options(const rw_run *run);
+
 /** The digest of the attached tensors whose names begin with `prefix`, after checking that their replicas
  *  agree. The prefix is left out of the names that are hashed. Collective. */
 RW_API RW_NODISCARD rw_status rw_run_digest(rw_run *run, const char *prefix, uint64_t *digest);
 
-/** Saves now, between steps. If this step is saved already it writes nothing, and gives RW_ERR_STATE if the
- *  checked tensors have changed since. Collective. */
+/** Saves now, between steps. If this step is saved already it writes nothing, and gives RW_ERR_STATE if any
+ *  of the state has changed since. Collective. */
 RW_API RW_NODISCARD rw_status rw_run_save(rw_run *run);
 
 /** Where the run stands, as JSON for rw_free(), for programs that save by other means. */
@@ -185,6 +202,7 @@ typedef struct rw_progress {
     bool saved; /**< A checkpoint holds this step. */
     rw_stop_reason stop;
     const char *stop_text; /**< Such as "SIGTERM on rank 2", or NULL. */
+    bool interrupted;      /**< Some rank got Ctrl-C, so the program should end once it leaves the loop. */
 } rw_progress;
 
 RW_API const rw_progress *rw_run_progress(const rw_run *run);
@@ -203,7 +221,8 @@ typedef struct rw_step {
 RW_API RW_NODISCARD rw_status rw_run_begin_step(rw_run *run, const rw_step **step);
 
 /** Counts the step, makes one stop decision for all ranks, and saves if it is time to. Before a save,
- *  and every --trace-interval, it fails with RW_ERR_MISMATCH if replicas of the state differ. Collective. */
+ *  at the run's end or stop, and every --trace-interval, it fails with RW_ERR_MISMATCH if replicas of the
+ * state differ. Collective. */
 RW_API RW_NODISCARD rw_status rw_run_end_step(rw_run *run);
 
 /** Takes back a step that has not changed the state, as when leaving the loop, so that the run can save.
@@ -227,8 +246,19 @@ RW_API RW_NODISCARD rw_status rw_run_request_resume(rw_run *run);
 /** Restarts the watchdog's clock, for long work such as an evaluation. Any thread may call it. */
 RW_API void rw_run_keep_alive(rw_run *run);
 
-/** Stops the watchdog's clock until the next step begins, for a program that leaves the loop early. */
+/** Stops the watchdog's clock until the next step begins. */
 RW_API void rw_run_pause_watchdog(rw_run *run);
+
+/** For a program that leaves the loop early: pauses the watchdog, and gives Ctrl-C and SIGHUP their usual
+ *  effect until the next step begins. Not collective. */
+RW_API void rw_run_leave_loop(rw_run *run);
+
+/** A run leaves SIGINT to a program that has a handler for it. This has it hold that handler back, from the
+ *  next step on, where the handler only ends the program, as an interpreter's does. */
+RW_API void rw_run_override_interrupt_handler(rw_run *run, bool overrides);
+
+/** For a program that its own handler of Ctrl-C is ending, so that the job is not requeued. */
+RW_API void rw_run_note_interrupt(rw_run *run);
 
 /* The trace. Inside a step each rank hands in what it has. None of these calls is collective. */
 
@@ -256,11 +286,19 @@ RW_API RW_NODISCARD rw_status rw_run_trace_gradients(rw_run *run, const rw_tenso
 RW_API RW_NODISCARD rw_status rw_run_trace_gradient_digest(rw_run *run, const char *name,
                                                            const rw_shard *shard, uint64_t digest);
 
+/** A number that the step's update uses, such as "lr". Rank 0's counts, and only changes are written. */
+RW_API RW_NODISCARD rw_status rw_run_trace_hyperparameter(rw_run *run, const char *name, double value);
+
 /* Logging. */
 
 /** Records a scalar at the number of steps completed, counting the one in progress. It does nothing without
- *  TensorBoard, on ranks that do not write, or off the --tensorboard-log-interval. */
+ *  TensorBoard, or off the --tensorboard-log-interval. Any rank may call it; where several give a tag at one
+ *  step, the last of them is heard. Not collective. */
 RW_API RW_NODISCARD rw_status rw_run_log_scalar(rw_run *run, const char *tag, double value);
+
+/** Brings what the ranks still hold for TensorBoard and the trace to the files, and updates the progress's
+ *  `interrupted`. Call it after logging outside the loop, or after leaving the loop early. Collective. */
+RW_API RW_NODISCARD rw_status rw_run_flush(rw_run *run);
 
 /** Reports every timer across ranks, per step since the last report, and resets them. It follows the options
  *  on style, stragglers and TensorBoard. `*text`, which may be "", is for rw_free(). Collective. */

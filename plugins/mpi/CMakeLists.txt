@@ -1,7 +1,8 @@
-rw_mpi_modules(mpi mpi.c)
+rw_mpi_modules(mpi "mpi.c;lifetime.c")
 
 # src/comm/plugin.c knows these places.
 foreach(family IN LISTS rw_mpi_families)
+  target_link_libraries(mpi-${family} PRIVATE Threads::Threads)
   if(SKBUILD)
     install(TARGETS mpi-${family} DESTINATION rankwise)
     install(TARGETS mpi-${family} DESTINATION ${SKBUILD_DATA_DIR}/lib/rankwise)

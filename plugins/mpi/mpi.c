@@ -1,6 +1,8 @@
 /* The MPI transport: one source, built once for each family of MPI, since their binary interfaces differ.
  * Only non-blocking calls are used. MPI's own waits spin, which is a thousand times slower where ranks
  * outnumber cores, and they have no deadline. */
+#include "lifetime.h"
+
 #include <rankwise/plugin.h>
 
 #include <mpi.h>
@@ -8,7 +10,6 @@
 #include <stdio.h>
 #include <stdlib.h>
 #include <time.h>
-#include <unistd.h>
 
 #ifdef OPEN_MPI
 #define FAMILY "openmpi"
@@ -39,23 +40,11 @@ typedef struct channel {
     int rank, size;
     MPI_Request *requests;
     size_t capacity;
-    bool leaving; /* Some rank has told all the others that the job is over. */
+    int64_t timeout_ms; /* The latest exchange's. */
+    bool leaving;       /* Some rank has told all the others that the job is over. */
     char reason[1024];
     char error[1200];
 } channel;
-
-/* MPI can start only once, so it stays up until the process exits. MPI_Finalize waits for every rank with
- * no deadline, so it is skipped unless every channel was closed by all ranks together. */
-static pid_t starter;
-static int unsettled_channels;
-
-static void finalize_at_exit(void)
-{
-    int finalized = 0;
-    if (getpid() == starter && unsettled_channels == 0 && MPI_Finalized(&finalized) == MPI_SUCCESS &&
-        !finalized)
-        MPI_Finalize();
-}
 
 static int64_t now_ns(void)
 {
@@ -247,6 +236,7 @@ static rw_status exchange(void *context, const rw_message *sends, size_t send_co
                           const char **error)
 {
     channel *self = context;
+    self->timeout_ms = timeout_ms;
     if (!reserve_requests(self, send_count + receive_count)) {
         *error = "out of memory for MPI requests";
         return RW_ERR_NOMEM;
@@ -266,6 +256,8 @@ static rw_status exchange(void *context, const rw_message *sends, size_t send_co
     rw_status status = wait_for_all(self, self->requests, posted, timeout_ms + stagger_ms(self));
     if (status == RW_ERR_TIMEOUT)
         status = explain_timeout(self, sends, send_count, receives, receive_count);
+    if (status != RW_OK)
+        rwi_mpi_note_parting();
     /* The buffers are about to be someone else's. */
     for (size_t i = 0; status != RW_OK && i < receive_count; i++) {
         if (self->requests[i] != MPI_REQUEST_NULL)
@@ -298,37 +290,17 @@ static void close_channel(void *context, bool together)
     if (!together)
         return;
     MPI_Comm_free(&self->comm);
-    unsettled_channels--;
+    rwi_mpi_settle(self->timeout_ms);
     free(self->requests);
     free(self);
 }
 
-static rw_status start_mpi(const char **error)
-{
-    int initialized = 0, finalized = 0, provided;
-    MPI_Initialized(&initialized);
-    MPI_Finalized(&finalized);
-    if (finalized) {
-        *error = "this process has finalised MPI, which cannot start again";
-        return RW_ERR_STATE;
-    }
-    if (initialized)
-        return RW_OK;
-    if (MPI_Init_thread(NULL, NULL, MPI_THREAD_SERIALIZED, &provided) != MPI_SUCCESS) {
-        *error = "MPI_Init_thread failed";
-        return RW_ERR_COMM;
-    }
-    starter = getpid();
-    atexit(finalize_at_exit);
-    return RW_OK;
-}
-
 static rw_status open_channel(int64_t timeout_ms, rw_transport *out, const char **error)
 {
-    rw_status status = start_mpi(error);
+    rw_status status = rwi_mpi_start(timeout_ms, error);
     if (status != RW_OK)
         return status;
-    unsettled_channels++;
+    rwi_mpi_unsettle();
     channel *self = calloc(1, sizeof *self);
     if (!self || !reserve_requests(self, 1)) {
         free(self);

@@ -1,20 +1,14 @@
-/* Auto-resume, filled by a Python function. It takes the name of a hook, and returns (status, message,
- * value). */
+/* Auto-resume, filled by a Python function that takes the name of a hook. */
 #include "run.h"
 
 static rw_status call_hook(PyObject *function, const char *name, bool *answer)
 {
-    PyGILState_STATE gil = PyGILState_Ensure();
-    PyObject *type, *raised, *traceback;
-    PyErr_Fetch(&type, &raised, &traceback);
-    PyObject *result = PyObject_CallFunction(function, "s", name), *value;
-    rw_status status = py_run_outcome(result, &value);
+    py_callback callback = py_enter();
+    PyObject *result = PyObject_CallFunction(function, "s", name);
     if (answer)
-        *answer = status == RW_OK && value == Py_True;
+        *answer = result == Py_True;
     Py_XDECREF(result);
-    PyErr_Restore(type, raised, traceback);
-    PyGILState_Release(gil);
-    return status;
+    return py_leave(callback, NULL);
 }
 
 static rw_status init(void *function)
@@ -24,7 +18,11 @@ static rw_status init(void *function)
 
 static rw_status termination_requested(void *function, bool *requested)
 {
-    return call_hook(function, "termination_requested", requested);
+    py_callback outer = py_enter();
+    rw_status status = call_hook(function, "termination_requested", requested);
+    PyErr_Clear(); /* The library logs it and goes on, so it must not pass for a later failure. */
+    py_leave(outer, NULL);
+    return status;
 }
 
 static rw_status request_resume(void *function)

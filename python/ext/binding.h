@@ -11,8 +11,29 @@
  * Python callback has already raised is kept instead. */
 PyObject *py_raise(rw_status status);
 
+/* The same for a failure of the extension's own. The format is PyUnicode_FromFormat()'s. */
+PyObject *py_fail(rw_status status, const char *format, ...);
+
 /* None for RW_OK, otherwise py_raise(). */
 PyObject *py_none_or_raise(rw_status status);
+
+/* The bridge for Python code that the library calls. py_enter() takes the GIL, and sets aside any exception
+ * that is on its way up. py_leave() undoes both, and turns what the code raised into a status and a message,
+ * so that it can reach every rank. One of the library's own errors is then dropped, since it comes back with
+ * more to say. Any other stays raised, with its traceback, for py_raise() to find. */
+typedef struct py_callback {
+    PyGILState_STATE gil;
+    PyObject *type, *value, *traceback;
+} py_callback;
+
+py_callback py_enter(void);
+
+/* The message goes to `message`, or to rw_set_error() if that is NULL. */
+#define PY_MESSAGE_BYTES 1024
+rw_status py_leave(py_callback callback, char message[PY_MESSAGE_BYTES]);
+
+/* Drops what a callback raised, if the library's call has succeeded in spite of it. */
+void py_forget_if_ok(rw_status status);
 
 /* Runs `call` without the GIL, and stores its result. */
 #define PY_WITHOUT_GIL(result, call)                                                                         \
@@ -26,8 +47,11 @@ PyObject *py_none_or_raise(rw_status status);
  * it is destroyed here if the capsule cannot be made. */
 PyObject *py_wrap_handle(void *handle, const char *type_name, void (*destroy)(void *handle));
 
-/* The capsule's handle, or NULL with an exception. */
-void *py_unwrap_handle(PyObject *capsule, const char *type_name);
+/* The handle of a capsule, or of an object that holds one as `_handle`; or NULL with an exception. */
+void *py_unwrap_handle(PyObject *object, const char *type_name);
+
+/* A new reference to an attribute, or NULL with no exception. `*interned` keeps the name between calls. */
+PyObject *py_attribute(PyObject *object, const char *name, PyObject **interned);
 
 /* Converters for "O&". */
 int py_to_uint64(PyObject *object, void *out); /* uint64_t, from any integer in range */

@@ -1,4 +1,4 @@
-/* A rankwise.comm.Comm holds its capsule as `_handle`. */
+/* A rankwise.comm.Comm as an argument. */
 #ifndef PY_COMM_H
 #define PY_COMM_H
 
@@ -6,10 +6,15 @@
 
 #include <rankwise/comm.h>
 
-/* Converter for "O&". */
-static inline int py_to_comm(PyObject *capsule, void *out)
+/* Converters for "O&". */
+static inline int py_to_comm(PyObject *object, void *out)
 {
-    return (*(rw_comm **)out = py_unwrap_handle(capsule, "rw_comm")) != NULL;
+    return (*(rw_comm **)out = py_unwrap_handle(object, "rw_comm")) != NULL;
+}
+
+static inline int py_to_optional_comm(PyObject *object, void *out)
+{
+    return object == Py_None || py_to_comm(object, out);
 }
 
 #endif

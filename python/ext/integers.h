@@ -15,12 +15,8 @@ static inline int py_to_bounded(PyObject *object, int64_t min, int64_t max, int6
     if (!overflow && *out >= min && *out <= max)
         return 1;
     bool low = overflow < 0 || (!overflow && *out < min);
-    PyObject *message = PyUnicode_FromFormat("%S is out of range; give a whole number of at %s %lld", object,
-                                             low ? "least" : "most", (long long)(low ? min : max));
-    const char *text = message ? PyUnicode_AsUTF8AndSize(message, NULL) : NULL;
-    if (text)
-        py_raise(rw_set_error(low ? RW_ERR_INVALID : RW_ERR_OVERFLOW, text));
-    Py_XDECREF(message);
+    py_fail(low ? RW_ERR_INVALID : RW_ERR_OVERFLOW, "%S is out of range; give a whole number of at %s %lld",
+            object, low ? "least" : "most", (long long)(low ? min : max));
     return 0;
 }
 
@@ -66,6 +62,17 @@ static inline void *py_to_array(PyObject *tuple, size_t item_size, int (*convert
         }
     }
     return items;
+}
+
+/* Converters for py_from_array(). */
+static inline PyObject *py_from_int64(const void *item)
+{
+    return PyLong_FromLongLong(*(const int64_t *)item);
+}
+
+static inline PyObject *py_from_uint64(const void *item)
+{
+    return PyLong_FromUnsignedLongLong(*(const uint64_t *)item);
 }
 
 /* A tuple of what `convert` makes of each item. */

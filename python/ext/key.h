@@ -1,4 +1,4 @@
-/* A key crosses as 16 bytes, which rankwise.key.Key holds as `_raw` and wraps with Key._from_raw(). */
+/* A rankwise.key.Key as an argument and as a result. Its 16 bytes, `_raw`, also do as an argument. */
 #ifndef PY_KEY_H
 #define PY_KEY_H
 
@@ -6,22 +6,7 @@
 
 #include <rankwise/random.h>
 
-#include <string.h>
-
-/* Converter for "O&" to rw_key. */
-static inline int py_to_key(PyObject *object, void *out)
-{
-    if (!PyBytes_Check(object) || PyBytes_Size(object) != sizeof(rw_key)) {
-        PyErr_Format(PyExc_TypeError, "expected the 16 bytes of a key, not %R", object);
-        return 0;
-    }
-    memcpy(out, PyBytes_AsString(object), sizeof(rw_key));
-    return 1;
-}
-
-static inline PyObject *py_from_key(rw_key key)
-{
-    return PyBytes_FromStringAndSize((const char *)&key, sizeof key);
-}
+int py_to_key(PyObject *object, void *out); /* Converter for "O&" to rw_key. */
+PyObject *py_from_key(rw_key key);
 
 #endif

@@ -1,5 +1,4 @@
-/* Meshes, placements and shards as arguments. A rankwise.mesh.Mesh or TensorShard holds its capsule as
- * `_handle`, and rankwise.mesh._encode() turns placements into a tuple for py_to_placement(). */
+/* The meshes, shards and placements of rankwise.mesh as arguments. */
 #ifndef PY_MESH_H
 #define PY_MESH_H
 
@@ -8,25 +7,29 @@
 #include <rankwise/mesh.h>
 
 /* Converters for "O&". */
-static inline int py_to_mesh(PyObject *capsule, void *out)
+static inline int py_to_mesh(PyObject *object, void *out)
 {
-    *(const rw_mesh **)out = py_unwrap_handle(capsule, "rw_mesh");
-    return *(const rw_mesh **)out != NULL;
+    return (*(const rw_mesh **)out = py_unwrap_handle(object, "rw_mesh")) != NULL;
 }
 
-static inline int py_to_placement(PyObject *fields, void *out)
+static inline int py_to_shard(PyObject *object, void *out)
 {
+    return (*(const rw_shard **)out = py_unwrap_handle(object, "rw_shard")) != NULL;
+}
+
+static inline int py_to_placement(PyObject *object, void *out)
+{
+    static PyObject *name;
     rw_placement *placement = out;
-    if (!PyTuple_Check(fields)) {
-        PyErr_SetString(PyExc_TypeError, "placements are objects, not classes; write Replicate(), say");
-        return 0;
-    }
-    int kind;
-    if (!PyArg_ParseTuple(fields, "iO&O&", &kind, py_to_int, &placement->dim, py_to_int64,
-                          &placement->split_factor))
-        return 0;
+    PyObject *fields = py_attribute(object, "_fields", &name);
+    int kind = 0;
+    int parsed = fields && PyArg_ParseTuple(fields, "iO&O&", &kind, py_to_int, &placement->dim, py_to_int64,
+                                            &placement->split_factor);
+    if (!fields)
+        PyErr_Format(PyExc_TypeError, "%R is no kind of placement; write Replicate(), say", object);
+    Py_XDECREF(fields);
     placement->kind = (rw_placement_kind)kind;
-    return 1;
+    return parsed;
 }
 
 #endif

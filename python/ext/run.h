@@ -7,10 +7,10 @@
 
 typedef struct py_run {
     rw_run *run;        /* NULL once closed. */
-    PyObject *comm;     /* The capsule, which must outlive the run. */
+    PyObject *comm;     /* It must outlive the run. */
     PyObject *services; /* See py_lend_services(). */
     PyObject *hooks;    /* See py_auto_resume(). */
-    PyObject *state;    /* Lists and loads the attached objects. */
+    PyObject *state;    /* The functions (list, load) for the attached objects. */
     PyObject *listing;  /* What `state` listed last, and the memory of that. */
     py_tensors listed;
     bool busy; /* In a call that has released the GIL. */
@@ -22,18 +22,16 @@ int py_to_idle_run(PyObject *capsule, void *out);
 
 void py_run_drop_listing(py_run *self);
 
-/* Reads a callback's (status, message, value), which is NULL if it was interrupted. `*value` is borrowed. */
-rw_status py_run_outcome(PyObject *answer, PyObject **value);
-
 /* Borrows the function. */
 rw_auto_resume py_auto_resume(PyObject *function);
 
-/* PY_WITHOUT_GIL for a call on the run, which may call the state's methods. */
+/* PY_WITHOUT_GIL for a call on the run, which may call the state's functions. */
 #define PY_RUN_WITHOUT_GIL(self, status, call)                                                               \
     do {                                                                                                     \
         (self)->busy = true;                                                                                 \
         PY_WITHOUT_GIL(status, call);                                                                        \
         (self)->busy = false;                                                                                \
+        py_forget_if_ok(status);                                                                             \
         py_run_drop_listing(self);                                                                           \
     } while (0)
 

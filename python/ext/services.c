@@ -2,7 +2,6 @@
 
 #include "integers.h"
 
-#include <stdio.h>
 #include <stdlib.h>
 #include <time.h>
 
@@ -40,9 +39,7 @@ PyObject *py_wrap_service(py_service_kind kind, void *handle, void (*destroy)(vo
 
 PyObject *py_raise_recalled(const py_service *service)
 {
-    char message[128];
-    snprintf(message, sizeof message, "the run is closed, and its %s with it", service->noun);
-    return py_raise(rw_set_error(RW_ERR_STATE, message));
+    return py_fail(RW_ERR_STATE, "the run is closed, and its %s with it", service->noun);
 }
 
 py_service *py_unwrap_service(py_service_kind kind, PyObject *capsule)
@@ -104,10 +101,7 @@ int py_recall_services(PyObject *services)
     for (int kind = 0; kind < PY_SERVICE_KINDS; kind++) {
         const py_service *service = lent(services, kind);
         if (service && !wait_until_idle(service)) {
-            char message[128];
-            snprintf(message, sizeof message, "the run cannot close while a call is using its %s",
-                     service->noun);
-            py_raise(rw_set_error(RW_ERR_STATE, message));
+            py_fail(RW_ERR_STATE, "the run cannot close while a call is using its %s", service->noun);
             return -1;
         }
     }

@@ -1,7 +1,7 @@
 /* Options, timers, TensorBoard writers and scratch sets, which Python either owns or borrows from a run.
  *
- * Each crosses as a capsule named after its C type, which its Python class holds as `_handle` and wraps with
- * the class method `_borrow(handle)`. All of this needs the GIL. */
+ * Each crosses as a capsule named after its C type, which its Python class holds as `_handle`. All of this
+ * needs the GIL. */
 #ifndef PY_SERVICES_H
 #define PY_SERVICES_H
 

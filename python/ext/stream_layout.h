@@ -12,26 +12,6 @@ typedef struct py_location {
     rw_stream_layout layout;
 } py_location;
 
-/* Leaves `*items` NULL for None. */
-static inline int py_read_form(PyObject *tuple, int (*convert)(PyObject *, void *), size_t size, void **items,
-                               int *count)
-{
-    if (tuple == Py_None)
-        return 1;
-    *count = (int)PyTuple_Size(tuple);
-    if (*count < 0)
-        return 0;
-    *items = PyMem_Calloc((size_t)*count, size);
-    if (!*items) {
-        PyErr_NoMemory();
-        return 0;
-    }
-    for (int i = 0; i < *count; i++)
-        if (!convert(PyTuple_GetItem(tuple, i), (char *)*items + (size_t)i * size))
-            return 0;
-    return 1;
-}
-
 static inline void py_release_location(py_location *location)
 {
     PyMem_Free((void *)location->layout.placements);
@@ -44,14 +24,15 @@ static inline int py_to_location(PyObject *fields, void *out)
     py_location *location = out;
     *location = (py_location){0};
     PyObject *placements, *dims_mapping;
-    void *first = NULL, *second = NULL;
+    rw_stream_layout *layout = &location->layout;
     int read = PyArg_ParseTuple(fields, "O&O&OO", py_to_mesh, &location->mesh, py_to_int, &location->rank,
-                                &placements, &dims_mapping) &&
-               py_read_form(placements, py_to_placement, sizeof(rw_placement), &first,
-                            &location->layout.placement_count) &&
-               py_read_form(dims_mapping, py_to_int, sizeof(int), &second, &location->layout.ndim);
-    location->layout.placements = first;
-    location->layout.dims_mapping = second;
+                                &placements, &dims_mapping);
+    if (read && placements != Py_None)
+        layout->placements =
+            py_to_array(placements, sizeof(rw_placement), py_to_placement, &layout->placement_count);
+    if (read && !PyErr_Occurred() && dims_mapping != Py_None)
+        layout->dims_mapping = py_to_array(dims_mapping, sizeof(int), py_to_int, &layout->ndim);
+    read = !PyErr_Occurred();
     if (!read)
         py_release_location(location);
     return read;

@@ -1,5 +1,7 @@
 #include "tensors.h"
 
+#include "mesh.h"
+
 #include <rankwise/cuda_digest.h>
 
 #include <stdio.h>
@@ -22,11 +24,6 @@ int py_to_cuda_stream(PyObject *object, void *out)
     return 0;
 }
 
-static int to_shard(PyObject *capsule, void *out)
-{
-    return (*(rw_shard **)out = py_unwrap_handle(capsule, "rw_shard")) != NULL;
-}
-
 static bool refuse(const rw_tensor *tensor, const char *why)
 {
     char message[512];
@@ -35,15 +32,17 @@ static bool refuse(const rw_tensor *tensor, const char *why)
     return false;
 }
 
-static bool place_on_gpu(py_tensors *self, rw_tensor *tensor, PyObject *address)
+static bool place_on_device(py_tensors *self, rw_tensor *tensor, PyObject *memory, unsigned mode)
 {
-    if (!PyObject_HasAttrString(address, "stream"))
+    PyObject *fields, *owner;
+    if (!PyArg_ParseTuple(memory, "O&OO", py_to_address, &tensor->data, &fields, &owner))
+        return false;
+    if (mode & PY_TENSORS_STAGED)
+        return true;
+    if (fields == Py_None)
         return refuse(tensor, "is on a device that rankwise cannot read; use DeviceArray.as_tensor()");
-    PyObject *fields = PyObject_GetAttrString(address, "stream");
     rw_cuda_stream stream;
-    bool parsed = fields && py_to_cuda_stream(fields, &stream) && py_to_address(address, &tensor->data);
-    Py_XDECREF(fields);
-    if (!parsed)
+    if (!py_to_cuda_stream(fields, &stream))
         return false;
     if (self->on_gpu && (stream.device != self->stream.device || stream.handle != self->stream.handle))
         return refuse(tensor, "has another stream than those before it; give them all one");
@@ -57,13 +56,12 @@ static bool add_tensor(py_tensors *self, PyObject *fields, unsigned mode)
     rw_tensor *tensor = &self->tensors[self->count];
     Py_buffer *view = &self->views[self->count];
     PyObject *memory;
-    if (!PyArg_ParseTuple(fields, "sO&O&O", &tensor->name, py_to_dtype, &tensor->dtype, to_shard,
+    if (!PyArg_ParseTuple(fields, "sO&O&O", &tensor->name, py_to_dtype, &tensor->dtype, py_to_shard,
                           &tensor->shard, &memory))
         return false;
     self->count++; /* Releasing a view that is still zero does nothing. */
-    if (PyLong_Check(memory))
-        return mode & PY_TENSORS_STAGED ? py_to_address(memory, &tensor->data)
-                                        : place_on_gpu(self, tensor, memory);
+    if (PyTuple_Check(memory))
+        return place_on_device(self, tensor, memory, mode);
     if (!PyArg_Parse(memory, mode & PY_TENSORS_WRITABLE ? "w*" : "y*", view))
         return false;
     tensor->data = view->buf;

@@ -1,5 +1,6 @@
 /* Named tensors as an argument: a tuple of (name, dtype, shard, buffer), as rankwise.checkpoint makes it.
- * In place of a buffer there may be an address on a GPU, from rankwise.cuda, which knows its stream. */
+ * In place of a buffer there may be a device's memory: (address, CUDA stream or None, what keeps it alive).
+ */
 #ifndef PY_TENSORS_H
 #define PY_TENSORS_H
 

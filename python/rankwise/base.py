@@ -1,8 +1,8 @@
-"""CPU kernels, CPU counts, and the route from the library's log to `logging`."""
+"""CPU kernels, CPU counts, printable text, and the route from the library's log to `logging`."""
 
 from rankwise._core import base as _c
 
-__all__ = ["cpu_count", "cpu_quota", "kernel", "select_kernel"]
+__all__ = ["cpu_count", "cpu_quota", "kernel", "printable", "select_kernel"]
 
 
 def kernel() -> str:
@@ -23,6 +23,11 @@ def cpu_count() -> int:
 def cpu_quota() -> float | None:
     """The cgroup CPU quota over this process, in CPUs, or None."""
     return _c.cpu_quota() or None
+
+
+def printable(text: str) -> str:
+    """The text as part of one line for a terminal: controls spelled out, and a URL's password hidden."""
+    return _c.printable(text.replace("\0", "\\x00").encode(errors="backslashreplace"))
 
 
 def _log(level: int, message: str) -> None:

@@ -11,7 +11,7 @@ import numpy as np
 
 from rankwise._core import checkpoint as _c
 from rankwise.comm import Comm
-from rankwise.errors import Error, InvalidError, NotFoundError, StateError, _to_status
+from rankwise.errors import InvalidError, NotFoundError, StateError
 from rankwise.mesh import TensorShard
 
 if TYPE_CHECKING:
@@ -27,6 +27,7 @@ __all__ = ["Checkpoint", "DeviceTensor", "LocalTensor", "SavedTensor", "Store", 
 # NumPy lacks these types, so they are read as their bits.
 _BITS = {"bfloat16": "uint16", "float8_e4m3fn": "uint8", "float8_e5m2": "uint8"}
 _STAGING_BYTES = 16 << 20
+_Fields = tuple[str, str, TensorShard, object]
 
 
 class LocalTensor:
@@ -43,21 +44,6 @@ class LocalTensor:
         """
         self.data, self.dtype = data, dtype
         self.shard = shard if shard is None or isinstance(shard, TensorShard) else TensorShard(shard)
-
-    def _fields(self, name: str, writable: bool) -> tuple[str, str, object, object]:
-        array = _as_array(name, self.data, raw=self.dtype is not None)
-        if writable and not (
-            array.flags.writeable
-            and array.flags.c_contiguous
-            and array.dtype.isnative
-            and not isinstance(self.data, np.generic)
-        ):
-            raise InvalidError(f'cannot read "{name}" in place; give writeable, contiguous, native memory')
-        shard = TensorShard(array.shape) if self.shard is None else self.shard
-        if self.dtype is None and array.shape != shard.local_shape:
-            raise InvalidError(f'"{name}" has the shape {array.shape}, but its shard {shard.local_shape}')
-        dense = np.asarray(array, array.dtype.newbyteorder("="), order="C")
-        return name, self.dtype or array.dtype.name, shard._handle, dense.reshape(-1).view(np.uint8)
 
 
 class DeviceTensor:
@@ -83,13 +69,6 @@ class DeviceTensor:
         self.shard = shard if isinstance(shard, TensorShard) else TensorShard(shard)
         self.to_host, self.from_host = to_host, from_host
 
-    def _fields(self, name: str, writable: bool) -> tuple[str, str, object, object]:
-        if (self.from_host if writable else self.to_host) is None:
-            raise InvalidError(
-                f'"{name}" is on a device; give it a {"from" if writable else "to"}_host function'
-            )
-        return name, self.dtype, self.shard._handle, self.address
-
 
 def _as_array(name: str, data: Any, raw: bool) -> NDArray[Any]:
     try:
@@ -102,53 +81,43 @@ def _as_array(name: str, data: Any, raw: bool) -> NDArray[Any]:
     return array
 
 
-def _as_fields(tensors: Mapping[str, Any], writable: bool) -> tuple[tuple[str, str, object, object], ...]:
-    return tuple(
-        (tensor if isinstance(tensor, (LocalTensor, DeviceTensor)) else LocalTensor(tensor))._fields(
-            name, writable
-        )
-        for name, tensor in tensors.items()
-    )
+def _fields_of(name: str, given: Any, writable: bool) -> _Fields:
+    if isinstance(given, DeviceTensor):
+        if (given.from_host if writable else given.to_host) is None:
+            raise InvalidError(
+                f'"{name}" is on a device; give it a {"from" if writable else "to"}_host function'
+            )
+        return name, given.dtype, given.shard, (given.address, getattr(given, "stream", None), given)
+    tensor = given if isinstance(given, LocalTensor) else LocalTensor(given)
+    array = _as_array(name, tensor.data, raw=tensor.dtype is not None)
+    is_in_place = array.flags.writeable and array.flags.c_contiguous and array.dtype.isnative
+    if writable and (not is_in_place or isinstance(tensor.data, np.generic)):
+        raise InvalidError(f'cannot read "{name}" in place; give writeable, contiguous, native memory')
+    shard = TensorShard(array.shape) if tensor.shard is None else tensor.shard
+    if tensor.dtype is None and array.shape != shard.local_shape:
+        raise InvalidError(f'"{name}" has the shape {array.shape}, but its shard {shard.local_shape}')
+    dense = np.asarray(array, array.dtype.newbyteorder("="), order="C")
+    return name, tensor.dtype or array.dtype.name, shard, dense.reshape(-1).view(np.uint8)
 
 
-class _Callback:
-    """Runs a caller's code for the library, and keeps what that raises for when the library returns."""
-
-    error: BaseException | None = None
-
-    def guard(self, function: Callable[..., object], *arguments: object) -> tuple[int, str]:
-        self.error = None
-        try:
-            function(*arguments)
-        except BaseException as error:
-            self.error = error
-            return _to_status(error)
-        return 0, ""
-
-    def __enter__(self) -> None:
-        pass
-
-    def __exit__(self, kind: object, raised: BaseException | None, traceback: object) -> None:
-        error, self.error = self.error, None
-        # The library's own errors come back with more to say, such as that every step is damaged.
-        if isinstance(raised, Error) and error is not None and not isinstance(error, Error):
-            raise error from error.__cause__
+def _as_fields(tensors: Mapping[str, Any], writable: bool = False) -> tuple[_Fields, ...]:
+    """Named tensors as the extension takes them."""
+    return tuple(_fields_of(name, tensor, writable) for name, tensor in tensors.items())
 
 
-def _stage(request: object, tensors: Mapping[str, Any], reading: bool, staging: Any) -> _Callback:
-    """Give the request a way to its device tensors, if it has any."""
-    callback, listed = _Callback(), list(tensors.values())
+def _prepare(tensors: Mapping[str, Any], reading: bool, staging: Any, *info: Any) -> object:
+    """A request for a save or a read, with a way to its device tensors if it has any."""
+    request, listed = _c.prepare(_as_fields(tensors, reading), reading, *info), list(tensors.values())
     if any(isinstance(tensor, DeviceTensor) for tensor in listed):
         buffer = np.empty(_STAGING_BYTES, np.uint8) if staging is None else np.frombuffer(staging, np.uint8)
         if not buffer.flags.writeable:
             raise InvalidError("the staging buffer is read-only; give writeable memory")
 
-        def copy(index: int, offset: int, count: int) -> tuple[int, str]:
-            tensor = listed[index]
-            return callback.guard(tensor.from_host if reading else tensor.to_host, offset, buffer[:count])
+        def copy(index: int, offset: int, count: int) -> None:
+            (listed[index].from_host if reading else listed[index].to_host)(offset, buffer[:count])
 
         _c.stage(request, copy, buffer)
-    return callback
+    return request
 
 
 class SavedTensor:
@@ -182,7 +151,7 @@ class Checkpoint:
         """Open a step, by default the newest, of a run directory. `path` may also be one step's directory."""
         self._adopt(_c.open_checkpoint(os.fsencode(path), *(() if step is None else (step,))))
 
-    def _adopt(self, handle: object) -> Self:
+    def _adopt(self, handle: object) -> None:
         self._handle: object | None = handle
         self._lock = _thread.allocate_lock()
         found = _c.describe(handle)
@@ -190,7 +159,6 @@ class Checkpoint:
         self.step, self.samples, self.seed, self.schedule, self._metadata = found[1:6]
         self.world_size, self.nbytes = found[6:8]
         self.tensors = {fields[0]: SavedTensor(*fields) for fields in found[8]}
-        return self
 
     def _call(self, function: Callable[..., None], *arguments: object) -> None:
         with self._lock:
@@ -220,9 +188,7 @@ class Checkpoint:
 
         `staging` is as for `Store.save`.
         """
-        request = _c.prepare(_as_fields(tensors, True), True)
-        with _stage(request, tensors, True, staging):
-            self._call(_c.read, request)
+        self._call(_c.read, _prepare(tensors, True, staging))
 
     def verify(self) -> None:
         """Check every byte, and raise `FormatError` at the first damage."""
@@ -242,19 +208,22 @@ class Checkpoint:
         return f"Checkpoint({self.path!r})"
 
 
-class _Loading(_Callback):
-    """Lends each step that the library tries to a caller's function."""
+class Offered(Checkpoint):
+    """A step that the library has opened. `with` ends a loan of one, since a traceback may outlive it."""
 
-    def __init__(self, load: Callable[[Checkpoint], object]) -> None:
-        self._load = load
-        self.checkpoint: Checkpoint | None = None
+    def __init__(self, handle: object) -> None:
+        self._adopt(handle)
 
-    def __call__(self, handle: object) -> tuple[int, str]:
-        checkpoint = self.checkpoint = Checkpoint.__new__(Checkpoint)._adopt(handle)
-        outcome = self.guard(self._load, checkpoint)
-        with checkpoint._lock:
-            checkpoint._handle = None
-        return outcome
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *exception: object) -> None:
+        with self._lock:
+            self._handle = None
+
+    def renew(self, handle: object) -> Self:
+        self._handle = handle
+        return self
 
 
 class Store:
@@ -272,7 +241,8 @@ class Store:
         """Create `run_dir` if need be, take its lease, and check that every rank sees the same directory.
 
         Without `comm` this process is alone. With `keep_last`, a save removes all but that many of the newest
-        steps and the multiples of `keep_every`. The lease outlives its last heartbeat by `lease_s`.
+        steps, the multiples of `keep_every`, and the last step before any tensor turned NaN or infinite. The
+        lease outlives its last heartbeat by `lease_s`.
         """
         self._comm = Comm.single() if comm is None else comm
         with self._comm.together("checking a store's options"):
@@ -281,9 +251,7 @@ class Store:
             last, every = _as_count("keep_last", keep_last), _as_count("keep_every", keep_every)
             if not 0.001 <= lease_s <= 1e9:
                 raise InvalidError(f"lease_s is {lease_s}; give 0.001 to 1e9 seconds")
-        self._handle: object | None = _c.open_store(
-            self._comm._handle, path, last, every, int(lease_s * 1000)
-        )
+        self._handle: object | None = _c.open_store(self._comm, path, last, every, int(lease_s * 1000))
 
     def _open_handle(self) -> object:
         if self._handle is None:
@@ -301,15 +269,16 @@ class Store:
         `load` reads the caller's state from a step, with no collective call. It runs again on an older step
         if any rank meets damage. Without it, the ranks first share the work of checking every byte.
         """
-        loading = None if load is None else _Loading(load)
-        with loading or _Callback():
-            handle = _c.resume(self._open_handle(), loading)
-        if handle is None:
-            return None
-        if loading is None or loading.checkpoint is None:
-            return Checkpoint.__new__(Checkpoint)._adopt(handle)
-        loading.checkpoint._handle = handle
-        return loading.checkpoint
+        tried: list[Offered] = []
+
+        def lend(handle: object) -> None:
+            assert load is not None
+            with Offered(handle) as checkpoint:
+                tried[:] = [checkpoint]
+                load(checkpoint)
+
+        handle = _c.resume(self._open_handle(), None if load is None else lend)
+        return None if handle is None else tried[0].renew(handle) if tried else Offered(handle)
 
     def save(
         self,
@@ -331,10 +300,8 @@ class Store:
         """
         with self._comm.together("checking a checkpoint's tensors"):
             text = _as_json(metadata) if self._comm.rank == 0 else "null"
-            request = _c.prepare(_as_fields(tensors, False), False, step, samples, seed, schedule, text)
-            copying = _stage(request, tensors, False, staging)
-        with copying:
-            _c.save(self._open_handle(), request)
+            request = _prepare(tensors, False, staging, step, samples, seed, schedule, text)
+        _c.save(self._open_handle(), request)
 
     def close(self) -> None:
         """Give the lease back. It also happens when the store is collected, but not in a forked child."""

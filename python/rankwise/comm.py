@@ -45,19 +45,18 @@ class Transport(Protocol):
 
 
 class _Adapter:
-    """Turns a transport's exceptions into the statuses that the library expects."""
+    """Turns a transport's exceptions into the library's, which it then explains."""
 
     def __init__(self, transport: Transport) -> None:
         self._exchange, self.abandon, self.close = transport.exchange, transport.abandon, transport.close
 
-    def exchange(self, sends: Messages, receives: Messages, timeout_s: float) -> tuple[int, str]:
+    def exchange(self, sends: Messages, receives: Messages, timeout_s: float) -> None:
         try:
             self._exchange(sends, receives, timeout_s)
-        except TimeoutError as error:
-            return _to_status(DeadlineError(str(error)))
+        except StateError:
+            raise
         except Exception as error:
-            return _to_status(error if isinstance(error, StateError) else CommError(str(error)))
-        return 0, ""
+            raise (DeadlineError if isinstance(error, TimeoutError) else CommError)(str(error)) from None
 
 
 def _as_milliseconds(timeout_s: float) -> int:
@@ -95,19 +94,22 @@ class Comm:
             self._adopt(*_c.create_over(timeout_ms, _Adapter(transport), *place))
         _open_comms.append(self)
 
-    def _adopt(self, handle: object, owner: object) -> Self:
+    def _adopt(self, handle: object, owner: object) -> None:
         self._handle, self._owner, self._pid = handle, owner, os.getpid()
         self.rank, self.size, self.name, _ = _c.describe(handle)
-        return self
 
     @classmethod
     def single(cls) -> Self:
         """This process alone, whatever launched it."""
-        return cls.__new__(cls)._adopt(_c.create_single(), None)
+        comm = super().__new__(cls)
+        comm._adopt(_c.create_single(), None)
+        return comm
 
     def group(self, ranks: Iterable[int]) -> Comm:
         """Some of the ranks, this one among them, numbered in the order given. Not collective."""
-        return Comm.__new__(Comm)._adopt(_c.create_group(self._handle, np.fromiter(ranks, np.intc)), self)
+        group = super().__new__(Comm)
+        group._adopt(_c.create_group(self._handle, np.fromiter(ranks, np.intc)), self)
+        return group
 
     @property
     def timeout_s(self) -> float:
@@ -143,7 +145,7 @@ class Comm:
 
     def broadcast(self, array: NDArray[Any], root: int = 0, what: str = "an array") -> None:
         """Overwrite a contiguous array with `root`'s."""
-        with self._checking(what):
+        with checking(self, what):
             if not (isinstance(array, np.ndarray) and array.flags.c_contiguous and array.flags.writeable):
                 raise InvalidError(f"{what}: a broadcast needs a writeable, contiguous NumPy array")
             data = array.reshape(-1).view(np.uint8)
@@ -151,7 +153,7 @@ class Comm:
 
     def allgather(self, values: ArrayLike, what: str = "an array") -> NDArray[Any]:
         """Every rank's values, which have one type and shape, stacked in rank order."""
-        with self._checking(what):
+        with checking(self, what):
             array = np.asarray(values, order="C")
             data = array.reshape(-1).view(np.uint8)
         gathered = _c.allgather(self._handle, f"{what} of {array.dtype} {array.shape}", data)
@@ -160,15 +162,6 @@ class Comm:
     def gather(self, data: bytes, root: int | None = None, what: str = "some bytes") -> list[bytes]:
         """Every rank's bytes, of any lengths, on `root` or on all. Elsewhere the list is empty."""
         return _c.gather(self._handle, what, -1 if root is None else root, data)
-
-    @contextlib.contextmanager
-    def _checking(self, what: str) -> Iterator[None]:
-        """Checks before a collective: a failure takes its place, so that the other ranks fail in it."""
-        try:
-            yield
-        except Exception as error:
-            _c.agree(self._handle, what, *_to_status(error))
-            raise
 
     def abandon(self, reason: str) -> None:
         """Leave after a failure that the others do not know of: their waits end with `reason`."""
@@ -191,3 +184,13 @@ class Comm:
 
     def __repr__(self) -> str:
         return f"<Comm: rank {self.rank} of {self.size} on {self.name}>"
+
+
+@contextlib.contextmanager
+def checking(comm: Comm, what: str) -> Iterator[None]:
+    """Checks before a collective: a failure takes its place, so that the other ranks fail in it."""
+    try:
+        yield
+    except Exception as error:
+        _c.agree(comm, what, *_to_status(error))
+        raise

@@ -12,11 +12,12 @@ from typing import TYPE_CHECKING, Any, NamedTuple
 import numpy as np
 
 from rankwise._core import cuda as _c
-from rankwise.checkpoint import DeviceTensor, LocalTensor, _as_fields
+from rankwise._core import digest as _digest
+from rankwise.checkpoint import _BITS, DeviceTensor, LocalTensor, _as_fields
 from rankwise.errors import InvalidError, UnsupportedError
 from rankwise.key import Key
 from rankwise.mesh import TensorShard
-from rankwise.random import RawTensor
+from rankwise.random import RawTensor, dense_address, key_address
 
 if TYPE_CHECKING:
     from collections.abc import Iterable, Mapping
@@ -37,9 +38,6 @@ __all__ = [
     "kernels",
     "use_for_timers",
 ]
-
-# NumPy lacks these types, so the host holds their bits.
-_BITS = {"bfloat16": "uint16", "float8_e4m3fn": "uint8", "float8_e5m2": "uint8"}
 
 
 class Stream(NamedTuple):
@@ -91,11 +89,16 @@ def describe(device: int = 0) -> Device:
     return Device(*_c.describe(device))
 
 
-class _Address(int):
-    """What the extension needs to digest device memory, and keep it alive meanwhile."""
+class GpuTensor(DeviceTensor):
+    """A GPU's contiguous memory, which the library can also digest where it lies. `owner` is kept alive."""
 
-    stream: Stream
-    array: DeviceArray
+    __slots__ = ("_owner", "stream")
+
+    def __init__(self, address: int, shard: TensorShard, dtype: str, stream: Stream, owner: object) -> None:
+        super().__init__(address, shard, dtype)
+        self.to_host = lambda offset, host: _c.to_host(stream, address + offset, host)
+        self.from_host = lambda offset, host: _c.to_device(stream, address + offset, host)
+        self.stream, self._owner = stream, owner
 
 
 class DeviceArray(RawTensor):
@@ -142,69 +145,36 @@ class DeviceArray(RawTensor):
         _c.to_device(stream, array.address, host.reshape(-1).view(np.uint8))
         return array
 
-    def _check_dense(self) -> None:
-        step = 1
-        for size, stride in zip(reversed(self.shape), reversed(self.strides), strict=True):
-            if size > 1 and stride != step and 0 not in self.shape:
-                raise InvalidError(
-                    f"the array of shape {self.shape} has the strides {self.strides}; give a contiguous one"
-                )
-            step *= size
-
     def to_numpy(self) -> NDArray[Any]:
         """A copy on the host, after the stream's work. Types that NumPy lacks come as unsigned bits."""
-        self._check_dense()
         host = np.empty(self.shape, _BITS.get(self.dtype, self.dtype))
-        _c.to_host(self.stream, self.address, host.reshape(-1).view(np.uint8))
+        _c.to_host(self.stream, dense_address(self), host.reshape(-1).view(np.uint8))
         return host
 
     def as_tensor(self, shard: TensorShard | None = None) -> DeviceTensor:
         """The array for checkpoints, `digests` and `rankwise.digest_tensors`: a `shard`, or a whole tensor."""
-        self._check_dense()
-        if shard is not None and shard.local_shape != self.shape:
+        shard = TensorShard(self.shape) if shard is None else shard
+        if shard.local_shape != self.shape:
             raise InvalidError(f"the array has the shape {self.shape}, but its shard {shard.local_shape}")
-        tensor = DeviceTensor(
-            self.address,
-            self.shape if shard is None else shard,
-            self.dtype,
-            to_host=lambda offset, host: _c.to_host(self.stream, self.address + offset, host),
-            from_host=lambda offset, host: _c.to_device(self.stream, self.address + offset, host),
-        )
-        tensor.address = address = _Address(self.address)
-        address.stream, address.array = self.stream, self
-        return tensor
-
-    def _as_key(self) -> int:
-        if self.dtype not in ("uint32", "int32") or self.shape != (4,):
-            raise InvalidError(f"{self.dtype} {self.shape} is not a key; use DeviceArray.copy_of(key)")
-        self._check_dense()
-        return self.address
-
-    def _as_row_ids(self, shape: tuple[int, ...]) -> object:
-        if self.dtype not in ("uint64", "int64") or self.shape != shape[: len(self.shape)]:
-            raise InvalidError(
-                f"row_ids is {self.dtype} {self.shape}; give 64-bit integers in the leading dimensions of {shape}"
-            )
-        self._check_dense()
-        return self.address, math.prod(self.shape), len(self.shape)
+        return GpuTensor(dense_address(self), shard, self.dtype, self.stream, self)
 
 
 def fold_key(key: DeviceArray, number: int, out: DeviceArray | None = None) -> DeviceArray:
     """Queue `out = key.fold(number)`, by default in place. In a graph, it gives each replay a new key."""
     out = key if out is None else out
-    _c.fold_key(out.stream, key._as_key(), number, out._as_key())
+    _c.fold_key(out.stream, key_address(key), number, key_address(out))
     return out
 
 
 def digests(tensors: Mapping[str, DeviceArray | DeviceTensor | LocalTensor | NDArray[Any]]) -> dict[str, int]:
     """Each tensor's `rankwise.digest`, made where it lies. Those on a GPU share one stream, and one wait."""
     given = {name: x.as_tensor() if isinstance(x, DeviceArray) else x for name, x in tensors.items()}
-    return dict(zip(given, _c.digests(_as_fields(given, False)), strict=True))
+    return dict(zip(given, _digest.of_shards(_as_fields(given)), strict=True))
 
 
 def use_for_timers(timers: Timers, stream: Stream = _DEFAULT_STREAM, *, synchronize: bool = False) -> None:
     """Make `timers` time the stream's work by events, which wait only when a timer is read.
 
-    With `synchronize`, each start and stop waits for the whole device instead, as Megatron's do.
+    With `synchronize`, each start and stop waits for that stream instead.
     """
-    _c.use_for_timers(timers._handle, stream, synchronize)
+    _c.use_for_timers(timers, stream, synchronize)

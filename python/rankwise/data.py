@@ -35,6 +35,7 @@ __all__ = [
 # An iterator's first chunk is small so that it starts at once, and its later ones bound its memory.
 _FIRST_CHUNK = 64
 _CHUNK = 4096
+_INTEGERS = (int, np.integer)
 
 
 def _as_key(key: Key | int) -> Key:
@@ -57,17 +58,17 @@ class Permutation:
     Index it with a number, a slice or an array of numbers. It is immutable, and compares by value.
     """
 
-    __slots__ = ("_raw", "_size")
+    __slots__ = ("_key", "_size")
 
     def __init__(self, size: SupportsIndex, key: Key | int) -> None:
         """The size may be up to 2**63 - 1. The permutation counts as the key's one draw."""
         self._size = _c.check_count(size)
-        self._raw = _as_key(key)._raw
+        self._key = _as_key(key)
 
     @property
     def key(self) -> Key:
         """The key that decides the order."""
-        return Key._from_raw(self._raw)
+        return self._key
 
     def __len__(self) -> int:
         return self._size
@@ -78,11 +79,11 @@ class Permutation:
     def __getitem__(self, entry: slice | Sequence[int] | NDArray[np.integer[Any]]) -> NDArray[np.int64]: ...
     def __getitem__(self, entry: Any) -> int | NDArray[np.int64]:
         size = self._size
-        if isinstance(entry, (int, np.integer)):
+        if isinstance(entry, _INTEGERS):
             entry = int(entry)
             if not -size <= entry < size:
                 raise self._outside(entry)
-            return _c.permutation_at(self._raw, size, entry % size)
+            return _c.permutation_at(self._key, size, entry % size)
         if isinstance(entry, slice):
             return self._read(range(size)[entry])
         return self._gather(np.asarray(entry))
@@ -94,7 +95,7 @@ class Permutation:
         if entries.step != 1 and len(entries) > 1:
             return self._gather(entries.start + entries.step * np.arange(len(entries)))
         out = np.empty(len(entries), np.int64)
-        _c.permutation_read(self._raw, self._size, max(entries.start, 0), out)
+        _c.permutation_read(self._key, self._size, max(entries.start, 0), out)
         return out
 
     def _gather(self, entries: NDArray[Any]) -> NDArray[np.int64]:
@@ -106,15 +107,15 @@ class Permutation:
                     raise self._outside(extreme)
         values = entries.astype(np.int64, order="C")
         np.add(values, self._size, out=values, where=values < 0)
-        _c.permutation_apply(self._raw, self._size, values)
+        _c.permutation_apply(self._key, self._size, values)
         return values
 
     def index(self, value: SupportsIndex) -> int:
         """Which entry holds `value`. It takes no longer than reading one."""
-        return _c.permutation_find(self._raw, self._size, value)
+        return _c.permutation_find(self._key, self._size, value)
 
     def __contains__(self, value: object) -> bool:
-        return isinstance(value, (int, np.integer)) and 0 <= int(value) < self._size
+        return isinstance(value, _INTEGERS) and 0 <= int(value) < self._size
 
     def __iter__(self) -> Iterator[int]:
         bounds = itertools.pairwise(itertools.accumulate(_chunk_sizes(self._size), initial=0))
@@ -128,10 +129,10 @@ class Permutation:
     def __eq__(self, other: object) -> bool:
         if not isinstance(other, Permutation):
             return NotImplemented
-        return (self._size, self._raw) == (other._size, other._raw)
+        return (self._size, self._key) == (other._size, other._key)
 
     def __hash__(self) -> int:
-        return hash((self._size, self._raw))
+        return hash((self._size, self._key))
 
     def __repr__(self) -> str:
         return f"Permutation({self._size}, {self.key!r})"
@@ -142,29 +143,29 @@ class Permutation:
 
 def epoch_key(key: Key | int, epoch: int) -> Key:
     """From the run's key, the key whose permutation orders an epoch."""
-    return Key._from_raw(_c.epoch_key(_as_key(key)._raw, epoch))
+    return _c.epoch_key(_as_key(key), epoch)
 
 
 def sample_key(key: Key | int, position: int) -> Key:
     """From the run's key, the key for one sample's own randomness, such as its augmentation."""
-    return Key._from_raw(_c.sample_key(_as_key(key)._raw, position))
+    return _c.sample_key(_as_key(key), position)
 
 
 def microbatch_key(key: Key | int, position: int) -> Key:
     """From the run's key, the key for the activations of the micro-batch that begins at `position`."""
-    return Key._from_raw(_c.microbatch_key(_as_key(key)._raw, position))
+    return _c.microbatch_key(_as_key(key), position)
 
 
 def sample_indices(key: Key | int, size: int, position: int, count: int) -> NDArray[np.int64]:
     """The indices that `count` positions from `position` on read in a data set of `size` samples."""
     out = np.empty(_c.check_count(count), np.int64)
-    _c.sample_indices(_as_key(key)._raw, size, position, out)
+    _c.sample_indices(_as_key(key), size, position, out)
     return out
 
 
 def worker_key(key: Key | int, epoch: int, rank: int, worker: int) -> Key:
     """A loader worker's key. Its `stream(624)`, say, fills a Mersenne Twister's whole state."""
-    return Key._from_raw(_c.worker_key(_as_key(key)._raw, epoch, rank, worker))
+    return _c.worker_key(_as_key(key), epoch, rank, worker)
 
 
 def worker_seed(seed: Key | int, epoch: int, rank: int, worker: int) -> int:
@@ -212,7 +213,7 @@ class Sampler:
 
     def _open(self, start: int, stop: int) -> tuple[object, int]:
         layout = (self.rank, self.world_size, self.shuffle)
-        return _c.sampler_create(self.schedule._handle, self.key._raw, self.size, *layout, start, stop)
+        return _c.sampler_create(self.schedule, self.key, self.size, *layout, start, stop)
 
     @property
     def epoch(self) -> int:

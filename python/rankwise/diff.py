@@ -1,6 +1,7 @@
 """What `rankwise diff` finds, as data: where two runs part, and why."""
 
 import os
+from collections.abc import Mapping
 from typing import Any, Literal, NamedTuple
 
 from rankwise._core import job as _c
@@ -16,7 +17,7 @@ class Diff(NamedTuple):
     steps_compared: int
     step: int | None
     """The first at which they differ."""
-    cause: Literal["data", "options", "arithmetic"] | None
+    cause: Literal["data", "options", "hyperparameters", "platform", "arithmetic"] | None
     differs: list[str]
     """The trace's fields that differ at that step."""
     options: dict[str, list[Any]]
@@ -27,6 +28,10 @@ class Diff(NamedTuple):
     runs: list[dict[str, Any]]
     """Each run's first, last and missing steps, and its first report of replicas that drifted."""
     page: str
+    hyperparameters: Mapping[str, list[Any]] = {}
+    """Each that has differed since the tensors last agreed, with its two values and the first such step."""
+    platform: Mapping[str, list[str]] = {}
+    """The hardware, libraries and settings that differ, each with its two values."""
 
     def __str__(self) -> str:
         return self.page

@@ -6,7 +6,7 @@ from typing import TYPE_CHECKING, Any
 
 from rankwise._core import digest as _c
 from rankwise.checkpoint import LocalTensor, _as_fields
-from rankwise.comm import Comm
+from rankwise.comm import Comm, checking
 
 if TYPE_CHECKING:
     from collections.abc import Mapping
@@ -23,7 +23,7 @@ def digest(data: Any, shard: TensorShard | None = None, *, dtype: str | None = N
 
     With `dtype`, such as "bfloat16", `data` is raw memory.
     """
-    return _c.of_shard(_as_fields({"the array": LocalTensor(data, shard, dtype=dtype)}, False))
+    return _c.of_shards(_as_fields({"the array": LocalTensor(data, shard, dtype=dtype)}))[0]
 
 
 def named_digest(name: str, digest: int) -> int:
@@ -34,6 +34,6 @@ def named_digest(name: str, digest: int) -> int:
 def digest_tensors(tensors: Mapping[str, NDArray[Any] | LocalTensor], comm: Comm | None = None) -> int:
     """The digest of named, sharded tensors. Replicas that differ raise `MismatchError`. Collective."""
     comm = Comm.single() if comm is None else comm
-    with comm._checking("listing tensors for a digest"):
-        fields = _as_fields(tensors, False)
-    return _c.of_tensors(comm._handle, fields)
+    with checking(comm, "listing tensors for a digest"):
+        fields = _as_fields(tensors)
+    return _c.of_tensors(comm, fields)

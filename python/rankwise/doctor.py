@@ -37,6 +37,6 @@ def examine(comm: "Comm | None" = None) -> Report:
     """
     import json  # Slow to import, and few programs get here.
 
-    page, text = _c.examine(None if comm is None else comm._handle)
+    page, text = _c.examine(comm)
     data = json.loads(text)
     return Report(page, data, tuple(Finding(**finding) for finding in data["warnings"]))

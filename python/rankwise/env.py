@@ -1,5 +1,6 @@
 """Environment variables, and what they say of the launcher and of this process's rank."""
 
+import logging
 import os
 import sys
 import warnings
@@ -22,6 +23,7 @@ __all__ = [
     "parse_bool",
 ]
 
+_log = logging.getLogger("rankwise")
 _Default = TypeVar("_Default")
 _PLAIN, _QUOTED, _EXPORT = range(3)  # rw_env_style
 
@@ -106,8 +108,9 @@ def get_choice(name: str, default: _Default, choices: Iterable[str] = ()) -> str
 def format_variables(variables: Mapping[str, str], *, quote: bool = False, export: bool = False) -> list[str]:
     """`NAME=value` lines, with their newlines, that a shell reads as text.
 
-    A value that is empty or needs quotes is skipped with a warning, unless `quote` or `export` is set;
-    `export` also begins each line with that word. A name that no shell accepts is always skipped.
+    A value that is empty or needs quotes is skipped with a warning, which is logged too, unless `quote` or
+    `export` is set; `export` also begins each line with that word. A name that no shell accepts is always
+    skipped.
     """
     style = _EXPORT if export else _QUOTED if quote else _PLAIN
     lines = []
@@ -116,6 +119,8 @@ def format_variables(variables: Mapping[str, str], *, quote: bool = False, expor
             lines.append(_c.format_line(os.fsencode(name), os.fsencode(value), style))
         except ValueError as error:  # The library's refusal, or a NUL.
             warnings.warn(f"skipping a variable: {error}", stacklevel=2)
+            if _log.hasHandlers():  # Otherwise logging would only repeat it on the terminal.
+                _log.warning("skipping a variable: %s", error)
     return lines
 
 

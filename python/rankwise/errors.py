@@ -98,3 +98,8 @@ def _to_status(error: BaseException) -> tuple[int, str]:
     else:
         status, text = _BY_STATUS.index(CommError), f"{type(error).__name__}: {error}"
     return status, text.encode(errors="backslashreplace").replace(b"\0", b" ").decode()
+
+
+def _crossing(error: BaseException) -> tuple[int, str, bool]:
+    """For the extension, when a callback raises: the same, and whether it is one of the library's own."""
+    return *_to_status(error), isinstance(error, Error)

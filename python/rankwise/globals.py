@@ -34,16 +34,16 @@ _run: Run | None = None
 _signal_handler: SignalHandler | None = None
 
 
-def _check_unset() -> None:
-    if _run is not None:
-        raise StateError("the global variables are already set up; call unset_global_variables() first")
-
-
 def set_global_variables(args: Options | None = None, /, **arguments: Any) -> Run:
     """Open the process-wide run, with the arguments of `Run`. Collective."""
+    return set_up(Run, args, arguments)
+
+
+def set_up(kind: type[Run], args: Options | None, arguments: dict[str, Any]) -> Run:
     global _run, _signal_handler
-    _check_unset()
-    run = _run = Run(args, **arguments)
+    if _run is not None:
+        raise StateError("the global variables are already set up; call unset_global_variables() first")
+    run = _run = kind(args, **arguments)
     if run.options.exit_signal_handler:
         _signal_handler = SignalHandler(*run.options.exit_signal, comm=run.comm)
     return run

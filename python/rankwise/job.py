@@ -30,6 +30,10 @@ class Status(NamedTuple):
     pid: int | None
     stop_requested: bool
     page: str
+    diverged: str | None = None
+    """Such as `NaN in "model/w"`, if training has left NaN or infinity in the last save."""
+    last_finite_step: int | None = None
+    """Then the last save before that, which retention keeps."""
 
     def __str__(self) -> str:
         return self.page

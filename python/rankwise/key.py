@@ -10,7 +10,7 @@ import numpy as np
 
 from rankwise._core import random_key as _c
 from rankwise.errors import InvalidError
-from rankwise.mesh import Mesh, Placement, _encode
+from rankwise.mesh import Mesh, Placement, _as_placements
 
 if TYPE_CHECKING:
     from numpy.typing import NDArray
@@ -32,18 +32,14 @@ class Key:
         self._raw = _c.from_seed(seed)
 
     @classmethod
-    def _from_raw(cls, raw: bytes) -> Key:
-        key = cls.__new__(cls)
-        key._raw = raw
-        return key
-
-    @classmethod
     def from_words(cls, words: Iterable[SupportsIndex]) -> Key:
         """The inverse of `words`."""
         numbers = [operator.index(word) for word in words]
         if len(numbers) != 4 or not all(0 <= number < 2**32 for number in numbers):
             raise InvalidError(f"{numbers} is not a key; give four numbers from 0 to 2**32 - 1")
-        return cls._from_raw(b"".join(number.to_bytes(4, "little") for number in numbers))
+        key = super().__new__(cls)
+        key._raw = b"".join(number.to_bytes(4, "little") for number in numbers)
+        return key
 
     @property
     def words(self) -> tuple[int, ...]:
@@ -52,23 +48,21 @@ class Key:
 
     def fold(self, *path: SupportsIndex | str) -> Key:
         """An independent key for a number or a name; `fold(a, b)` is `fold(a).fold(b)`."""
-        key = Key.__new__(Key)
-        key._raw = _c.fold(self._raw, path)
-        return key
+        return _c.fold(self, path)
 
     def for_shard(self, mesh: Mesh, placements: Iterable[Placement], rank: int) -> Key:
         """A key that replicas share and shards do not, for seeding another library's generator.
 
         That generator's values depend on the layout. `rankwise.random` needs no such key.
         """
-        return Key._from_raw(_c.for_shard(self._raw, _locate(mesh, rank, placements, None)))
+        return _c.for_shard(self, _locate(mesh, rank, placements, None))
 
     def stream(self, count: int, first: int = 0) -> NDArray[np.uint32]:
         """Read `count` 32-bit words of the key's stream, from word `first` on."""
         if count < 0:
             raise InvalidError(f"cannot read {count} words; give a count of 0 or more")
         out = np.empty(count, np.uint32)
-        _c.read_words(self._raw, first, out)
+        _c.read_words(self, first, out)
         return out
 
     def to_seed(self) -> int:
@@ -76,7 +70,7 @@ class Key:
         return _c.to_seed(self._raw)
 
     def __eq__(self, other: object) -> bool:
-        return self._raw == other._raw if isinstance(other, Key) else NotImplemented
+        return self.words == other.words if isinstance(other, Key) else NotImplemented
 
     def __hash__(self) -> int:
         return hash(self.words)
@@ -88,11 +82,13 @@ class Key:
         return Key.from_words, (self.words,)
 
 
-def _raw_of(key: Key) -> bytes:
-    try:
-        return key._raw
-    except AttributeError:
-        raise TypeError(f"{key!r} is not a key; make one with rankwise.Key(seed)") from None
+_c.set_class(Key)
+
+
+def check_key(key: Key) -> Key:
+    if not isinstance(key, Key):
+        raise TypeError(f"{key!r} is not a key; make one with rankwise.Key(seed)")
+    return key
 
 
 def _locate(
@@ -102,8 +98,8 @@ def _locate(
     if not isinstance(mesh, Mesh):
         raise TypeError(f"{mesh!r} is not a mesh; make one with rankwise.Mesh")
     return (
-        mesh._handle,
+        mesh,
         rank,
-        None if placements is None else _encode(placements),
+        None if placements is None else _as_placements(placements),
         None if dims_mapping is None else tuple(dims_mapping),
     )

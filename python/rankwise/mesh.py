@@ -12,6 +12,7 @@ import numpy as np
 from rankwise._core import mesh as _c
 from rankwise._core import mesh_shard as _c_shard
 from rankwise.errors import InvalidError
+from rankwise.handles import wrap
 
 if TYPE_CHECKING:
     from numpy.typing import ArrayLike, NDArray
@@ -45,7 +46,7 @@ class Placement:
         return self._fields[1 : 1 + self._argument_count]
 
     def __eq__(self, other: object) -> bool:
-        return self._fields == other._fields if isinstance(other, Placement) else NotImplemented
+        return self.__reduce__() == other.__reduce__() if isinstance(other, Placement) else NotImplemented
 
     def __hash__(self) -> int:
         return hash(self._fields)
@@ -129,14 +130,14 @@ class FlatShard(Placement):
         self._fields = (5, 0, 0)
 
 
-def _encode(placements: Iterable[Placement]) -> tuple[tuple[int, int, int], ...]:
-    try:
-        return tuple([placement._fields for placement in placements])
-    except (AttributeError, TypeError):
+def _as_placements(placements: Iterable[Placement]) -> tuple[Placement, ...]:
+    given = tuple(placements) if isinstance(placements, Iterable) else None
+    if given is None or not all(isinstance(placement, Placement) for placement in given):
         raise TypeError(
-            f"{placements!r} is not a list of rankwise's placements; give one for each mesh axis, "
-            "as in [Replicate(), Shard(0)]"
-        ) from None
+            f"{placements!r} is not a list of rankwise's placements; give one for each mesh axis, as in "
+            "[Replicate(), Shard(0)], and objects, not classes"
+        )
+    return given
 
 
 def _as_shape(shape: int | Iterable[int]) -> tuple[int, ...]:
@@ -212,12 +213,6 @@ class TensorShard:
         self._handle, self._global_shape, self._local_shape = made
 
     @classmethod
-    def _wrap(cls, made: tuple[object, tuple[int, ...], tuple[int, ...]]) -> TensorShard:
-        shard = cls.__new__(cls)
-        shard._handle, shard._global_shape, shard._local_shape = made
-        return shard
-
-    @classmethod
     def flat(
         cls,
         global_shape: int | Iterable[int],
@@ -230,7 +225,7 @@ class TensorShard:
     ) -> TensorShard:
         """One range of the flattened tensor, as ZeRO holds. Its local tensor has one dimension."""
         options = (replica_index, replica_count, partial)
-        return cls._wrap(_c_shard.create_flat(_as_shape(global_shape), (start, stop), options))
+        return _wrap_shard(_c_shard.create_flat(_as_shape(global_shape), (start, stop), options))
 
     @property
     def global_shape(self) -> tuple[int, ...]:
@@ -319,6 +314,10 @@ class TensorShard:
         return _restore_shard, self._state()
 
 
+def _wrap_shard(made: tuple[object, tuple[int, ...], tuple[int, ...]]) -> TensorShard:
+    return wrap(TensorShard, made[0], _global_shape=made[1], _local_shape=made[2])
+
+
 def _check_shape(which: str, array: NDArray[Any], shape: tuple[int, ...]) -> None:
     if array.shape != shape:
         raise InvalidError(f"the {which} tensor has shape {array.shape}, but the shard needs {shape}")
@@ -334,8 +333,8 @@ def _restore_shard(
 ) -> TensorShard:
     options = (replica_index, replica_count, partial)
     if flat:
-        return TensorShard._wrap(_c_shard.create_flat(shape, ranges[0][0] if ranges[0] else (0, 0), options))
-    return TensorShard._wrap(_c_shard.create_ranges(shape, ranges, options))
+        return _wrap_shard(_c_shard.create_flat(shape, ranges[0][0] if ranges[0] else (0, 0), options))
+    return _wrap_shard(_c_shard.create_ranges(shape, ranges, options))
 
 
 class Mesh:
@@ -365,12 +364,6 @@ class Mesh:
             raise InvalidError(f"the process ids have shape {ids.shape}, but the mesh needs {self.shape}")
 
     @classmethod
-    def _wrap(cls, handle: object) -> Mesh:
-        mesh = cls.__new__(cls)
-        mesh._handle = handle
-        return mesh
-
-    @classmethod
     def megatron(
         cls,
         *,
@@ -383,7 +376,7 @@ class Mesh:
         rank_offset: int = 0,
     ) -> Mesh:
         """The mesh whose `groups` are Megatron-LM's rank groups. Its five axes are `order` reversed."""
-        return cls._wrap(_c.megatron(tp, cp, ep, dp, pp, order, rank_offset))
+        return wrap(cls, _c.megatron(tp, cp, ep, dp, pp, order, rank_offset))
 
     @property
     def axes(self) -> dict[str, int]:
@@ -433,7 +426,7 @@ class Mesh:
 
     def submesh(self, axes: str | Iterable[str], rank: int) -> Mesh:
         """The mesh over `axes`, in the order given, that passes through `rank`. It keeps the ranks' ids."""
-        return Mesh._wrap(_c.submesh(self._handle, _as_names(axes), rank))
+        return wrap(Mesh, _c.submesh(self._handle, _as_names(axes), rank))
 
     def placements_from_dims_mapping(self, dims_mapping: Iterable[int]) -> list[Placement]:
         """Convert Paddle's form: for each dimension of the tensor, the mesh axis that cuts it, or -1."""
@@ -445,7 +438,7 @@ class Mesh:
 
         Axes that cut the same dimension cut it in turn, the first axis first.
         """
-        return TensorShard._wrap(_c_shard.create(self._handle, rank, _as_shape(shape), _encode(placements)))
+        return _wrap_shard(_c_shard.create(self._handle, rank, _as_shape(shape), _as_placements(placements)))
 
     def __contains__(self, rank: object) -> bool:
         if not isinstance(rank, (int, np.integer)) or not 0 <= int(rank) < 2**31:

@@ -2,18 +2,20 @@
 
 from __future__ import annotations
 
+import contextlib
 import copy
 import enum
-import itertools
+import json
 import numbers
 import os
 import sys
 from collections.abc import Iterable, Iterator, Sequence
-from dataclasses import KW_ONLY, dataclass
+from dataclasses import KW_ONLY, dataclass, field
 from typing import TYPE_CHECKING, Any, Self
 
 from rankwise._core import options as _c
 from rankwise.errors import InvalidError, StateError
+from rankwise.handles import listed, wrap
 
 if TYPE_CHECKING:
     from rankwise.comm import Comm
@@ -66,14 +68,19 @@ def _word(name: str, value: object) -> str:
         return repr(float(value))
     if isinstance(value, str | os.PathLike):
         return os.fsdecode(value)
-    raise TypeError(f"{name} cannot be {value!r}; give a number, a string, a path, a bool or a list of them")
+    kind = type(value).__name__  # The value itself may be a credential.
+    raise TypeError(f"{name} cannot be a {kind}; give a number, a string, a path, a bool or a list of them")
+
+
+def _words(name: str, value: Any) -> tuple[str, ...]:
+    return tuple(_word(name, item) for item in (value if _is_list(value) else [value]))
 
 
 def _text(name: str, value: Any) -> str | None:
     """A default or a bound, as a table of options holds it."""
     if not _is_list(value):
         return None if value is None else _word(name, value)
-    words = [_word(name, item) for item in value]
+    words = _words(name, value)
     if any("," in word for word in words):
         raise InvalidError(f"an item of the default of {name} has a comma; set it as a value instead")
     return ",".join(words)
@@ -88,11 +95,12 @@ class Option:
     """One declaration. `type` is bool, int, float, str, list[int], list[str], or "seed" for 0 to 2**64 - 1.
 
     `min` and `max` are inclusive bounds, `above` and `below` exclusive ones, and `count` a list's length.
+    A `metavar` of DIR, FILE or PATH makes it a path, and `secret` a credential, if its name does not.
     """
 
     name: str
     type: object = str
-    default: object = None
+    default: object = field(default=None, repr=False)  # It may be a credential.
     help: str | None = None
     _: KW_ONLY
     group: str | None = None
@@ -108,31 +116,33 @@ class Option:
     below: float | None = None
     count: int = 0
     metavar: str | None = None
+    secret: bool = False
 
-    def _row(self) -> _Row:
-        if self.type not in _TYPES:
-            raise InvalidError(
-                f"{self.name} cannot have the type {self.type!r}; "
-                'give bool, int, float, str, list[int], list[str] or "seed"'
-            )
-        if not isinstance(self.choices, str) and any(" " in choice for choice in self.choices):
-            raise InvalidError(f"a choice of {self.name} has a space; give single words")
-        kind = _CHOICE if self.choices and self.type is str else _TYPES[self.type]
-        marks = self.required + 2 * self.changes_results + 4 * self.per_rank
-        others = (_spaced(self.aliases), _spaced(self.negations))
-        return (
-            _dashed(self.name),
-            kind,
-            _text(self.name, self.default),
-            self.help,
-            self.group,
-            marks,
-            *(names and " ".join(map(_dashed, names.split())) for names in others),
-            _spaced(self.choices),
-            *(_text(self.name, bound) for bound in (self.min, self.max, self.above, self.below)),
-            self.count,
-            self.metavar,
+
+def _row(option: Option) -> _Row:
+    if option.type not in _TYPES:
+        raise InvalidError(
+            f"{option.name} cannot have the type {option.type!r}; "
+            'give bool, int, float, str, list[int], list[str] or "seed"'
         )
+    if not isinstance(option.choices, str) and any(" " in choice for choice in option.choices):
+        raise InvalidError(f"a choice of {option.name} has a space; give single words")
+    kind = _CHOICE if option.choices and option.type is str else _TYPES[option.type]
+    marks = option.required + 2 * option.changes_results + 4 * option.per_rank + 8 * option.secret
+    others = (_spaced(option.aliases), _spaced(option.negations))
+    return (
+        _dashed(option.name),
+        kind,
+        _text(option.name, option.default),
+        option.help,
+        option.group,
+        marks,
+        *(names and " ".join(map(_dashed, names.split())) for names in others),
+        _spaced(option.choices),
+        *(_text(option.name, bound) for bound in (option.min, option.max, option.above, option.below)),
+        option.count,
+        option.metavar,
+    )
 
 
 class Options:
@@ -153,20 +163,14 @@ class Options:
     @classmethod
     def for_run(cls, *declarations: Option, **values: object) -> Self:
         """The same, with a run's own options declared first."""
-        return cls._borrow(_c.create(True)).declare(*declarations).update(**values)
-
-    @classmethod
-    def _borrow(cls, handle: object) -> Self:
-        options = cls.__new__(cls)
-        options._handle = handle
-        return options
+        return wrap(cls, _c.create(True)).declare(*declarations).update(**values)
 
     def declare(self, *declarations: Option) -> Self:
         """Add options: all of them, or none if one is bad."""
         for option in declarations:
             if hasattr(Options, _dashed(option.name).replace("-", "_")):
                 raise InvalidError(f"a method of Options would hide the option {option.name}; rename it")
-        _c.declare(self._handle, tuple(option._row() for option in declarations))
+        _c.declare(self._handle, tuple(map(_row, declarations)))
         return self
 
     def update(self, /, **values: object) -> Self:
@@ -180,7 +184,7 @@ class Options:
         """Replace declared defaults, which every other source still overrides."""
         for options in (self.copy(), self):
             for name, value in values.items():
-                _c.set_default(options._handle, name, _text(name, value))
+                _c.set_default(options, name, _text(name, value))
         return self
 
     def parse(
@@ -211,7 +215,7 @@ class Options:
         self, arguments: Iterable[Any] | None, keep: bool, environment: bool, heading: str | None
     ) -> list[str]:
         if isinstance(arguments, str):
-            raise TypeError(f"give a list of arguments, such as shlex.split({arguments!r})")
+            raise TypeError("give a list of arguments, such as shlex.split() makes of a string")
         words = tuple(map(os.fsencode, sys.argv[1:] if arguments is None else arguments))
         unknown = _c.parse(self._handle, words, keep, environment)
         if unknown is None:
@@ -237,7 +241,7 @@ class Options:
 
     def check_agreement(self, comm: Comm) -> None:
         """Raise on every rank, naming the options and the ranks, if ranks disagree. Collective."""
-        _c.agree(_c.copy(self._handle), comm._handle)
+        _c.agree(_c.copy(self._handle), comm)
 
     def check_unchanged(
         self, stored: str, where: str = "the saved options", allow: Iterable[str] = ()
@@ -247,11 +251,11 @@ class Options:
 
     def source_of(self, name: str) -> Source:
         """The kind of source that gave the option its value."""
-        return Source(_c.get(self._handle, name)[1])
+        return Source(_c.provenance(self._handle, name)[0])
 
     def origin_of(self, name: str) -> str:
         """The source in words: "run.yaml:3", "RANKWISE_SEED", "--seed", "code", "default" or "unset"."""
-        return _c.get(self._handle, name)[2]
+        return _c.provenance(self._handle, name)[1]
 
     def format_help(self, heading: str | None = None) -> str:
         """The text of --help."""
@@ -262,16 +266,16 @@ class Options:
         return _c.markdown(self._handle)
 
     def to_json(self) -> str:
-        """Every option in a JSON object, which is also an option file."""
+        """Every option in a JSON object, which is also an option file. It leaves credentials out."""
         return _c.to_json(self._handle)
 
     def to_dict(self) -> dict[str, Any]:
-        """Every option's value, by its name as an attribute."""
+        """Every option's value, by its name as an attribute. It includes credentials."""
         return {name: self[name] for name in self}
 
     def copy(self) -> Self:
         """The same declarations, values, sources and attributes, in a set that outlives any run."""
-        twin = self._borrow(_c.copy(self._handle))
+        twin = wrap(type(self), _c.copy(self._handle))
         vars(twin).update(vars(self))
         return twin
 
@@ -282,12 +286,14 @@ class Options:
         vars(twin).update(copy.deepcopy(vars(self), memo))
         return twin
 
-    def _rows(self) -> Iterator[_Row]:
-        indices = itertools.count()
-        return iter(lambda: _c.row_at(self._handle, next(indices)), None)
+    def _rows(self) -> list[_Row]:
+        return listed(_c.row_at, self)
 
     def __getstate__(self) -> tuple[Any, ...]:
-        values = {name: (self[name], self.source_of(name) > Source.DEFAULT) for name in self}
+        values = {}
+        for name in self:
+            with contextlib.suppress(InvalidError):  # Such as a default that names an unset variable.
+                values[name] = (self[name], self.source_of(name) > Source.DEFAULT)
         return tuple(self._rows()), values, vars(self)
 
     def __setstate__(self, state: tuple[Any, ...]) -> None:
@@ -296,24 +302,30 @@ class Options:
         _c.declare(self._handle, rows)
         for name, (value, given) in values.items():
             if given:
-                self[name] = value
-            elif value != self[name]:
+                _c.set(self._handle, name, _words(name, value), True)
+            elif not self._reads_as(name, value):
                 _c.set_default(self._handle, name, _text(name, value))
         vars(self).update(attributes)
 
+    def _reads_as(self, name: str, value: object) -> bool:
+        try:
+            return bool(self[name] == value)
+        except InvalidError:
+            return False
+
     def __getitem__(self, name: str) -> Any:
-        value = _c.get(self._handle, name)[0]
+        value = _c.get(self._handle, name)
         return list(value) if isinstance(value, tuple) else value
 
     def __setitem__(self, name: str, value: Any) -> None:
         if _is_list(value):
-            _c.set(self._handle, name, tuple(_word(name, item) for item in value))
+            _c.set(self._handle, name, _words(name, value))
         else:
             _c.set(self._handle, name, None if value is None else _word(name, value))
 
     def __contains__(self, name: str) -> bool:
         try:
-            _c.get(self._handle, name)
+            self.source_of(name)
         except InvalidError:
             return False
         return True
@@ -327,6 +339,8 @@ class Options:
         try:
             return self[name]
         except InvalidError as error:
+            if name in self:
+                raise
             raise AttributeError(str(error)) from None
 
     def __setattr__(self, name: str, value: object) -> None:
@@ -351,7 +365,12 @@ class Options:
 
     def __repr__(self) -> str:
         try:
-            given = [f"{name}={self[name]!r}" for name in self if self.source_of(name) > Source.DEFAULT]
+            saved = json.loads(self.to_json())
         except StateError:
             return "<Options of a closed run>"
+        given = []
+        for name, kind, *_ in self._rows():
+            if self.source_of(name) > Source.DEFAULT:
+                shown = saved[name] if kind in (_TYPES[str], _TYPES[list[str]]) else self[name]
+                given.append(f"{name.replace('-', '_')}={'***' if shown is None else shown!r}")
         return f"Options({', '.join(given)})"

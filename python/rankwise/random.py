@@ -13,6 +13,7 @@ these keywords:
 
 from __future__ import annotations
 
+import math
 import operator
 from collections.abc import Iterable
 from typing import TYPE_CHECKING, Any, TypeAlias
@@ -21,16 +22,14 @@ import numpy as np
 
 from rankwise._core import random as _c
 from rankwise.errors import InvalidError
-from rankwise.key import Key, _raw_of
+from rankwise.key import Key, check_key
 from rankwise.mesh import TensorShard
 
 if TYPE_CHECKING:
     from numpy.typing import ArrayLike, DTypeLike, NDArray
 
-    from rankwise.cuda import DeviceArray
-
-    _Key = Key | DeviceArray
-    _Rows = ArrayLike | DeviceArray | None
+    _Key: TypeAlias = "Key | RawTensor"
+    _Rows: TypeAlias = "ArrayLike | RawTensor | None"
     _Shard = TensorShard | int | Iterable[int] | None
     _Out: TypeAlias = "NDArray[Any] | RawTensor | None"
 
@@ -61,22 +60,17 @@ class RawTensor:
     ) -> None:
         self.dtype = dtype.removeprefix("torch.")
         self.shape = tuple(shape)
-        if strides is None:
-            strides, step = [], 1
-            for size in reversed(self.shape):
-                strides.insert(0, step)
-                step *= size
-        strides = tuple(strides)
+        strides = _row_major(self.shape) if strides is None else tuple(strides)
         if len(strides) != len(self.shape):
             raise InvalidError(
                 f"the shape {self.shape} has the strides {strides}; give one for each dimension"
             )
-        self._fields: tuple[Any, ...] = (
-            address,
-            2**64 - 1 if nbytes is None else nbytes,
-            self.shape,
-            strides,
-        )
+        size = 2**64 - 1 if nbytes is None else nbytes
+        self._fields: tuple[Any, ...] = (address, size, self.shape, strides)  # The extension reads them.
+
+
+def _row_major(shape: tuple[int, ...]) -> tuple[int, ...]:
+    return tuple(math.prod(shape[dim + 1 :]) for dim in range(len(shape)))
 
 
 def _name_of(dtype: Any) -> str:
@@ -100,10 +94,8 @@ def _memory(role: str, tensor: Any, shape: tuple[int, ...], dtype: Any) -> tuple
     name = own if dtype is None else _name_of(dtype)
     if name != own and (name, own) != ("bfloat16", "uint16"):
         raise InvalidError(f"{role} holds {own}, but the draw is {name}; make them agree")
-    if raw:
-        return tensor._fields, name
     # The bfloat16 arrays of ml_dtypes export no buffer.
-    return tensor.view(np.uint16) if own == "bfloat16" else tensor, name
+    return tensor.view(np.uint16) if own == "bfloat16" and not raw else tensor, name
 
 
 def _allocate(shape: Any, name: str) -> NDArray[Any]:
@@ -117,14 +109,37 @@ def _as_shape(shape: Any) -> tuple[int, ...]:
     return tuple(shape) if isinstance(shape, (tuple, Iterable)) else (operator.index(shape),)
 
 
-def _key_fields(key: Any) -> bytes | int:
-    fields: bytes | int = key._as_key() if type(key) is not Key and hasattr(key, "_as_key") else _raw_of(key)
-    return fields
+def _is_on_gpu(tensor: object) -> bool:
+    return isinstance(tensor, RawTensor) and hasattr(tensor, "stream")
+
+
+def dense_address(array: Any) -> int:
+    """The address of a `rankwise.cuda.DeviceArray` that is contiguous."""
+    steps = zip(array.shape, array.strides, _row_major(array.shape), strict=True)
+    if 0 not in array.shape and any(size > 1 and stride != step for size, stride, step in steps):
+        raise InvalidError(
+            f"the array of shape {array.shape} has the strides {array.strides}; give a contiguous one"
+        )
+    return int(array.address)
+
+
+def key_address(array: Any) -> int:
+    if array.dtype not in ("uint32", "int32") or array.shape != (4,):
+        raise InvalidError(f"{array.dtype} {array.shape} is not a key; use DeviceArray.copy_of(key)")
+    return dense_address(array)
+
+
+def _as_key(key: Any) -> Key | int:
+    return key if type(key) is Key else key_address(key) if _is_on_gpu(key) else check_key(key)
 
 
 def _as_row_ids(row_ids: Any, shape: tuple[int, ...]) -> object:
-    if hasattr(row_ids, "_as_row_ids"):
-        return row_ids._as_row_ids(shape)
+    if _is_on_gpu(row_ids):
+        if row_ids.dtype not in ("uint64", "int64") or row_ids.shape != shape[: len(row_ids.shape)]:
+            raise InvalidError(
+                f"row_ids is {row_ids.dtype} {row_ids.shape}; give 64-bit integers in the leading dimensions of {shape}"
+            )
+        return dense_address(row_ids), math.prod(row_ids.shape), len(row_ids.shape)
     ids = np.asarray(row_ids)
     if ids.dtype.kind not in "iu":
         # NumPy reads a list that mixes small numbers with those past 2**63 as floats.
@@ -149,9 +164,9 @@ def _fill(
     row_ids: _Rows,
     threads: int,
 ) -> Any:
-    handle = None
+    part = None
     if isinstance(shard, TensorShard):
-        handle, shard = shard._handle, shard._local_shape
+        part, shard = shard, shard.local_shape
     if out is not None:
         memory, name = _memory("out", out, np.shape(out) if shard is None else _as_shape(shard), dtype)
     elif shard is None:
@@ -160,7 +175,7 @@ def _fill(
         name = default if dtype is None else _name_of(dtype)
         memory = out = _allocate(shard, name)
     rows = None if row_ids is None else _as_row_ids(row_ids, out.shape)
-    _c.fill(kind, parameters, _key_fields(key), handle, name, None, memory, rows, threads)
+    _c.fill(kind, parameters, _as_key(key), part, name, None, memory, rows, threads)
     return out
 
 
@@ -282,9 +297,9 @@ def dropout(
     `out=x` works in place. The backward pass is the same call on the gradient.
     """
     tensor: Any = x if isinstance(x, (np.ndarray, RawTensor)) else np.asarray(x)
-    handle, shape = None, tensor.shape
+    part, shape = None, tensor.shape
     if isinstance(shard, TensorShard):
-        handle, shape = shard._handle, shard._local_shape
+        part, shape = shard, shard.local_shape
     elif shard is not None:
         shape = _as_shape(shard)
     arrays = isinstance(out, np.ndarray) and isinstance(tensor, np.ndarray)
@@ -299,5 +314,5 @@ def dropout(
     else:
         memory = source if out is tensor else _memory("out", out, shape, name)[0]
     rows = None if row_ids is None else _as_row_ids(row_ids, shape)
-    _c.fill(_DROPOUT, (p,), _key_fields(key), handle, name, source, memory, rows, threads)
+    _c.fill(_DROPOUT, (p,), _as_key(key), part, name, source, memory, rows, threads)
     return out

@@ -3,30 +3,42 @@
 from __future__ import annotations
 
 import atexit
+import contextlib
 import functools
 import json
+import logging
 import operator
 import os
+import signal
 import sys
+import threading
 from collections.abc import Iterator, Mapping
 from typing import Any, NamedTuple, Self, SupportsFloat
 
+import numpy as np
+
 from rankwise import auto_resume as _auto_resume
+from rankwise._core import mesh as _mesh
 from rankwise._core import run as _c
 from rankwise._core import run_state as _state
 from rankwise._core import run_trace as _trace
-from rankwise.attached import Attached, Callbacks, StateCallbacks
+from rankwise._core import signals as _signals
+from rankwise.attached import Attached
 from rankwise.auto_resume import AutoResume
+from rankwise.base import printable
 from rankwise.checkpoint import LocalTensor, _as_fields
 from rankwise.comm import Comm
-from rankwise.data import MicroBatch, sample_indices
+from rankwise.data import MicroBatch, Sampler
 from rankwise.digests import digest
-from rankwise.errors import InvalidError, StateError, _to_status
+from rankwise.errors import CommError, DeadlineError, MismatchError, StateError, _to_status
+from rankwise.handles import wrap
+from rankwise.hyperparameters import Hyperparameters
 from rankwise.key import Key
 from rankwise.mesh import Mesh, TensorShard
 from rankwise.options import Options
 from rankwise.schedule import Batch, Schedule
 from rankwise.scratch import Scratch
+from rankwise.signals import _outlast_readers
 from rankwise.tensorboard import TensorBoard
 from rankwise.text import Tokenizer, padded_vocab_size
 from rankwise.timers import Timers
@@ -60,7 +72,7 @@ class Step:
         self.index = fields[0]
         """From 0."""
         self.batch = Batch(*fields[1])
-        self.key = Key._from_raw(fields[2])
+        self.key = fields[2]
         """For randomness that belongs to the step, not to a micro-batch."""
         self.logs = fields[3]
         """Whether it ends a `log_interval`, or the run."""
@@ -93,10 +105,22 @@ def resolve_options(options: Options | None, values: Mapping[str, Any], **defaul
     return chosen.set_defaults(**defaults).update(**values)
 
 
+def stop_signals(options: Options) -> list[int]:
+    """The signals that a run with these options catches, and that its loaders' workers must outlast."""
+    if not options.exit_signal_handler:
+        return []
+    by_hand = [] if options.run_dir is None else [signal.SIGINT, signal.SIGHUP]
+    return list(dict.fromkeys([*map(_signals.parse, options.exit_signal), *by_hand]))
+
+
+def _ctrl_c_raises_here() -> bool:
+    """Whether Ctrl-C would raise KeyboardInterrupt in this thread, and do nothing else."""
+    is_main = threading.current_thread() is threading.main_thread()
+    return is_main and signal.getsignal(signal.SIGINT) is signal.default_int_handler
+
+
 class BaseRun:
     """What `rankwise.Run` and `rankwise.torch.Run` share. A run is for one thread at a time."""
-
-    _attached_type = Attached
 
     def _open(
         self, options: Options, comm: Comm, owns_comm: bool, tokenizer: Any, hooks: AutoResume | None
@@ -104,8 +128,9 @@ class BaseRun:
         self.comm = comm
         """All the ranks."""
         self.rank, self.world_size = comm.rank, comm.size
+        replicated = functools.partial(TensorShard, replica_index=comm.rank, replica_count=comm.size)
+        self._whole = functools.lru_cache(1024)(replicated)
         self._owns_comm, self._pid = owns_comm, os.getpid()
-        callbacks = self._callbacks = Callbacks()
         try:
             if hooks is not None:
                 options.set_defaults(adlr_autoresume=True)
@@ -113,33 +138,33 @@ class BaseRun:
                 self.tokenizer: Any = Tokenizer.from_options(options) if tokenizer is None else tokenizer
                 """The object that was given or assigned, else the one that the options name, else None."""
                 found = self.auto_resume = _auto_resume.choose(hooks, options.adlr_autoresume)
-
-            def call_hook(name: str) -> object:
-                assert found is not None
-                return callbacks.answer(lambda: _auto_resume.call(found, name))
-
-            with callbacks.reraising():
-                services, self._handle = _c.open(
-                    options._handle, comm._handle, None if found is None else call_hook
-                )
+            call_hook = None if found is None else functools.partial(_auto_resume.call, found)
+            services, self._handle = _c.open(options, comm, call_hook)
         except BaseException as error:
             if owns_comm:
                 comm.__exit__(None, error, None)
             raise
-        self.options = Options._borrow(services[0])
+        self.options = wrap(Options, services[0])
         vars(self.options).update(vars(options))
-        self.timers = Timers._borrow(services[1])
-        self.tensorboard = None if services[2] is None else TensorBoard._borrow(services[2])
-        """None without `run_dir` or `tensorboard_dir`. Only the last rank's writes."""
-        self._host_scratch = Scratch._borrow(services[3])
+        self.timers = wrap(Timers, services[1])
+        self.tensorboard = None if services[2] is None else wrap(TensorBoard, services[2])
+        """None without `run_dir` or `tensorboard_dir`. Every rank's records go to the last rank's file."""
+        self._host_scratch = wrap(Scratch, services[3])
         self.key = Key(options.seed)
         """The seed's key, the same on every rank."""
         self.schedule = Schedule.parse(_c.schedule(self._handle))
         self._attached: Attached | None = None
+        self._would_lose: str | None = None
         self._last_progress: Progress | None = None
         self._open_step: Step | None = None
-        self._saves_after_step = False
+        self._in_loop = self._saves_after_step = False
+        self._hyperparameters: Hyperparameters | None = None
+        self._owes_platform, self._owes_hyperparameters = True, False
+        self._interrupt: KeyboardInterrupt | None = None
         self._owes_trial = options.run_dir is not None and not options.allow_drift
+        self._guards = contextlib.ExitStack()
+        if options.exit_signal_handler and options.run_dir is not None:
+            _outlast_readers(self._guards, self.stop)
         atexit.register(self._close_at_exit)
 
     @property
@@ -179,38 +204,74 @@ class BaseRun:
     def set_options(self, options: Options) -> None:
         """Replace the run's options with a copy. What was set up from the old ones stays as it is."""
         attributes = dict(vars(_checked(options)))
-        _c.set_options(self._handle, options._handle)
+        _c.set_options(self._handle, options)
         vars(self.options).clear()
         vars(self.options).update(attributes)
+
+    def _make_attached(self, objects: Mapping[str, Any]) -> Attached:
+        return Attached(objects, self._whole)
+
+    def _refuse(self, text: str) -> None:
+        raise StateError(printable(text))
 
     def attach(self, **objects: Any) -> None:
         """Make these the run's state, once, and restore them if there is a checkpoint. Collective.
 
-        Each is an array, a dict, or has `state_dict` and `load_state_dict`. All ranks must hold equal values.
+        Each is an array, a container, or has `state_dict` and `load_state_dict`. All ranks must hold equal values.
         """
         with self.comm.together("checking the state"):
-            attached = self._attached_type(objects)
-        with self._callbacks.reraising():
-            _state.attach(self._handle, StateCallbacks(attached, self._callbacks, self.rank == 0))
+            attached = self._make_attached(objects)
+        attached.is_saved = lambda: Progress(*_c.progress(self._handle)).saved
+        _state.attach(self._handle, (attached.listing, attached.load))
         self._attached = attached
+        if attached.dropped and self.progress.saved:
+            self._would_lose = attached.dropped[0]
+        if self.rank == 0 and self.options.trace and self.options.run_dir is not None:
+            report = functools.partial(_trace.hyperparameter, self._handle)
+            self._hyperparameters = Hyperparameters(objects, report)
+
+    def set_platform(self, **parts: object) -> None:
+        """Record more that the arithmetic depends on, such as a library's version, before the first step.
+
+        The run warns if the ranks differ or a resume has changed a part, and `diff` names the differences.
+        """
+        for name, value in parts.items():
+            _trace.set_platform(self._handle, name, str(value))
+
+    def _platform(self) -> dict[str, str]:
+        """What the run records by itself when its steps begin."""
+        return {"NumPy": np.__version__}
+
+    def _trace_hyperparameters(self) -> None:
+        """Read them, unless this step has. A subclass calls it before an update, ahead of any scheduler."""
+        if self._owes_hyperparameters and self._hyperparameters is not None:
+            self._owes_hyperparameters = False
+            self._hyperparameters.read()
 
     def digest(self, name: str | None = None) -> int:
         """The digest of the tensors attached under `name`, or of all. Names replicas that differ. Collective."""
-        if name is not None and self._attached is not None and name not in self._attached.objects:
-            raise InvalidError(f'nothing is attached as "{name}", only {list(self._attached.objects)}')
-        is_array = self._attached is not None and self._attached._describe(
-            self._attached.objects.get(name or "")
-        )
-        with self._callbacks.reraising():
-            return _state.digest(self._handle, name + "/" * (not is_array) if name else "")
+        prefix = "" if name is None or self._attached is None else self._attached.prefix_of(name)
+        return _state.digest(self._handle, prefix)
 
     def save(self) -> None:
-        """Save now or, inside a step, at its end. Collective."""
+        """Save now or, inside a step, at its end. What cannot be saved is an error. Collective."""
         if self._open_step is not None and self.options.run_dir is not None:
-            self._saves_after_step = True
-            return
-        with self._callbacks.reraising():
-            _c.save(self._handle)
+            if self._in_loop:
+                self._saves_after_step = True
+                return
+            self._settle_abandoned_step()
+        _c.save(self._handle)
+        self._saves_after_step = False
+
+    def _settle_abandoned_step(self) -> None:
+        """Count or cancel the step in which the loop was left. Only a subclass can tell which is right."""
+        raise self._left_unsaved()
+
+    def _left_unsaved(self) -> StateError:
+        return StateError(
+            f"the loop was left inside step {self.progress.step}, which does not count, so run.save() could not "
+            "save; use run.stop() in place of break, which finishes the step and saves"
+        )
 
     def stop(self) -> None:
         """Have every rank save and stop at the end of this step. Any rank or thread may call it."""
@@ -218,17 +279,19 @@ class BaseRun:
 
     def request_resume(self) -> None:
         """After a saved stop, have auto-resume start the job again. Closing does it too, but only logs a failure."""
-        with self._callbacks.reraising():
-            _c.request_resume(self._handle)
+        _c.request_resume(self._handle)
 
     def keep_alive(self) -> None:
         """Restart the watchdog's clock, during long work inside a step. Any thread may call it."""
         _c.keep_alive(self._handle)
 
-    def log(self, **scalars: SupportsFloat) -> None:
-        """Write values to TensorBoard, at the number of steps completed, counting the one in progress."""
-        if self.tensorboard is not None and self.rank == self.world_size - 1:
-            for tag, value in scalars.items():
+    def log(self, **scalars: SupportsFloat | None) -> None:
+        """Write values to TensorBoard, at the number of steps completed, counting the one in progress.
+
+        Any rank may call it. Where several give a name at one step, the last of them is heard. None is no value.
+        """
+        for tag, value in scalars.items() if self.tensorboard is not None else ():
+            if value is not None:
                 _c.log_scalar(self._handle, tag, float(value.item() if hasattr(value, "item") else value))
 
     def report_timers(self) -> str:
@@ -246,37 +309,94 @@ class BaseRun:
         """Carry on from a `state_dict`, on any layout, under the rules of a resume."""
         _state.import_progress(self._handle, json.dumps(dict(state)))
 
-    def _set_dataset(self, size: int, fingerprint: object) -> None:
-        _state.set_dataset(self._handle, size, fingerprint % 2**64 if isinstance(fingerprint, int) else 0)
+    @property
+    def _stored_options(self) -> dict[str, Any]:
+        """The options of the record that the run resumed from, by their names as attributes."""
+        stored = json.loads(_state.stored_options(self._handle) or "{}")
+        return {name.replace("-", "_"): value for name, value in stored.items()}
+
+    @property
+    def _changed_options(self) -> dict[str, tuple[Any, Any]]:
+        """Each option that changes results and that the resume has changed, with its old and new values."""
+        changed: dict[str, tuple[Any, Any]] = {}
+        if (stored := _state.stored_options(self._handle)) is None:
+            return changed
+        old, now = self._stored_options, self.options.to_dict()
+        for name in (name for name in now if name not in old or old[name] != now[name]):
+            try:
+                self.options.check_unchanged(stored, allow=now.keys() - {name})
+            except MismatchError:
+                # An option that the record lacks is taken to have had its default.
+                before = old[name] if name in old else self.options.copy().update(**{name: None})[name]
+                changed[name] = (before, now[name])
+        return changed
+
+    @property
+    def _known_dataset(self) -> tuple[int, int]:
+        """The size and the fingerprint that the run has trained on. Each is 0 if it is unknown."""
+        record = json.loads(_state.export_progress(self._handle))
+        return record["dataset_size"], int(record["dataset_fingerprint"], 16)
+
+    def _set_dataset(self, size: int, fingerprint: object, replaces: int | None = None) -> None:
+        """`replaces` is the same data's fingerprint by an earlier method, or 0 if that is unknown. Collective."""
+        fingerprint = fingerprint % 2**64 if isinstance(fingerprint, int) else 0
+        _state.set_dataset(self._handle, size, fingerprint, *(() if replaces is None else (replaces,)))
 
     def _begin_step(self) -> _c._Step | None:
         self._cancel_step()
-        with self._callbacks.reraising():
-            return _c.begin_step(self._handle)
+        if not self._in_loop:
+            self._in_loop = True
+            _c.override_interrupt_handler(self._handle, _ctrl_c_raises_here())
+        if self._owes_platform:
+            self._owes_platform = False
+            self.set_platform(**self._platform())
+        fields = _c.begin_step(self._handle)
+        self._owes_hyperparameters = fields is not None
+        if fields is not None and (name := self._would_lose):
+            self._would_lose = None
+            self._refuse(
+                f'the checkpoint holds "{name}", which is not attached, so the next would lack it; attach it, or give '
+                "that step as load to a run with another run_dir"
+            )
+        if fields is None and self._owes_interrupt():
+            self._interrupt = KeyboardInterrupt(f"the run has saved step {self.progress.step}")
+            raise self._interrupt
+        return fields
+
+    def _owes_interrupt(self) -> bool:
+        return self._interrupt is None and _c.interrupted(self._handle)
 
     def _cancel_step(self) -> None:
-        self._open_step = None
+        self._open_step, self._owes_hyperparameters = None, False
         _c.cancel_step(self._handle)
 
     def _end_step(self) -> None:
+        self._trace_hyperparameters()
         self._open_step = None
-        with self._callbacks.reraising():
-            _c.end_step(self._handle)
+        _c.end_step(self._handle)
         if self._owes_trial:
-            # A state that cannot be saved should fail now, and not after hours.
+            # A state that cannot be saved or restored should fail now, and not after hours.
             self._owes_trial = False
             self.digest()
+        # Any save has been made, so a script that is mended can go on from it.
+        reason = self._attached and self.options.run_dir is not None and self._attached.unrestorable
+        if reason and not self.finished:
+            self._refuse(reason)
         if self._saves_after_step:
             self._saves_after_step = False
             if not self.progress.saved:
                 self.save()
 
     def _leave_loop(self) -> None:
+        self._in_loop = False
         if self._last_progress is None and self._pid == os.getpid():
-            _c.pause_watchdog(self._handle)
+            _c.leave_loop(self._handle)
 
     def _wind_down(self, failed: bool) -> None:
         """A subclass's last work on an open run."""
+
+    def _after_closing(self) -> None:
+        """A subclass's last work of all, once the ranks have parted."""
 
     def close(self) -> None:
         """Release the run directory and restore the signal handlers. It also happens at exit. Collective."""
@@ -292,20 +412,42 @@ class BaseRun:
         if self._last_progress is not None or self._pid != os.getpid():
             return
         atexit.unregister(self._close_at_exit)
-        if isinstance(error, SystemExit) and error.code in (None, 0, EXIT_STOPPED):
+        is_exit = isinstance(error, SystemExit) and error.code in (None, 0, EXIT_STOPPED)
+        if is_exit or error is self._interrupt:
             error = None
         try:
             self._wind_down(error is not None)
+            if error is None:
+                self._leave_in_order()
+            owes_interrupt = error is None and self._owes_interrupt()
         except BaseException as later:
             error = later
             raise
         finally:
+            if isinstance(error, KeyboardInterrupt):
+                _c.note_interrupt(self._handle)
             if error is not None:
                 _c.note_failure(self._handle, _to_status(error)[1])
             self._last_progress = self.progress
-            _c.close(self._handle)
-            if self._owns_comm:
-                self.comm.__exit__(None, error, None)
+            self._guards.close()
+            try:
+                _c.close(self._handle)
+                if self._owns_comm:
+                    self.comm.__exit__(None, error, None)
+            finally:
+                self._after_closing()
+        if owes_interrupt:
+            raise KeyboardInterrupt
+
+    def _leave_in_order(self) -> None:
+        if self._saves_after_step:
+            raise self._left_unsaved()
+        # Another rank may have failed, which is for that rank to report.
+        with contextlib.suppress(CommError, MismatchError):
+            try:
+                _c.flush(self._handle)
+            except DeadlineError as late:
+                logging.getLogger("rankwise").warning("%s", late)
 
     def __repr__(self) -> str:
         return f"<Run at step {self.progress.step}, rank {self.rank} of {self.world_size}>"
@@ -326,14 +468,27 @@ class Run(BaseRun):
     ) -> None:
         """Set everything up from `options` and `values`. Without `comm`, the ranks join by MPI. Collective."""
         chosen = resolve_options(options, values)
-        self._open(chosen, Comm() if comm is None else comm, comm is None, tokenizer, auto_resume)
+        joined = self._join(getattr(chosen, "timeout", None)) if comm is None else comm
+        self._open(chosen, joined, comm is None, tokenizer, auto_resume)
         self.scratch: Any = self._host_scratch
-        tp, pp = chosen.tensor_model_parallel_size, chosen.pipeline_model_parallel_size
-        self.mesh = Mesh({"pp": pp, "dp": self.world_size // (tp * pp), "tp": tp})
+        self.mesh = Mesh(_mesh.axes_of_run(self._handle))
+        # The library frees its own groups as the run closes, but a sum or a timer may hold these for longer.
         self.dp_comm = self.comm.group(self.mesh.group("dp", self.rank))
         """The ranks that hold the same parameters."""
         self.tp_comm = self.comm.group(self.mesh.group("tp", self.rank))
-        self._dataset_size = 0
+        self._dataset_size, self._has_stepped = 0, False
+
+    def _join(self, timeout_s: float | None) -> Comm:
+        return Comm(timeout_s=timeout_s)
+
+    def _wind_down(self, failed: bool) -> None:
+        """Only the program knows whether the step that it left is whole, so the run cannot save by itself."""
+        saves = self.options.run_dir is not None and self._attached is not None
+        if saves and not failed and self._open_step and self._has_stepped and not self.progress.saved:
+            raise StateError(
+                f"the loop was left inside step {self.progress.step}, so the steps since the last save are lost; "
+                "use run.stop() in place of break, which finishes the step and saves"
+            )
 
     @property
     def current_step(self) -> Step:
@@ -348,7 +503,7 @@ class Run(BaseRun):
         """The steps that remain. Between them the run saves and stops when it is time. Collective.
 
         `dataset`, or its size, serves `microbatches`, and is checked on a resume. Leaving the loop early
-        does not count the step.
+        does not count the step, and closing the run then raises if steps are unsaved.
         """
         if dataset is not None:
             self._dataset_size = len(dataset) if hasattr(dataset, "__len__") else operator.index(dataset)
@@ -358,6 +513,7 @@ class Run(BaseRun):
                 step = self._open_step = Step(fields)
                 yield step
                 self._end_step()
+                self._has_stepped = True
         finally:
             self._leave_loop()
 
@@ -371,25 +527,16 @@ class Run(BaseRun):
 
     def trace_gradients(self, **gradients: Any) -> None:
         """Add summed gradients. An array is whole on every rank; a `LocalTensor` gives its own replicas."""
-        whole = functools.partial(TensorShard, replica_index=self.rank, replica_count=self.world_size)
         tensors = {
-            name: value if isinstance(value, LocalTensor) else LocalTensor(value, whole(value.shape))
+            name: value if isinstance(value, LocalTensor) else LocalTensor(value, self._whole(value.shape))
             for name, value in gradients.items()
         }
-        _trace.gradients(self._handle, _as_fields(tensors, False))
+        _trace.gradients(self._handle, _as_fields(tensors))
 
     def microbatches(self, step: Step) -> list[MicroBatch]:
         """This rank's micro-batches of a step, which may be none."""
         if not self._dataset_size:
             raise StateError("the run does not know its data set; give it, or its size, to steps()")
-        return microbatches_of(step.batch, self.key, self._dataset_size)
-
-
-def microbatches_of(batch: Batch, key: Key, dataset_size: int, shuffle: bool = True) -> list[MicroBatch]:
-    micro = batch.micro_batch_size
-    first, count = batch.position + batch.local_first * micro, batch.local_count * micro
-    if shuffle:
-        indices = sample_indices(key, dataset_size, first, count).tolist()
-    else:
-        indices = [position % dataset_size for position in range(first, first + count)]
-    return [MicroBatch(first + at, indices[at : at + micro]) for at in range(0, count, micro)]
+        place, start = {"rank": self.dp_comm.rank, "world_size": self.dp_comm.size}, step.batch.position
+        sampler = Sampler(self._dataset_size, self.key, self.schedule, consumed=start, shuffle=True, **place)
+        return list(sampler.microbatches(start + 1))

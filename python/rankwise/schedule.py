@@ -7,6 +7,7 @@ from typing import Any, NamedTuple
 
 from rankwise._core import schedule as _c
 from rankwise.errors import InvalidError
+from rankwise.handles import wrap
 
 __all__ = ["Batch", "BatchCalculator", "Schedule", "microbatch_range"]
 
@@ -101,9 +102,7 @@ class Schedule:
     @classmethod
     def parse(cls, text: str) -> Schedule:
         """The inverse of `str()`."""
-        schedule = cls.__new__(cls)
-        schedule._handle = _c.parse(text)
-        return schedule
+        return wrap(cls, _c.parse(text))
 
     @property
     def micro_batch_size(self) -> int:

@@ -3,14 +3,14 @@
 from __future__ import annotations
 
 import functools
-import itertools
 from collections.abc import Callable, Iterable
-from typing import TYPE_CHECKING, Any, NamedTuple, Self
+from typing import TYPE_CHECKING, Any, NamedTuple
 
 import numpy as np
 
 from rankwise._core import scratch as _c
 from rankwise.errors import InvalidError
+from rankwise.handles import listed
 
 if TYPE_CHECKING:
     from numpy.typing import DTypeLike, NDArray
@@ -78,12 +78,6 @@ class Scratch:
         """`allocator` takes a number of bytes, and returns a writeable buffer such as an mmap or an array."""
         self._handle = _c.create(alignment, None if allocator is None else _Allocator(allocator))
 
-    @classmethod
-    def _borrow(cls, handle: object) -> Self:
-        scratch = cls.__new__(cls)
-        scratch._handle = handle
-        return scratch
-
     def get_tensor(self, tensor_shape: int | Iterable[int], dtype: DTypeLike, name: str) -> NDArray[Any]:
         """View the start of the buffer as a contiguous array, growing it if need be."""
         shape = tuple(tensor_shape) if isinstance(tensor_shape, Iterable) else (tensor_shape,)
@@ -100,5 +94,4 @@ class Scratch:
 
     def buffers(self) -> list[Buffer]:
         """The buffers in order of first use."""
-        indices = itertools.count()
-        return [Buffer(*row) for row in iter(lambda: _c.buffer_at(self._handle, next(indices)), None)]
+        return [Buffer(*row) for row in listed(_c.buffer_at, self)]

@@ -2,7 +2,14 @@
 
 from __future__ import annotations
 
-from typing import Self
+import contextlib
+import errno
+import functools
+import io
+import os
+import sys
+from collections.abc import Callable
+from typing import Any, Self
 
 from rankwise._core import signals as _c
 from rankwise.comm import Comm
@@ -13,6 +20,32 @@ __all__ = ["SignalHandler"]
 
 def _numbers(signals: tuple[int | str, ...]) -> tuple[int, ...]:
     return tuple(_c.parse(signal if isinstance(signal, str) else str(int(signal))) for signal in signals)
+
+
+def _write_or_mute(file: io.FileIO, on_loss: Callable[[], None], data: Any) -> int | None:
+    try:
+        return io.FileIO.write(file, data)
+    except OSError as error:
+        if error.errno not in (errno.EPIPE, errno.EIO, errno.ECONNRESET):
+            raise
+    with open(os.devnull, "wb") as nowhere:
+        os.dup2(nowhere.fileno(), file.fileno())
+    on_loss()
+    return io.FileIO.write(file, data)
+
+
+def _outlast_readers(until: contextlib.ExitStack, on_loss: Callable[[], None]) -> None:
+    """Have a print whose terminal or pipe has gone call `on_loss` instead of raising.
+
+    A hang-up takes the terminal, and Ctrl-C takes `tee`, sometimes before the signal reaches this process.
+    The guard lies under the buffers, so it also serves whoever has kept a stream, as `logging` does.
+    """
+    for stream in (sys.__stdout__, sys.__stderr__, sys.stdout, sys.stderr):
+        buffer = getattr(stream, "buffer", None)
+        file = getattr(buffer, "raw", buffer)
+        if isinstance(file, io.FileIO) and not file.closed and not file.seekable():
+            vars(file)["write"] = functools.partial(_write_or_mute, file, on_loss)
+            until.callback(vars(file).pop, "write", None)
 
 
 class SignalHandler:

@@ -32,6 +32,19 @@ _MAPPINGS: dict[type, str] = {
     Counter: "counter",
 }
 _SETS: dict[type, str] = {set: "set", frozenset: "frozenset"}
+SCALARS = frozenset({type(None), bool, int, float, str, complex, range, bytes})
+
+
+class Opened:
+    """An object of a class that is not built in here, as plain state. Decoding never makes the object."""
+
+    def __init__(self, kind: str, class_name: str, contents: Any) -> None:
+        self.kind, self.class_name, self.contents = kind, class_name, contents
+
+
+def child_name(parent: str, key: object) -> str:
+    label = _printable(hex(key) if isinstance(key, int) and abs(key) >> 64 else str(key))
+    return f"{parent}/{label}" if parent else label
 
 
 def _tagged(tag: str, value: Any) -> dict[str, Any]:
@@ -75,18 +88,23 @@ def _encode_scalar(value: Any) -> Any:
     return value
 
 
-class _Encoder:
+class Encoder:
     def __init__(self, external: Callable[[str, Any], Any] | None) -> None:
         self._external = external
         self._names: set[str] = set()
 
     def encode(self, value: Any, name: str, depth: int) -> Any:
         kind = type(value)
-        if value is None or kind in (bool, int, float, str, complex, range, bytes, bytearray):
+        if kind in SCALARS or kind is bytearray:
             return _encode_scalar(value)
         if depth > _MAX_DEPTH:
             raise InvalidError(
                 f'"{name[:80]}..." holds itself, or is over {_MAX_DEPTH} levels deep; flatten it'
+            )
+        if kind is Opened:
+            return _tagged(
+                "object",
+                [value.kind, value.class_name, Encoder.encode(self, value.contents, name, depth + 1)],
             )
         if kind in _MAPPINGS:
             return self._mapping(value, name, depth)
@@ -102,8 +120,7 @@ class _Encoder:
         return self._other(value, name, depth)
 
     def _child(self, value: Any, parent: str, key: object, depth: int) -> Any:
-        label = _printable(hex(key) if isinstance(key, int) and abs(key) >> 64 else str(key))
-        return self.encode(value, f"{parent}/{label}" if parent else label, depth + 1)
+        return self.encode(value, child_name(parent, key), depth + 1)
 
     def _items(self, items: Iterable[Any], name: str, depth: int) -> list[Any]:
         return [self._child(item, name, index, depth) for index, item in enumerate(items)]
@@ -147,7 +164,7 @@ def encode(state: Any, name: str = "", external: Callable[[str, Any], Any] | Non
     value elsewhere, such as in a checkpoint's tensors, and returns any state that `decode` will need for it;
     or it returns `NotImplemented`. Names are distinct: `name` and the keys down to the value, joined by "/".
     """
-    return _Encoder(external).encode(state, name, 0)
+    return Encoder(external).encode(state, name, 0)
 
 
 def _make_array(fields: list[Any]) -> Any:
@@ -181,6 +198,7 @@ _MAKERS: dict[str, Callable[[Any], Any]] = {
     "counter": lambda pairs: Counter(dict(pairs)),
     "numpy_array": _make_array,
     "numpy_scalar": lambda fields: _make_array(fields)[()],
+    "object": lambda fields: Opened(*fields),
     "external": lambda fields: (str(fields[0]), fields[1]),
 }
 

@@ -7,7 +7,8 @@ from collections.abc import Callable, Iterable, Iterator
 from typing import Any, Protocol
 
 from rankwise._core import streams as _c
-from rankwise.key import Key, _locate, _raw_of
+from rankwise.handles import listed
+from rankwise.key import Key, _locate, check_key
 from rankwise.mesh import Mesh, Placement
 
 __all__ = ["Generator", "Streams"]
@@ -39,10 +40,7 @@ class Streams:
         if generator is None:
             self._handle = _c.create()
         else:
-            start = generator.seed
-            self._handle = _c.create(
-                (lambda raw: start(Key._from_raw(raw)), generator.get_state, generator.set_state)
-            )
+            self._handle = _c.create((generator.seed, generator.get_state, generator.set_state))
         self.seed(seed, name)
 
     @property
@@ -56,7 +54,7 @@ class Streams:
 
     def seed(self, seed: int, name: str = "") -> None:
         """Set the seed and label of the streams named from now on, and restart those with this label."""
-        _c.seed(self._handle, Key(seed)._raw, name)
+        _c.seed(self._handle, Key(seed), name)
 
     def name(
         self,
@@ -74,15 +72,12 @@ class Streams:
 
     def add(self, name: str, key: Key) -> None:
         """Add a stream by hand. `MismatchError` if the name has another key, or the key another name."""
-        _c.add(self._handle, name, _raw_of(key))
+        _c.add(self._handle, name, check_key(key))
 
     @property
     def names(self) -> list[str]:
         """Every stream, in the order that they were made."""
-        names: list[str] = []
-        while (name := _c.name_at(self._handle, len(names))) is not None:
-            names.append(name)
-        return names
+        return listed(_c.name_at, self)
 
     @property
     def current(self) -> str | None:
@@ -91,11 +86,11 @@ class Streams:
 
     def key(self, name: str) -> Key:
         """The stream's own key."""
-        return Key._from_raw(_c.key(self._handle, name, False))
+        return _c.key(self._handle, name, False)
 
     def next_key(self, name: str | None = None) -> Key:
         """A fresh key for one draw, from the named stream or else the current one."""
-        return Key._from_raw(_c.key(self._handle, name, True))
+        return _c.key(self._handle, name, True)
 
     @contextlib.contextmanager
     def scope(self, name: str) -> Iterator[None]:
@@ -108,7 +103,7 @@ class Streams:
 
     def register(self, callback: Callable[[str, Key], object]) -> None:
         """If control is on, call `callback(name, key)` for each stream that is new, reseeded or restored."""
-        _c.register(self._handle, lambda name, raw: callback(name, Key._from_raw(raw)))
+        _c.register(self._handle, callback)
 
     def save(self) -> str:
         """The whole set as JSON, without its open scopes."""

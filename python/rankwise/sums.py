@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING, Any, NamedTuple
 import numpy as np
 
 from rankwise._core import tree_sum as _c
-from rankwise.comm import Comm
+from rankwise.comm import Comm, checking
 from rankwise.errors import InvalidError
 
 if TYPE_CHECKING:
@@ -54,7 +54,7 @@ class TreeSum:
         """`dtype` is float32, whose leaves may also be 16-bit floats, or float64."""
         self._comm = Comm.single() if comm is None else comm
         self.result: NDArray[Any] = _aligned_empty(shape, np.dtype(dtype))
-        self._handle = _c.create(self._comm._handle, self.result.dtype.name, self.result.size)
+        self._handle = _c.create(self._comm, self.result.dtype.name, self.result.size)
 
     def begin(self, total: int, leaves: range | None = None) -> None:
         """Start a sum of `total` leaves, of which this rank adds the consecutive `leaves`, by default all."""
@@ -97,7 +97,7 @@ def tree_sum(leaves: ArrayLike, comm: Comm | None = None) -> NDArray[Any]:
     """Sum along the first axis, over every rank's leaves in rank order. A rank may have none. Collective."""
     comm = Comm.single() if comm is None else comm
     what = "counting a tree sum's leaves"
-    with comm._checking(what):
+    with checking(comm, what):
         stacked = np.asarray(leaves)
         if stacked.ndim == 0 or stacked.dtype.name not in ("float16", "bfloat16", "float32", "float64"):
             raise InvalidError(f"the leaves are {stacked.dtype} {stacked.shape}; give a sequence of floats")

@@ -75,16 +75,10 @@ class TensorBoard:
         if not flush_secs >= 0:
             raise InvalidError(f"flush_secs is {flush_secs}; give 0 or more")
         flush_ms = round(1000 * min(flush_secs, 1e9))
-        self._handle = _c.create(os.fsencode(log_dir), rank, max_queue, flush_ms, comm and comm._handle)
+        self._handle = _c.create(os.fsencode(log_dir), rank, max_queue, flush_ms, comm)
         weakref.finalize(self, _c.close, self._handle)
         if purge_step is not None:
             self.rewind(purge_step)
-
-    @classmethod
-    def _borrow(cls, handle: object) -> Self:
-        board = cls.__new__(cls)
-        board._handle = handle
-        return board
 
     @property
     def path(self) -> Path | None:

@@ -11,6 +11,7 @@ import numpy as np
 
 from rankwise._core import text as _c
 from rankwise.errors import InvalidError
+from rankwise.handles import wrap
 
 if TYPE_CHECKING:
     from numpy.typing import ArrayLike, NDArray
@@ -62,7 +63,7 @@ class _SpecialId:
         self._role = role
 
     def __get__(self, tokenizer: Tokenizer | None, owner: type | None = None) -> int | None:
-        return None if tokenizer is None else _c.special_id(tokenizer._handle, self._role)
+        return None if tokenizer is None else _c.special_id(tokenizer, self._role)
 
 
 class Tokenizer:
@@ -136,11 +137,7 @@ class Tokenizer:
             given = {name: getattr(options, name, None) for name in _RUN_OPTIONS}
         values = {name: str(value) for name, value in (given | overrides).items() if value is not None}
         handle = _c.create_for_run(values)
-        if handle is None:
-            return None
-        tokenizer = Tokenizer.__new__(Tokenizer)
-        tokenizer._handle = handle
-        return tokenizer
+        return None if handle is None else wrap(Tokenizer, handle)
 
     @property
     def tokenizer_type(self) -> str:

@@ -2,13 +2,16 @@
 
 from __future__ import annotations
 
-import itertools
+import functools
+import sys
 from collections.abc import Callable, Iterable, Iterator, Mapping
-from typing import TYPE_CHECKING, Any, Literal, NamedTuple, Protocol, Self
+from typing import TYPE_CHECKING, Any, Literal, NamedTuple, Protocol
 
+from rankwise import env
 from rankwise._core import timers as _c
 from rankwise._core.timers import Timer
 from rankwise.errors import InvalidError
+from rankwise.handles import listed
 
 if TYPE_CHECKING:
     from rankwise.comm import Comm
@@ -49,9 +52,7 @@ class Report(Mapping[str, Summary]):
 
     def __init__(self, handle: object) -> None:
         self._handle = handle
-        indices = itertools.count()
-        rows = iter(lambda: _c.summary_at(handle, next(indices)), None)
-        self._summaries = {row[0]: Summary(*row) for row in rows}
+        self._summaries = {row[0]: Summary(*row) for row in listed(_c.summary_at, handle)}
 
     def text(self, style: Style = "table") -> str:
         """Megatron's "max", "minmax" or "all"; a nested "table"; or only the "stragglers". May be ""."""
@@ -86,6 +87,15 @@ def _names(names: Iterable[str] | None) -> tuple[str, ...] | None:
     return None if names is None else (names,) if isinstance(names, str) else tuple(names)
 
 
+def _place_in_job() -> tuple[int, int]:
+    """For timers without a communicator, so that a job's ranks do not all print."""
+    distributed = sys.modules.get("torch.distributed")
+    if distributed is not None and distributed.is_available() and distributed.is_initialized():
+        return distributed.get_rank(), distributed.get_world_size()
+    launch = env.discover()
+    return launch.rank, launch.world_size
+
+
 class Timers(_c.Table):
     """A set of timers, for one thread at a time. `timers(name, log_level=None)` finds or makes one.
 
@@ -108,17 +118,12 @@ class Timers(_c.Table):
         A straggler took over `straggler_ratio` times the median, and at least `straggler_margin_s` more.
         """
         limits = (straggler_ratio, straggler_margin_s)
-        self._adopt(_c.create(log_level, not level_1_barriers, *limits, comm and comm._handle, comm))
+        self._handle = _c.create(log_level, not level_1_barriers, *limits, comm)
         self.set_synchronize(synchronize)
 
-    def _adopt(self, handle: object) -> Self:
-        self._handle = handle
-        self._known: dict[tuple[str, int | None], Timer] = {}
-        return self
-
-    @classmethod
-    def _borrow(cls, handle: object) -> Self:
-        return cls.__new__(cls)._adopt(handle)
+    @functools.cached_property
+    def _known(self) -> dict[tuple[str, int | None], Timer]:
+        return {}
 
     def _find(self, name: str, log_level: int | None = None) -> Timer:
         timer = self._known.get((name, log_level))
@@ -137,17 +142,29 @@ class Timers(_c.Table):
 
     def names(self) -> list[str]:
         """The timers in order of creation."""
-        indices = itertools.count()
-        return list(iter(lambda: _c.name_at(self._handle, next(indices)), None))
+        return listed(_c.name_at, self)
 
     def line(self, names: Iterable[str] | None = None, normalizer: float = 1, reset: bool = True) -> str:
         """This rank's "time (ms) | forward: 12.34 | backward: 23.45", each divided by `normalizer`."""
         return _c.line(self._handle, _names(names), normalizer, reset)
 
-    def log(self, names: Iterable[str] | None = None, normalizer: float = 1, reset: bool = True) -> None:
-        """Print the `line` on the last rank. Not collective."""
+    def log(
+        self,
+        names: Iterable[str] | None = None,
+        normalizer: float = 1,
+        reset: bool = True,
+        *,
+        rank: int | None = None,
+        barrier: bool = False,
+    ) -> None:
+        """Print the `line` on `rank`, or else on the last. Collective only with `barrier`, which comes first."""
+        own, size = _c.place(self._handle) or _place_in_job()
+        if rank is not None and not 0 <= rank < size:
+            raise InvalidError(f"rank {rank} cannot log the timers; the ranks are 0 to {size - 1}")
+        if barrier:
+            _c.barrier(self._handle)
         line = self.line(names, normalizer, reset)
-        if _c.is_last_rank(self._handle):
+        if own == (size - 1 if rank is None else rank):
             print(line, flush=True)
 
     def write(
@@ -157,8 +174,11 @@ class Timers(_c.Table):
         iteration: int,
         normalizer: float = 1,
         reset: bool = False,
+        barrier: bool = False,
     ) -> None:
         """Write this rank's seconds as the scalars "NAME-time", to anything that has `add_scalar`."""
+        if barrier:
+            _c.barrier(self._handle)
         _write(writer, _c.read(self._handle, _names(names), normalizer, reset), iteration)
 
     def report(self, names: Iterable[str] | None = None, normalizer: float = 1, reset: bool = True) -> Report:

@@ -74,7 +74,7 @@ def tokenize(
         raise TypeError(f"the first argument is a rankwise Tokenizer, not {type(tokenizer).__name__}")
     paths = [inputs] if isinstance(inputs, (str, os.PathLike)) else inputs
     totals = _c.tokenize(
-        tokenizer._handle,
+        tokenizer,
         tuple(map(os.fsencode, paths)),
         os.fsencode(output_prefix),
         _choice("input_format", input_format, _INPUT_FORMATS),
@@ -170,7 +170,7 @@ class TokenDataset:
             raise InvalidError(f"seq_length is {seq_length}; give 1 or more")
         self.file = path if isinstance(path, TokenFile) else TokenFile(path)
         self.fingerprint = self.file.fingerprint
-        self._count = _c.sample_count(self.file._handle, self.seq_length)
+        self._count = _c.sample_count(self.file, self.seq_length)
         if self._count == 0:
             raise InvalidError(
                 f"{self.file.path} holds {self.file.num_tokens} tokens, but one sample takes "
@@ -182,7 +182,7 @@ class TokenDataset:
 
     def __getitem__(self, index: SupportsIndex) -> NDArray[np.int64]:
         ids = np.empty(self.seq_length + 1, np.int64)
-        _c.sample(self.file._handle, _within(index, self._count, "sample", self.file.path), ids)
+        _c.sample(self.file, _within(index, self._count, "sample", self.file.path), ids)
         return ids
 
     def __iter__(self) -> Iterator[NDArray[np.int64]]:

@@ -30,14 +30,13 @@ __attribute__((format(printf, 2, 0))) static void record(bool with_errno, const 
     int saved_errno = errno;
     char message[RWI_MESSAGE_BYTES];
     vsnprintf(message, sizeof message, format, args);
-    size_t length = strlen(message);
     if (with_errno) {
         char text[128];
+        size_t length = strlen(message);
         snprintf(message + length, sizeof message - length, ": %s",
                  strerror_r(saved_errno, text, sizeof text));
-        length = strlen(message);
     }
-    memcpy(last_error, message, length + 1);
+    rw_printable(message, last_error, sizeof last_error);
     errno = saved_errno;
 }
 

@@ -11,7 +11,8 @@
 /* Longer messages are cut. */
 #define RWI_MESSAGE_BYTES 2048
 
-/* The arguments may include rw_last_error(), to put context around an earlier failure. Keeps errno. */
+/* The arguments may include rw_last_error(), to put context around an earlier failure. Keeps errno.
+ * The message goes through rw_printable(), so it may quote any text, and cannot have several lines. */
 void rwi_record(const char *format, ...) RWI_PRINTF(1);
 
 /* Likewise, adding ": " and errno's text. */

@@ -5,6 +5,7 @@
 #include <errno.h>
 #include <fcntl.h>
 #include <libgen.h>
+#include <limits.h>
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
@@ -12,6 +13,7 @@
 #include <unistd.h>
 
 #define READ_CHUNK_BYTES 4096
+#define LETTERS "abcdefghijklmnopqrstuvwxyzABCDEFGHIJKLMNOPQRSTUVWXYZ"
 
 rw_status rwi_write_all(int fd, const char *path, const void *data, size_t bytes)
 {
@@ -117,8 +119,53 @@ static rw_status make_directory(const char *path)
     return rwi_fail_errno(RW_ERR_IO, "cannot create the directory %s", path);
 }
 
+static bool starts_with_scheme(const char *name)
+{
+    size_t length = strspn(name, LETTERS "0123456789+.-_:");
+    return length > 1 && strchr(LETTERS, name[0]) && name[length - 1] == ':' && name[length] == '/';
+}
+
+/* The length of scp's USER@HOST or of rclone's REMOTE before a colon, or 0. Since "lr:0.1/run" is a good
+ * local path, only the usual names of remotes are known. */
+static size_t remote_length(const char *path)
+{
+    static const char *const remotes[] = {"s3", "gs", "gcs", "r2", "b2", "azure", "gdrive", "remote"};
+    size_t length = strcspn(path, ":/");
+    if (path[length] != ':')
+        return 0;
+    bool is_remote = memchr(path, '@', length) && strspn(path + length + 1, "/~") > 0;
+    for (size_t i = 0; i < RWI_COUNT(remotes); i++)
+        is_remote |= strlen(remotes[i]) == length && strncmp(path, remotes[i], length) == 0;
+    return is_remote ? length : 0;
+}
+
+/* Python's pathlib spells a URL with one slash, and may put the current directory before it. Such a name is
+ * let through only where it is a folder already, which "./" before it can then reach. */
+rw_status rwi_refuse_url(const char *path)
+{
+    size_t remote = remote_length(path);
+    bool is_url = remote > 0 || starts_with_scheme(path);
+    for (const char *slash = strchr(path, '/'); slash && !is_url; slash = strchr(slash + 1, '/')) {
+        if (!starts_with_scheme(slash + 1))
+            continue;
+        char folder[PATH_MAX];
+        snprintf(folder, sizeof folder, "%.*s", (int)(strchr(slash + 1, '/') - path), path);
+        is_url = access(folder, F_OK) != 0;
+    }
+    if (!is_url)
+        return RW_OK;
+    /* The rest of a URL may hold a password. */
+    const char *end = remote > 0 ? path + remote : strstr(path, ":/");
+    return rwi_fail(RW_ERR_INVALID,
+                    "%.*s:... is a URL or a remote path, but rankwise reads and writes only mounted file "
+                    "systems; give a path "
+                    "on a disk, and copy to or from there",
+                    (int)(end - path), path);
+}
+
 rw_status rwi_make_directories(const char *path)
 {
+    RWI_TRY(rwi_refuse_url(path));
     char *prefix = rwi_strdup(path);
     if (!prefix)
         return RW_ERR_NOMEM;
@@ -133,11 +180,26 @@ rw_status rwi_make_directories(const char *path)
     return status == RW_OK ? make_directory(path) : status;
 }
 
+bool rwi_is_same_file(const char *path, const char *other_path)
+{
+    struct stat one, other;
+    return stat(path, &one) == 0 && stat(other_path, &other) == 0 && one.st_dev == other.st_dev &&
+           one.st_ino == other.st_ino;
+}
+
+rw_status rwi_create_draft(const char *path, int *fd)
+{
+    int flags = O_WRONLY | O_CREAT | O_EXCL | O_CLOEXEC;
+    *fd = open(path, flags, 0666);
+    if (*fd < 0 && errno == EEXIST && unlink(path) == 0)
+        *fd = open(path, flags, 0666);
+    return *fd >= 0 ? RW_OK : rwi_fail_errno(RW_ERR_IO, "cannot create %s", path);
+}
+
 static rw_status write_synced(const char *path, const void *data, size_t bytes)
 {
-    int fd = open(path, O_WRONLY | O_CREAT | O_TRUNC | O_CLOEXEC, 0666);
-    if (fd < 0)
-        return rwi_fail_errno(RW_ERR_IO, "cannot create %s", path);
+    int fd;
+    RWI_TRY(rwi_create_draft(path, &fd));
     rw_status status = rwi_write_all(fd, path, data, bytes);
     if (status == RW_OK)
         return rwi_sync_and_close(fd, path);

@@ -21,8 +21,18 @@ RW_NODISCARD rw_status rwi_sync_directory(const char *path);
 /* Syncs the directory that holds `path`, which makes a new name in it durable. */
 RW_NODISCARD rw_status rwi_sync_parent(const char *path);
 
-/* Like mkdir -p, and durable. Several processes may race on one path. */
+/* RW_ERR_INVALID for a path such as s3://bucket/run, which would otherwise become a local folder. */
+RW_NODISCARD rw_status rwi_refuse_url(const char *path);
+
+/* Like mkdir -p, and durable. Refuses a URL. Several processes may race on one path. */
 RW_NODISCARD rw_status rwi_make_directories(const char *path);
+
+/* Whether both exist, and are one file. */
+bool rwi_is_same_file(const char *path, const char *other_path);
+
+/* Opens a new file to write. One that was left under that name is removed and not emptied, since a copy of
+ * its directory that was made with hard links may share it. */
+RW_NODISCARD rw_status rwi_create_draft(const char *path, int *fd);
 
 /* Replaces `path` whole or not at all, durably: write under a temporary name, sync, rename, sync. */
 RW_NODISCARD rw_status rwi_publish_file(const char *path, const void *data, size_t bytes);

@@ -1,5 +1,7 @@
 #include "base/log.h"
 
+#include "base/printable.h"
+
 #include <pthread.h>
 #include <stdarg.h>
 #include <stdio.h>
@@ -17,10 +19,11 @@ static int variable_level = -1;
 
 static void emit(rw_log_level level, const char *message)
 {
+    rwi_printable_text line = rwi_printable(message);
     if (chosen_sink)
-        chosen_sink(chosen_context, level, message);
+        chosen_sink(chosen_context, level, line.text);
     else
-        fprintf(stderr, "rankwise: %s: %s\n", level_names[level], message);
+        fprintf(stderr, "rankwise: %s: %s\n", level_names[level], line.text);
 }
 
 static void read_variable(void)

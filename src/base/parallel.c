@@ -1,8 +1,21 @@
 #include "base/parallel.h"
 
-#include <pthread.h>
+#include <errno.h>
 #include <signal.h>
 #include <stdatomic.h>
+
+bool rwi_start_thread(pthread_t *thread, void *(*body)(void *), void *argument)
+{
+    sigset_t all, previous;
+    sigfillset(&all);
+    sigdelset(&all, SIGSEGV);
+    sigdelset(&all, SIGBUS);
+    pthread_sigmask(SIG_SETMASK, &all, &previous);
+    int error = pthread_create(thread, NULL, body, argument);
+    pthread_sigmask(SIG_SETMASK, &previous, NULL);
+    errno = error;
+    return error == 0;
+}
 
 typedef struct job {
     rwi_task task;
@@ -26,18 +39,9 @@ void rwi_parallel_for(size_t count, int threads, rwi_task task, void *context)
     job shared = {.task = task, .context = context, .count = count};
     pthread_t helpers[RWI_MAX_THREADS - 1];
     int started = 0;
-    if (threads > 1 && count > 1) {
-        /* The program's signal handlers should run on the program's own threads. */
-        sigset_t all, previous;
-        sigfillset(&all);
-        sigdelset(&all, SIGSEGV);
-        sigdelset(&all, SIGBUS);
-        pthread_sigmask(SIG_SETMASK, &all, &previous);
-        while (started + 1 < threads && started + 1 < RWI_MAX_THREADS && (size_t)started + 1 < count &&
-               pthread_create(&helpers[started], NULL, work, &shared) == 0)
-            started++;
-        pthread_sigmask(SIG_SETMASK, &previous, NULL);
-    }
+    while (started + 1 < threads && started + 1 < RWI_MAX_THREADS && (size_t)started + 1 < count &&
+           rwi_start_thread(&helpers[started], work, &shared))
+        started++;
     work(&shared);
     while (started > 0)
         pthread_join(helpers[--started], NULL);

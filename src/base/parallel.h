@@ -2,7 +2,13 @@
 #ifndef RWI_BASE_PARALLEL_H
 #define RWI_BASE_PARALLEL_H
 
+#include <pthread.h>
+#include <stdbool.h>
 #include <stddef.h>
+
+/* Starts a thread that takes no signal but its own faults, since the program's handlers belong on the
+ * program's threads. Sets errno if it cannot. */
+bool rwi_start_thread(pthread_t *thread, void *(*body)(void *), void *argument);
 
 #define RWI_MAX_THREADS 256
 

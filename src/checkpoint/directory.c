@@ -24,6 +24,7 @@ rw_status rwi_path_absolute(const char *path, rwi_path *out)
 {
     if (!*path)
         return rwi_fail(RW_ERR_INVALID, "the path is empty; use \".\" for the current directory");
+    RWI_TRY(rwi_refuse_url(path));
     rwi_path base = {""};
     if (*path != '/' && !getcwd(base.text, sizeof base.text))
         return rwi_fail_errno(RW_ERR_IO, "cannot find the current directory, which %s is under", path);

@@ -7,6 +7,8 @@
 #include <inttypes.h>
 #include <limits.h>
 
+#define RWI_NO_STEP UINT64_MAX
+
 #define RWI_MANIFEST_NAME "manifest.json"
 /* Marks a step that is being saved or removed. It and the manifest are one file, renamed, so a step that was
  * committed never bears the mark. */
@@ -19,7 +21,7 @@ typedef struct rwi_path {
     char text[PATH_MAX];
 } rwi_path;
 
-/* Makes a caller's path absolute, so that a later chdir() changes nothing. */
+/* Makes a caller's path absolute, so that a later chdir() changes nothing. Refuses a URL. */
 RW_NODISCARD rw_status rwi_path_absolute(const char *path, rwi_path *out);
 
 rwi_path rwi_path_join(const char *directory, const char *format, ...) __attribute__((format(printf, 2, 3)));

@@ -1,7 +1,7 @@
 #include "checkpoint/inventory.h"
 
-#include "base/json.h"
 #include "base/memory.h"
+#include "base/printable.h"
 #include "checkpoint/checksum.h"
 #include "checkpoint/safetensors.h"
 #include "checkpoint/table.h"

@@ -4,16 +4,17 @@
 
 #include "base/clock.h"
 #include "base/file.h"
-#include "base/json.h"
 #include "base/log.h"
 #include "base/memory.h"
+#include "base/parallel.h"
+#include "base/printable.h"
 #include "checkpoint/directory.h"
+#include "checkpoint/probe.h"
 #include "checkpoint/process.h"
 
 #include <errno.h>
 #include <fcntl.h>
 #include <jansson.h>
-#include <pthread.h>
 #include <semaphore.h>
 #include <signal.h>
 #include <stdio.h>
@@ -23,7 +24,9 @@
 #include <sys/stat.h>
 #include <unistd.h>
 
-#define RECORD_BYTES 1024
+#define RECORD_BYTES 4096
+/* A longer path is left out of the record, which must hold it even if every byte is escaped. */
+#define RECORDED_PATH_BYTES 512
 #define POLL_MS 20
 #define MAX_BEAT_MS 1000
 #define BEATS_PER_LEASE 10
@@ -44,6 +47,7 @@ struct rwi_lease {
     bool claimed, beating;
     pthread_t heart;
     sem_t stop;
+    rwi_lease *second;
 };
 
 /* The highest-numbered lease file, as last seen. */
@@ -52,6 +56,7 @@ typedef struct holder {
     rwi_process process;
     char token[sizeof((rwi_lease_proof *)0)->token];
     int64_t lease_ms, beat_ms;
+    char run_dir[RECORDED_PATH_BYTES]; /* Where it was taken, or "". */
 } holder;
 
 static int64_t to_ms(struct timespec time)
@@ -74,36 +79,37 @@ static void pause_briefly(void)
     nanosleep(&(struct timespec){.tv_nsec = (long)POLL_MS * NS_PER_MS}, NULL);
 }
 
-static rwi_path lease_directory(const char *run_dir)
+rwi_path rwi_lease_directory(const char *run_dir)
 {
     return rwi_path_join(run_dir, "lease");
 }
 
 static rwi_path lease_path(const char *run_dir, uint64_t number)
 {
-    return rwi_path_join(lease_directory(run_dir).text, "%09" PRIu64 ".json", number);
+    return rwi_path_join(rwi_lease_directory(run_dir).text, "%09" PRIu64 ".json", number);
 }
 
 /* A record that cannot be parsed is of an unknown holder, whom only its heartbeat speaks for. */
 static rw_status parse_record(const char *text, size_t bytes, holder *out)
 {
-    json_t *record;
     const char *host, *pid_space, *token;
     json_int_t pid, started, lease_ms;
-    rw_status status = rwi_json_parse(text, bytes, 0, NULL, &record);
-    if (status == RW_OK)
-        status = rwi_json_unpack(record, NULL, "{s:s, s:I, s:s, s:I, s:s, s:I}", "host", &host, "pid", &pid,
-                                 "pid_space", &pid_space, "started", &started, "token", &token, "lease_ms",
-                                 &lease_ms);
-    if (status == RW_OK) {
+    errno = 0;
+    json_t *record = json_loadb(text, bytes, 0, NULL);
+    bool parsed = record && json_unpack(record, "{s:s, s:I, s:s, s:I, s:s, s:I}", "host", &host, "pid", &pid,
+                                        "pid_space", &pid_space, "started", &started, "token", &token,
+                                        "lease_ms", &lease_ms) == 0;
+    if (parsed) {
         out->process = (rwi_process){.pid = pid, .started = started};
         snprintf(out->process.host, sizeof out->process.host, "%s", host);
         snprintf(out->process.pid_space, sizeof out->process.pid_space, "%s", pid_space);
         snprintf(out->token, sizeof out->token, "%s", token);
         out->lease_ms = lease_ms;
+        const char *run_dir = json_string_value(json_object_get(record, "run_dir"));
+        snprintf(out->run_dir, sizeof out->run_dir, "%s", run_dir ? run_dir : "");
     }
     json_decref(record);
-    return status == RW_ERR_FORMAT ? RW_OK : status;
+    return parsed || errno != ENOMEM ? RW_OK : rwi_fail(RW_ERR_NOMEM, "out of memory for the lease");
 }
 
 typedef struct record_file {
@@ -128,6 +134,21 @@ static rw_status read_record(const char *path, record_file *out)
     return RW_OK;
 }
 
+/* A copy that was made with hard links shares the file of the original's holder, and with it the heartbeat.
+ */
+static bool holds_another_directory(const holder *other, const char *run_dir)
+{
+    return other->run_dir[0] &&
+           rwi_is_same_file(lease_path(run_dir, other->number).text,
+                            lease_path(other->run_dir, other->number).text) &&
+           !rwi_is_same_file(rwi_lease_directory(run_dir).text, rwi_lease_directory(other->run_dir).text);
+}
+
+static bool is_absent(const holder *other, const char *run_dir)
+{
+    return rwi_process_is_gone(&other->process) || holds_another_directory(other, run_dir);
+}
+
 static rw_status read_holder(const char *run_dir, uint64_t number, int64_t default_lease_ms, holder *out)
 {
     *out = (holder){.number = number, .lease_ms = default_lease_ms, .process.host = "an unknown host"};
@@ -141,7 +162,7 @@ static rw_status find_holder(const char *run_dir, int64_t default_lease_ms, hold
 {
     uint64_t *numbers;
     size_t count;
-    RWI_TRY(rwi_list_numbered(lease_directory(run_dir).text, "", ".json", &numbers, &count));
+    RWI_TRY(rwi_list_numbered(rwi_lease_directory(run_dir).text, "", ".json", &numbers, &count));
     /* A file may be released between the listing and the reading. */
     rw_status status = RW_ERR_NOT_FOUND;
     while (count > 0 && status == RW_ERR_NOT_FOUND)
@@ -155,10 +176,12 @@ static rw_status find_holder(const char *run_dir, int64_t default_lease_ms, hold
 static rw_status write_record(rwi_lease *lease, const char *path)
 {
     const rwi_process *self = &lease->self;
+    const char *run_dir = lease->run_dir.text;
     json_t *record =
-        json_pack("{s:s, s:I, s:s, s:I, s:s, s:I}", "host", self->host, "pid", (json_int_t)self->pid,
+        json_pack("{s:s, s:I, s:s, s:I, s:s, s:I, s:s}", "host", self->host, "pid", (json_int_t)self->pid,
                   "pid_space", self->pid_space, "started", (json_int_t)self->started, "token",
-                  lease->proof.token, "lease_ms", (json_int_t)lease->lease_ms);
+                  lease->proof.token, "lease_ms", (json_int_t)lease->lease_ms, "run_dir",
+                  strlen(run_dir) < RECORDED_PATH_BYTES && rwi_is_utf8(run_dir) ? run_dir : "");
     char text[RECORD_BYTES];
     size_t bytes = record ? json_dumpb(record, text, sizeof text - 1, 0) : 0;
     json_decref(record);
@@ -216,7 +239,7 @@ static rw_status contend(rwi_lease *lease, const char *draft)
             int64_t credit_ms = now.lease_ms - watch_ms(&now, BEATS_BEFORE_TAKEOVER);
             quiet_since_ms = same ? now_ms : RWI_MAX(RWI_MIN(now.beat_ms, now_ms), now_ms - credit_ms);
         }
-        if (!now.number || rwi_process_is_gone(&now.process) || now_ms - quiet_since_ms > now.lease_ms)
+        if (!now.number || is_absent(&now, lease->run_dir.text) || now_ms - quiet_since_ms > now.lease_ms)
             RWI_TRY(claim(lease, draft, now.number + 1));
         else if (beats >= BEATS_OF_A_LIVE_HOLDER)
             return refuse(lease, &now);
@@ -235,7 +258,8 @@ static void remove_older(const rwi_lease *lease)
 {
     uint64_t *numbers;
     size_t count;
-    if (rwi_list_numbered(lease_directory(lease->run_dir.text).text, "", ".json", &numbers, &count) != RW_OK)
+    if (rwi_list_numbered(rwi_lease_directory(lease->run_dir.text).text, "", ".json", &numbers, &count) !=
+        RW_OK)
         return;
     for (size_t i = 0; i < count && numbers[i] < lease->proof.number; i++)
         unlink(lease_path(lease->run_dir.text, numbers[i]).text);
@@ -262,26 +286,14 @@ static rw_status start_beating(rwi_lease *lease)
 {
     lease->fd = open(lease->path.text, O_WRONLY | O_CLOEXEC);
     if (lease->fd < 0 || futimens(lease->fd, NULL) != 0)
-        return rwi_fail_errno(RW_ERR_IO, "cannot renew %s", lease->path.text);
-    /* The program's signals are for the program's threads. */
-    sigset_t all, before;
-    sigfillset(&all);
-    pthread_sigmask(SIG_SETMASK, &all, &before);
-    int failure = pthread_create(&lease->heart, NULL, beat, lease);
-    pthread_sigmask(SIG_SETMASK, &before, NULL);
-    lease->beating = failure == 0;
-    errno = failure;
-    return failure ? rwi_fail_errno(RW_ERR_SYSTEM, "cannot start the lease's heartbeat") : RW_OK;
+        return rwi_fail_operation("renew", lease->path.text);
+    lease->beating = rwi_start_thread(&lease->heart, beat, lease);
+    return lease->beating ? RW_OK : rwi_fail_errno(RW_ERR_SYSTEM, "cannot start the lease's heartbeat");
 }
 
 static rw_status acquire(rwi_lease *lease)
 {
-    uint64_t noise[2];
-    if (getrandom(noise, sizeof noise, 0) != (ssize_t)sizeof noise)
-        return rwi_fail_errno(RW_ERR_SYSTEM, "cannot draw a token for the lease");
-    snprintf(lease->proof.token, sizeof lease->proof.token, "%016" PRIx64 "%016" PRIx64, noise[0], noise[1]);
-
-    rwi_path directory = lease_directory(lease->run_dir.text);
+    rwi_path directory = rwi_lease_directory(lease->run_dir.text);
     rwi_path draft = rwi_path_join(directory.text, "draft-%s", lease->proof.token);
     RWI_TRY(rwi_make_directories(directory.text));
     RWI_TRY(write_record(lease, draft.text));
@@ -293,13 +305,14 @@ static rw_status acquire(rwi_lease *lease)
     return rwi_lease_check(lease);
 }
 
-rw_status rwi_lease_take(const char *run_dir, int64_t lease_ms, rwi_lease **out)
+static rw_status take_one(const char *run_dir, int64_t lease_ms, const char *token, rwi_lease **out)
 {
     *out = NULL;
     rwi_lease *lease = rwi_calloc(1, sizeof *lease);
     if (!lease)
         return RW_ERR_NOMEM;
     snprintf(lease->run_dir.text, sizeof lease->run_dir.text, "%s", run_dir);
+    snprintf(lease->proof.token, sizeof lease->proof.token, "%s", token);
     lease->self = rwi_process_self();
     lease->lease_ms = lease_ms ? lease_ms : DEFAULT_LEASE_MS;
     lease->proof.patience_ms = lease->lease_ms / 6;
@@ -310,6 +323,57 @@ rw_status rwi_lease_take(const char *run_dir, int64_t lease_ms, rwi_lease **out)
         *out = lease;
     else
         rwi_lease_release(lease);
+    return status;
+}
+
+/* The directory whose lease stands for the steps: the run directory that has them as its own checkpoints/,
+ * whose job takes no other, or else the steps' own directory. */
+static rw_status find_home_of_steps(const char *run_dir, rwi_path *home)
+{
+    rwi_path steps = rwi_steps_path(run_dir);
+    if (!realpath(steps.text, home->text))
+        return rwi_fail_errno(RW_ERR_IO, "cannot resolve %s", steps.text);
+    rwi_path parent = *home;
+    char *name = strrchr(parent.text, '/');
+    if (strcmp(name, "/checkpoints") != 0)
+        return RW_OK;
+    *name = '\0';
+    struct stat outer, inner;
+    if (stat(parent.text, &outer) == 0 && stat(home->text, &inner) == 0 && outer.st_dev == inner.st_dev &&
+        access(parent.text, W_OK) == 0)
+        *home = parent;
+    return RW_OK;
+}
+
+static rw_status take_second(rwi_lease *first)
+{
+    const char *run_dir = first->run_dir.text;
+    rwi_path home;
+    RWI_TRY(find_home_of_steps(run_dir, &home));
+    if (rwi_is_same_file(rwi_lease_directory(run_dir).text, rwi_lease_directory(home.text).text))
+        return RW_OK;
+    first->proof.has_second = true;
+    rw_status status = take_one(home.text, first->lease_ms, first->proof.token, &first->second);
+    if (status == RW_ERR_STATE)
+        rwi_record("%s shares its checkpoints with another run directory: %s", run_dir, rw_last_error());
+    return status;
+}
+
+rw_status rwi_lease_take(const char *run_dir, int64_t lease_ms, rwi_lease **out)
+{
+    *out = NULL;
+    uint64_t noise[2];
+    if (getrandom(noise, sizeof noise, 0) != (ssize_t)sizeof noise)
+        return rwi_fail_errno(RW_ERR_SYSTEM, "cannot draw a token for the lease");
+    char token[sizeof((rwi_lease_proof *)0)->token];
+    snprintf(token, sizeof token, "%016" PRIx64 "%016" PRIx64, noise[0], noise[1]);
+    rwi_lease *first;
+    RWI_TRY(take_one(run_dir, lease_ms, token, &first));
+    rw_status status = take_second(first);
+    if (status == RW_OK)
+        *out = first;
+    else
+        rwi_lease_release(first);
     return status;
 }
 
@@ -326,10 +390,8 @@ static void remove_own(const rwi_lease *lease)
     rwi_record("%s", earlier);
 }
 
-void rwi_lease_release(rwi_lease *lease)
+static void release_one(rwi_lease *lease)
 {
-    if (!lease)
-        return;
     bool ours = lease->self.pid == getpid();
     if (ours && lease->beating) {
         sem_post(&lease->stop);
@@ -343,7 +405,15 @@ void rwi_lease_release(rwi_lease *lease)
     free(lease);
 }
 
-rw_status rwi_lease_check(const rwi_lease *lease)
+void rwi_lease_release(rwi_lease *lease)
+{
+    if (lease && lease->second)
+        release_one(lease->second);
+    if (lease)
+        release_one(lease);
+}
+
+static rw_status check_one(const rwi_lease *lease)
 {
     if (lease->self.pid != getpid())
         return rwi_fail(RW_ERR_STATE, "the lease on %s is the parent process's; use the store from there",
@@ -362,12 +432,18 @@ rw_status rwi_lease_check(const rwi_lease *lease)
                     lease->run_dir.text, now.process.pid, now.process.host);
 }
 
+rw_status rwi_lease_check(const rwi_lease *lease)
+{
+    RWI_TRY(check_one(lease));
+    return lease->second ? check_one(lease->second) : RW_OK;
+}
+
 rwi_lease_proof rwi_lease_prove(const rwi_lease *lease)
 {
     return lease->proof;
 }
 
-rw_status rwi_lease_witness(const char *run_dir, const rwi_lease_proof *proof)
+static rw_status witness_one(const char *run_dir, const rwi_lease_proof *proof)
 {
     /* A network file system may take a while to show a new name. Listing the directory hurries it. */
     for (int64_t start_ns = rwi_monotonic_ns();; pause_briefly()) {
@@ -383,6 +459,16 @@ rw_status rwi_lease_witness(const char *run_dir, const rwi_lease_proof *proof)
                         "directory, on a shared file system",
                         run_dir, rwi_process_self().host);
     }
+}
+
+rw_status rwi_lease_witness(const char *run_dir, const rwi_lease_proof *proof)
+{
+    RWI_TRY(witness_one(run_dir, proof));
+    if (!proof->has_second)
+        return RW_OK;
+    rwi_path home;
+    RWI_TRY(find_home_of_steps(run_dir, &home));
+    return witness_one(home.text, proof);
 }
 
 /* Leaves in `now` the holder as last seen. */
@@ -412,7 +498,7 @@ rw_status rw_store_holder(const char *run_dir, rw_lease_holder *out)
     struct timespec time;
     clock_gettime(CLOCK_REALTIME, &time);
     int64_t silent_ms = RWI_MAX(to_ms(time) - now.beat_ms, 0);
-    bool gone = rwi_process_is_gone(&now.process), beats = false;
+    bool gone = is_absent(&now, absolute.text), beats = false;
     if (!gone && silent_ms > now.lease_ms)
         RWI_TRY(watch_for_a_beat(absolute.text, &now, &beats));
     if (!now.number)

@@ -1,11 +1,12 @@
 /* One job at a time holds a run directory, by a file in RUN_DIR/lease whose time is its heartbeat.
  *
  * The files are numbered, and the highest is the holder's. Taking over is creating the next number, which
- * only one contender can do. */
+ * only one contender can do. A job whose checkpoints/ is a link or a mount takes a second lease, where every
+ * job that reaches those steps will meet it. */
 #ifndef RWI_CHECKPOINT_LEASE_H
 #define RWI_CHECKPOINT_LEASE_H
 
-#include <rankwise/base.h>
+#include "checkpoint/directory.h"
 
 typedef struct rwi_lease rwi_lease;
 
@@ -14,8 +15,12 @@ typedef struct rwi_lease_proof {
     uint64_t number;
     char token[33];
     int64_t patience_ms;
+    bool has_second;
 } rwi_lease_proof;
 
+rwi_path rwi_lease_directory(const char *run_dir);
+
+/* The run directory and its checkpoints/ exist. */
 RW_NODISCARD rw_status rwi_lease_take(const char *run_dir, int64_t lease_ms, rwi_lease **out);
 
 /* Accepts NULL. In a forked child the lease stays the parent's. */

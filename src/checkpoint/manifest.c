@@ -40,6 +40,7 @@ void rwi_manifest_set_stored(rwi_manifest *manifest, size_t tensor, rw_dtype dty
         .stored = tensor,
         .layout = layout,
         .parts = 1,
+        .last_finite_step = RWI_NO_STEP,
     };
 }
 

@@ -4,6 +4,8 @@
 
 #include <rankwise/checkpoint.h>
 
+#include "checkpoint/directory.h"
+#include "checkpoint/nonfinite.h"
 #include "checkpoint/region.h"
 #include "checkpoint/table.h"
 
@@ -36,6 +38,8 @@ typedef struct rwi_listed_tensor {
     size_t stored; /* The tensor under whose name its bytes are: itself, unless view.same_as. */
     size_t layout;
     int turn, parts;
+    rwi_nonfinite nonfinite, expected; /* See divergence.h. */
+    uint64_t last_finite_step;         /* RWI_NO_STEP unless it has diverged since a step that was saved. */
 } rwi_listed_tensor;
 
 typedef struct rwi_listed_file {
@@ -48,6 +52,7 @@ typedef struct rwi_manifest {
     rw_checkpoint_info info;
     int world_size;
     size_t block_bytes;
+    bool has_counts;        /* Whether the tensors' NaNs and infinities are known. */
     rwi_listed_file *files; /* By ascending rank. */
     size_t file_count;
     rwi_layout *layouts;

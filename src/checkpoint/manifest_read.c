@@ -2,12 +2,12 @@
 #include "checkpoint/manifest.h"
 
 #include "base/file.h"
-#include "base/json.h"
 #include "base/memory.h"
 #include "checkpoint/checksum.h"
 #include "checkpoint/directory.h"
 #include "checkpoint/sound_json.h"
 
+#include <errno.h>
 #include <jansson.h>
 #include <stdio.h>
 #include <stdlib.h>
@@ -65,6 +65,7 @@ static rw_status parse_info(const json_t *root, rwi_manifest *out)
         return malformed("the seed \"%.40s\" is not a 64-bit number", seed);
     out->world_size = (int)world_size;
     out->block_bytes = (size_t)block_bytes;
+    out->has_counts = json_is_true(json_object_get(root, "counts_nonfinite"));
     return rwi_manifest_set_info(out, &info);
 }
 
@@ -214,6 +215,26 @@ static rw_status parse_tensor(const json_t *tensor, size_t number, rwi_manifest 
     return RW_OK;
 }
 
+static rw_status parse_counts(const json_t *tensor, const char *key, rwi_nonfinite *out)
+{
+    const json_t *counts = json_object_get(tensor, key);
+    int64_t each[3] = {0};
+    for (size_t i = 0; counts && i < RWI_COUNT(each); i++)
+        RWI_TRY(to_integer(json_array_get(counts, i), key, 0, INT64_MAX, &each[i]));
+    *out = (rwi_nonfinite){(uint64_t)each[0], (uint64_t)each[1], (uint64_t)each[2]};
+    return RW_OK;
+}
+
+static rw_status parse_finiteness(const json_t *tensor, rwi_listed_tensor *out)
+{
+    int64_t step = -1;
+    if (json_object_get(tensor, "last_finite_step"))
+        RWI_TRY(get_integer(tensor, "last_finite_step", 0, INT64_MAX, &step));
+    out->last_finite_step = step < 0 ? RWI_NO_STEP : (uint64_t)step;
+    RWI_TRY(parse_counts(tensor, "nonfinite", &out->nonfinite));
+    return parse_counts(tensor, "expected", &out->expected);
+}
+
 static rw_status parse_tensors(const json_t *root, rwi_manifest *out)
 {
     const json_t *tensors;
@@ -221,8 +242,11 @@ static rw_status parse_tensors(const json_t *root, rwi_manifest *out)
     out->tensors = rwi_calloc(json_array_size(tensors), sizeof *out->tensors);
     if (!out->tensors)
         return RW_ERR_NOMEM;
-    for (; out->tensor_count < json_array_size(tensors); out->tensor_count++)
-        RWI_TRY(parse_tensor(json_array_get(tensors, out->tensor_count), out->tensor_count, out));
+    for (; out->tensor_count < json_array_size(tensors); out->tensor_count++) {
+        const json_t *tensor = json_array_get(tensors, out->tensor_count);
+        RWI_TRY(parse_tensor(tensor, out->tensor_count, out));
+        RWI_TRY(parse_finiteness(tensor, &out->tensors[out->tensor_count]));
+    }
     return RW_OK;
 }
 
@@ -301,11 +325,12 @@ rw_status rwi_manifest_parse(const char *step_dir, const char *text, size_t byte
     json_error_t error = {0};
     json_t *root;
     bool sealed = is_sealed(text, bytes);
+    errno = 0;
     /* One that is not sealed is parsed too, to say what is wrong with it. */
     if (sealed)
         RWI_TRY(rwi_parse_sound_json(text, bytes, path.text, &root));
-    else if (rwi_json_parse(text, bytes, JSON_REJECT_DUPLICATES, &error, &root) == RW_ERR_NOMEM)
-        return RW_ERR_NOMEM;
+    else if (!(root = json_loadb(text, bytes, JSON_REJECT_DUPLICATES, &error)) && errno == ENOMEM)
+        return rwi_fail(RW_ERR_NOMEM, "out of memory for %s", path.text);
     rw_status status = root ? parse_root(root, path.text, out)
                             : malformed("it is truncated or not JSON (line %d: %s)", error.line, error.text);
     json_decref(root);

@@ -2,7 +2,6 @@
 #include "checkpoint/manifest.h"
 
 #include "base/memory.h"
-#include "base/text_stream.h"
 #include "checkpoint/checksum.h"
 #include "checkpoint/directory.h"
 
@@ -10,121 +9,142 @@
 #include <stdio.h>
 #include <stdlib.h>
 
-static bool print_string(FILE *out, const char *before, const char *text)
+/* A memory stream tells of a lack of memory only by what each call returns, and a text with a gap in it must
+ * never be sealed. */
+typedef struct printer {
+    FILE *file;
+    bool failed;
+} printer;
+
+#define put(out, ...) ((out)->failed |= fprintf((out)->file, __VA_ARGS__) < 0)
+
+static void print_string(printer *out, const char *before, const char *text)
 {
-    fputs(before, out);
+    put(out, "%s", before);
     json_t *string = json_string(text);
-    bool printed = string && json_dumpf(string, out, JSON_ENCODE_ANY) == 0;
+    out->failed |= !string || json_dumpf(string, out->file, JSON_ENCODE_ANY) != 0;
     json_decref(string);
-    return printed;
 }
 
-static void print_ranges(FILE *out, rw_dim_ranges dim)
+static void print_ranges(printer *out, rw_dim_ranges dim)
 {
     for (size_t i = 0; i < dim.count; i++)
-        fprintf(out, "%c%" PRId64 ",%" PRId64, i ? ',' : '[', dim.ranges[i].start, dim.ranges[i].stop);
-    fputc(']', out);
+        put(out, "%c%" PRId64 ",%" PRId64, i ? ',' : '[', dim.ranges[i].start, dim.ranges[i].stop);
+    put(out, "]");
 }
 
-static void print_piece(FILE *out, const rwi_layout *layout, const rwi_piece *piece)
+static void print_piece(printer *out, const rwi_layout *layout, const rwi_piece *piece)
 {
     rw_dim_ranges dims[RW_MAX_DIMS];
     int ndim = rwi_region_dims(piece->region, dims);
     if (piece->region->flat) {
-        fputs("{\"flat\":", out);
+        put(out, "{\"flat\":");
         print_ranges(out, dims[0]);
     } else {
-        fputs("{\"ranges\":[", out);
+        put(out, "{\"ranges\":[");
         for (int d = 0; d < ndim; d++) {
-            fputs(d ? "," : "", out);
+            put(out, "%s", d ? "," : "");
             if (dims[d].ranges[0].start == 0 && dims[d].ranges[0].stop == layout->shape[d])
-                fputs("null", out);
+                put(out, "null");
             else
                 print_ranges(out, dims[d]);
         }
-        fputc(']', out);
+        put(out, "]");
     }
-    fputs(",\"ranks\":", out);
+    put(out, ",\"ranks\":");
     for (size_t i = 0; i < piece->rank_count; i++)
-        fprintf(out, "%c%d", i ? ',' : '[', piece->ranks[i]);
-    fputs("]}", out);
+        put(out, "%c%d", i ? ',' : '[', piece->ranks[i]);
+    put(out, "]}");
 }
 
-static void print_layouts(FILE *out, const rwi_manifest *manifest)
+static void print_layouts(printer *out, const rwi_manifest *manifest)
 {
-    fputs("\"layouts\": [", out);
+    put(out, "\"layouts\": [");
     for (size_t i = 0; i < manifest->layout_count; i++) {
         const rwi_layout *layout = &manifest->layouts[i];
-        fprintf(out, "%s\n {\"shape\": %s, \"pieces\": [", i ? "," : "",
-                rwi_describe_shape(layout->shape, layout->ndim).text);
+        put(out, "%s\n {\"shape\": %s, \"pieces\": [", i ? "," : "",
+            rwi_describe_shape(layout->shape, layout->ndim).text);
         for (size_t j = 0; j < layout->piece_count; j++) {
-            fputs(j ? ",\n  " : "\n  ", out);
+            put(out, "%s", j ? ",\n  " : "\n  ");
             print_piece(out, layout, &layout->pieces[j]);
         }
-        fputs("]}", out);
+        put(out, "]}");
     }
-    fputs("],\n", out);
+    put(out, "],\n");
 }
 
-static bool print_tensors(FILE *out, const rwi_manifest *manifest)
+static void print_counts(printer *out, const char *key, rwi_nonfinite counts)
 {
-    bool printed = true;
-    fputs("\"tensors\": [", out);
+    if (rwi_nonfinite_any(counts))
+        put(out, ", \"%s\": [%" PRIu64 ", %" PRIu64 ", %" PRIu64 "]", key, counts.nan, counts.plus_inf,
+            counts.minus_inf);
+}
+
+static void print_finiteness(printer *out, const rwi_listed_tensor *tensor)
+{
+    print_counts(out, "nonfinite", tensor->nonfinite);
+    print_counts(out, "expected", tensor->expected);
+    if (tensor->last_finite_step != RWI_NO_STEP)
+        put(out, ", \"last_finite_step\": %" PRIu64, tensor->last_finite_step);
+}
+
+static void print_tensors(printer *out, const rwi_manifest *manifest)
+{
+    put(out, "\"tensors\": [");
     for (size_t i = 0; i < manifest->tensor_count; i++) {
         const rwi_listed_tensor *tensor = &manifest->tensors[i];
-        printed &= print_string(out, i ? ",\n {\"name\": " : "\n {\"name\": ", tensor->view.name);
+        print_string(out, i ? ",\n {\"name\": " : "\n {\"name\": ", tensor->view.name);
         if (tensor->view.same_as)
-            printed &= print_string(out, ", \"same_as\": ", tensor->view.same_as);
+            print_string(out, ", \"same_as\": ", tensor->view.same_as);
         else
-            fprintf(out, ", \"dtype\": \"%s\", \"layout\": %zu, \"turn\": %d, \"parts\": %d",
-                    rw_dtype_name(tensor->view.dtype), tensor->layout, tensor->turn, tensor->parts);
-        fputc('}', out);
+            put(out, ", \"dtype\": \"%s\", \"layout\": %zu, \"turn\": %d, \"parts\": %d",
+                rw_dtype_name(tensor->view.dtype), tensor->layout, tensor->turn, tensor->parts);
+        if (manifest->has_counts)
+            print_finiteness(out, tensor);
+        put(out, "}");
     }
-    fputs("],\n", out);
-    return printed;
+    put(out, "],\n");
 }
 
-static void print_files(FILE *out, const rwi_manifest *manifest)
+static void print_files(printer *out, const rwi_manifest *manifest)
 {
-    fputs("\"files\": [", out);
+    put(out, "\"files\": [");
     for (size_t i = 0; i < manifest->file_count; i++) {
         const rwi_listed_file *file = &manifest->files[i];
-        fprintf(out,
-                "%s\n {\"rank\": %d, \"name\": \"" RWI_RANK_FILE_NAME "\", \"bytes\": %" PRIu64
-                ", \"header_checksum\": \"%016" PRIx64 "\"}",
-                i ? "," : "", (int)file->rank, (int)file->rank, file->bytes, file->header_checksum);
+        put(out,
+            "%s\n {\"rank\": %d, \"name\": \"" RWI_RANK_FILE_NAME "\", \"bytes\": %" PRIu64
+            ", \"header_checksum\": \"%016" PRIx64 "\"}",
+            i ? "," : "", (int)file->rank, (int)file->rank, file->bytes, file->header_checksum);
     }
-    fputs("],\n", out);
+    put(out, "],\n");
 }
 
-static bool print_body(FILE *out, const rwi_manifest *manifest)
+static void print_body(printer *out, const rwi_manifest *manifest)
 {
     const rw_checkpoint_info *info = &manifest->info;
-    fprintf(out,
-            "{\"format\": %d,\n\"step\": %" PRIu64 ",\n\"samples\": %" PRIu64 ",\n\"seed\": \"%" PRIu64 "\"",
-            RW_CHECKPOINT_FORMAT, info->step, info->samples, info->seed);
-    bool printed = print_string(out, ",\n\"schedule\": ", info->schedule);
-    printed &= print_string(out, ",\n\"metadata\": ", info->metadata);
-    fprintf(out, ",\n\"world_size\": %d,\n\"block_bytes\": %zu,\n", manifest->world_size,
-            manifest->block_bytes);
+    put(out, "{\"format\": %d,\n\"step\": %" PRIu64 ",\n\"samples\": %" PRIu64 ",\n\"seed\": \"%" PRIu64 "\"",
+        RW_CHECKPOINT_FORMAT, info->step, info->samples, info->seed);
+    print_string(out, ",\n\"schedule\": ", info->schedule);
+    print_string(out, ",\n\"metadata\": ", info->metadata);
+    put(out, ",\n\"world_size\": %d,\n\"block_bytes\": %zu,\n", manifest->world_size, manifest->block_bytes);
+    put(out, "%s", manifest->has_counts ? "\"counts_nonfinite\": true,\n" : "");
     print_layouts(out, manifest);
-    printed &= print_tensors(out, manifest);
+    print_tensors(out, manifest);
     print_files(out, manifest);
-    return printed && fflush(out) == 0;
 }
 
 rw_status rwi_manifest_format(const rwi_manifest *manifest, char **text, size_t *bytes)
 {
     *text = NULL;
     *bytes = 0;
-    FILE *out = rwi_text_stream_open(text, bytes);
-    bool printed = out && print_body(out, manifest);
-    if (printed)
-        fprintf(out, RWI_SEAL_OPENING "%016" PRIx64 RWI_SEAL_CLOSING, rwi_checksum(*text, *bytes));
-    printed = printed && !ferror(out);
-    if (out && fclose(out) != 0)
-        printed = false;
-    if (printed && *text && *bytes <= RWI_MANIFEST_MAX_BYTES)
+    printer out = {open_memstream(text, bytes), false};
+    if (out.file) {
+        print_body(&out, manifest);
+        out.failed |= fflush(out.file) != 0;
+        put(&out, RWI_SEAL_OPENING "%016" PRIx64 RWI_SEAL_CLOSING, rwi_checksum(*text, *bytes));
+        fclose(out.file);
+    }
+    if (!out.failed && *text && *bytes <= RWI_MANIFEST_MAX_BYTES)
         return RW_OK;
     free(*text);
     *text = NULL;

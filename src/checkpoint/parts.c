@@ -222,6 +222,38 @@ rw_status rw_checkpoint_verify(rw_checkpoint *checkpoint)
     return rwi_checkpoint_verify_share(checkpoint, 0, 1);
 }
 
+static rw_status count_piece(source *from, uint64_t *left_bytes, rwi_nonfinite *counts)
+{
+    rw_checkpoint *checkpoint = from->checkpoint;
+    for (int part = 0; *left_bytes > 0 && from->part.stop < from->piece->region->elements; part++) {
+        RWI_TRY(choose_part(from, part));
+        for (uint64_t at = 0, bytes; *left_bytes > 0 && at < from->extent->bytes; at += bytes) {
+            bytes = RWI_MIN(checkpoint->manifest.block_bytes, from->extent->bytes - at);
+            RWI_TRY(read_block(from, at, bytes, checkpoint->block));
+            rwi_nonfinite_count(from->tensor->view.dtype, checkpoint->block, bytes, counts);
+            *left_bytes -= RWI_MIN(bytes, *left_bytes);
+        }
+    }
+    return RW_OK;
+}
+
+rw_status rwi_checkpoint_count_nonfinite(rw_checkpoint *checkpoint, size_t tensor, uint64_t limit_bytes,
+                                         rwi_nonfinite *out)
+{
+    *out = (rwi_nonfinite){0};
+    const rwi_listed_tensor *listed = &checkpoint->manifest.tensors[tensor];
+    const rwi_layout *layout = &checkpoint->manifest.layouts[listed->layout];
+    if (!rwi_dtype_is_float(listed->view.dtype))
+        return RW_OK;
+    source from = {.checkpoint = checkpoint};
+    rw_status status = RW_OK;
+    for (size_t i = 0; i < layout->piece_count && status == RW_OK; i++) {
+        start_piece(&from, tensor, &layout->pieces[i]);
+        status = count_piece(&from, &limit_bytes, out);
+    }
+    return rwi_read_conclude(checkpoint, status);
+}
+
 rw_status rwi_checkpoint_check_sizes(rw_checkpoint *checkpoint)
 {
     rw_status status = RW_OK;

@@ -18,6 +18,10 @@ RW_NODISCARD rw_status rwi_checkpoint_read_region(rw_checkpoint *checkpoint, siz
 /* Checks every byte of one `share` of the files, out of `shares`. */
 RW_NODISCARD rw_status rwi_checkpoint_verify_share(rw_checkpoint *checkpoint, int share, int shares);
 
+/* Counts in the blocks of a tensor that hold its first `limit_bytes`, as they lie in the files. */
+RW_NODISCARD rw_status rwi_checkpoint_count_nonfinite(rw_checkpoint *checkpoint, size_t tensor,
+                                                      uint64_t limit_bytes, rwi_nonfinite *out);
+
 /* Checks only that each file is there, at its size. */
 RW_NODISCARD rw_status rwi_checkpoint_check_sizes(rw_checkpoint *checkpoint);
 

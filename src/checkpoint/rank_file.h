@@ -6,10 +6,11 @@
 #include "checkpoint/staging.h"
 
 /* Writes and syncs `shares` of the tensors' local elements, straight from their memory or through the stage,
- * and describes the file in `out`. If all are empty there is no file, and `out->bytes` is 0. */
+ * and describes the file in `out`. If all are empty there is no file, and `out->bytes` is 0. It adds to
+ * each tensor's `nonfinite` on the way. */
 RW_NODISCARD rw_status rwi_rank_file_write(const char *step_dir, int rank, const rw_tensor *tensors,
                                            const rw_range *shares, size_t count, const rwi_stage *stage,
-                                           rwi_listed_file *out);
+                                           rwi_nonfinite *nonfinite, rwi_listed_file *out);
 
 /* Where a file keeps its part of one tensor. */
 typedef struct rwi_extent {

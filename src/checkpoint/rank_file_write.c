@@ -18,6 +18,7 @@ typedef struct contents {
     const rw_tensor *tensors;
     const rw_range *shares;
     const rwi_stage *stage;
+    rwi_nonfinite *nonfinite;
     rwi_safetensor *entries;
     size_t count;
     int64_t *lengths; /* The shapes of parts, by tensor. */
@@ -77,30 +78,24 @@ static rw_status make_header(const contents *file, char **header, size_t *bytes)
     return status;
 }
 
-/* `data` starts at a block's edge. Spells its blocks' checksums at `*digits`, and moves that past them. */
-static rw_status write_blocks(rwi_output *output, const char *data, size_t bytes, char **digits)
+typedef struct tensor_output {
+    rwi_output *output;
+    char *digits; /* Where the next block's checksum is to be spelt. */
+    rw_dtype dtype;
+    rwi_nonfinite *nonfinite;
+} tensor_output;
+
+static rw_status write_blocks(void *context, const char *data, size_t bytes)
 {
+    tensor_output *to = context;
     for (size_t done = 0; done < bytes; done += CHUNK_BYTES) {
         size_t end = RWI_MIN(done + CHUNK_BYTES, bytes);
-        for (size_t at = done; at < end; at += RWI_BLOCK_BYTES, *digits += RWI_CHECKSUM_DIGITS)
-            rwi_checksum_spell(rwi_checksum(data + at, RWI_MIN(end - at, RWI_BLOCK_BYTES)), *digits);
-        RWI_TRY(rwi_output_write(output, data + done, end - done));
-    }
-    return RW_OK;
-}
-
-static rw_status write_tensor(const contents *file, const rwi_safetensor *entry, rwi_output *output,
-                              char **digits)
-{
-    const rw_tensor *tensor = &file->tensors[entry->number];
-    const rwi_stage *stage = file->stage;
-    size_t offset = (size_t)file->shares[entry->number].start * rw_dtype_size(entry->dtype);
-    if (!rwi_stage_holds(stage, tensor))
-        return write_blocks(output, (const char *)tensor->data + offset, entry->bytes, digits);
-    for (size_t done = 0; done < entry->bytes; done += stage->bytes) {
-        size_t bytes = RWI_MIN(stage->bytes, entry->bytes - done);
-        RWI_TRY(rwi_stage_fetch(stage, tensor, offset + done, bytes));
-        RWI_TRY(write_blocks(output, stage->buffer, bytes, digits));
+        for (size_t at = done; at < end; at += RWI_BLOCK_BYTES, to->digits += RWI_CHECKSUM_DIGITS) {
+            size_t block_bytes = RWI_MIN(end - at, RWI_BLOCK_BYTES);
+            rwi_checksum_spell(rwi_checksum(data + at, block_bytes), to->digits);
+            rwi_nonfinite_count(to->dtype, data + at, block_bytes, to->nonfinite);
+        }
+        RWI_TRY(rwi_output_write(to->output, data + done, end - done));
     }
     return RW_OK;
 }
@@ -121,9 +116,14 @@ static rw_status fill(contents *file, int fd, const char *path, rwi_listed_file 
 {
     rwi_output output = {.fd = fd, .path = path}, again = output;
     RWI_TRY(write_header(file, &output, &out->header_checksum));
-    char *digits = file->digits;
-    for (size_t i = 0; i < file->count; i++)
-        RWI_TRY(write_tensor(file, &file->entries[i], &output, &digits));
+    tensor_output to = {.output = &output, .digits = file->digits};
+    for (size_t i = 0; i < file->count; i++) {
+        size_t number = file->entries[i].number;
+        to.dtype = file->entries[i].dtype;
+        to.nonfinite = &file->nonfinite[number];
+        RWI_TRY(
+            rwi_stage_visit(file->stage, &file->tensors[number], file->shares[number], write_blocks, &to));
+    }
     out->bytes = output.offset;
     if (lseek(fd, 0, SEEK_SET) != 0)
         return rwi_fail_errno(RW_ERR_IO, "cannot seek in %s", path);
@@ -144,10 +144,10 @@ static rw_status create(contents *file, const char *path, rwi_listed_file *out)
 
 rw_status rwi_rank_file_write(const char *step_dir, int rank, const rw_tensor *tensors,
                               const rw_range *shares, size_t count, const rwi_stage *stage,
-                              rwi_listed_file *out)
+                              rwi_nonfinite *nonfinite, rwi_listed_file *out)
 {
     *out = (rwi_listed_file){.rank = rank};
-    contents file = {.tensors = tensors, .shares = shares, .stage = stage};
+    contents file = {.tensors = tensors, .shares = shares, .stage = stage, .nonfinite = nonfinite};
     rw_status status = list_contents(&file, count);
     if (status == RW_OK && file.count > 0)
         status = create(&file, rwi_path_join(step_dir, RWI_RANK_FILE_NAME, rank).text, out);

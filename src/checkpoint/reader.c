@@ -96,7 +96,10 @@ rw_status rw_checkpoint_open(const char *path, uint64_t step, rw_checkpoint **ou
     if (access(rwi_path_join(absolute.text, RWI_MANIFEST_NAME).text, F_OK) == 0 &&
         access(rwi_steps_path(absolute.text).text, F_OK) != 0)
         return open_by_own_directory(&absolute, step, out);
-    RWI_TRY(choose_step(path, &step));
+    /* Listing the steps to open each of them would take their square. */
+    if (step == RW_NEWEST_STEP ||
+        access(rwi_path_join(rwi_step_path(absolute.text, step).text, RWI_MANIFEST_NAME).text, F_OK) != 0)
+        RWI_TRY(choose_step(path, &step));
     return rwi_checkpoint_open_step(absolute.text, step, out);
 }
 

@@ -85,8 +85,8 @@ static rw_status find_whole_step(search *job, rw_checkpoint **out)
         if (step == RWI_NO_STEP && job->newest_damage[0])
             return rwi_fail(
                 RW_ERR_FORMAT,
-                "every step in %s is damaged; restore one from a copy, or move that directory away "
-                "to start afresh. The newest: %s",
+                "every step in %s is damaged; restore one from a copy, or, to start afresh, remove "
+                "the whole run directory or name another. The newest: %s",
                 rwi_steps_path(store->run_dir.text).text, job->newest_damage);
         bool damaged = false;
         if (step != RWI_NO_STEP)

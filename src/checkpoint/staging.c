@@ -48,10 +48,21 @@ static rw_status name_failure(rw_status status, const rw_tensor *tensor, const c
     return rwi_fail(status, "cannot copy \"%s\" %s its device: %s", tensor->name, direction, rw_last_error());
 }
 
-rw_status rwi_stage_fetch(const rwi_stage *stage, const rw_tensor *tensor, size_t offset, size_t bytes)
+rw_status rwi_stage_visit(const rwi_stage *stage, const rw_tensor *tensor, rw_range share,
+                          rwi_bytes_visitor visit, void *context)
 {
     const rw_staging *given = &stage->given;
-    return name_failure(given->to_host(given->context, tensor, offset, stage->buffer, bytes), tensor, "from");
+    size_t size = rw_dtype_size(tensor->dtype), at = (size_t)share.start * size,
+           end = (size_t)share.stop * size;
+    if (!rwi_stage_holds(stage, tensor))
+        return visit(context, (const char *)tensor->data + at, end - at);
+    for (; at < end; at += stage->bytes) {
+        size_t bytes = RWI_MIN(stage->bytes, end - at);
+        RWI_TRY(
+            name_failure(given->to_host(given->context, tensor, at, stage->buffer, bytes), tensor, "from"));
+        RWI_TRY(visit(context, stage->buffer, bytes));
+    }
+    return RW_OK;
 }
 
 rw_status rwi_stage_deliver(const rwi_stage *stage, const rw_tensor *tensor, size_t offset, size_t bytes)

@@ -16,9 +16,14 @@ void rwi_stage_close(rwi_stage *stage);
 
 bool rwi_stage_holds(const rwi_stage *stage, const rw_tensor *tensor);
 
-/* These copy between the start of the buffer and byte `offset` of the tensor's shard. */
-RW_NODISCARD rw_status rwi_stage_fetch(const rwi_stage *stage, const rw_tensor *tensor, size_t offset,
-                                       size_t bytes);
+typedef rw_status (*rwi_bytes_visitor)(void *context, const char *data, size_t bytes);
+
+/* Shows the host the local elements `share` of a tensor, in order. All but the last visit are whole blocks.
+ */
+RW_NODISCARD rw_status rwi_stage_visit(const rwi_stage *stage, const rw_tensor *tensor, rw_range share,
+                                       rwi_bytes_visitor visit, void *context);
+
+/* Copies from the start of the buffer to byte `offset` of the tensor's shard. */
 RW_NODISCARD rw_status rwi_stage_deliver(const rwi_stage *stage, const rw_tensor *tensor, size_t offset,
                                          size_t bytes);
 

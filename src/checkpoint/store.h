@@ -6,25 +6,33 @@
 
 #include "checkpoint/directory.h"
 #include "checkpoint/lease.h"
-
-#define RWI_NO_STEP UINT64_MAX
+#include "checkpoint/manifest.h"
+#include "checkpoint/step_index.h"
 
 struct rw_store {
     rw_comm *comm, *own_comm;
     int rank, size;
     rwi_path run_dir;
     rw_store_options options;
-    rwi_lease *lease;
     uint64_t newest_step;
+    /* On rank 0. */
+    rwi_lease *lease;
+    rwi_step_index index;
+    rwi_manifest latest; /* Of this job's last save, or of the state that it began with, as RWI_NO_STEP. */
+    bool noted_a_save;
 };
 
-/* Looks in the directory for the newest committed step, or RWI_NO_STEP. */
-RW_NODISCARD rw_status rwi_store_find_newest(const rw_store *store, uint64_t *step);
+/* Counts the NaNs and infinities of a state that is about to be trained, so that even the first save can tell
+ * whether it has gained any. It writes nothing, and does nothing in a store that has a step. `is_untrained`
+ * vouches for the state, which was otherwise loaded from elsewhere. Collective. */
+RW_NODISCARD rw_status rwi_store_note_start(rw_store *store, const rw_tensor *tensors, size_t count,
+                                            const rw_staging *staging, bool is_untrained);
 
 /* Moves a damaged step aside, and warns of it. */
-RW_NODISCARD rw_status rwi_store_set_aside(const rw_store *store, uint64_t step);
+RW_NODISCARD rw_status rwi_store_set_aside(rw_store *store, uint64_t step);
 
-/* Removes the steps that the options do not keep. The save is safe by now, so trouble is only a warning. */
-void rwi_store_prune(const rw_store *store);
+/* Removes the steps that the options do not keep, but for the last in which each tensor of `latest` was
+ * finite. The save is safe by now, so trouble is only a warning. */
+void rwi_store_prune(rw_store *store);
 
 #endif

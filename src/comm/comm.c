@@ -2,6 +2,7 @@
 #include "comm/comm.h"
 
 #include "base/clock.h"
+#include "base/log.h"
 #include "base/memory.h"
 
 #include <rankwise/env.h>
@@ -145,6 +146,8 @@ static bool close_together(rw_comm *comm)
     bool together = false;
     while (!together && comm->link->broken == RW_OK) {
         together = rwi_comm_call(comm, RW_OK, NULL, "leaving the job") == RW_OK;
+        if (comm->link->broken == RW_ERR_TIMEOUT)
+            rwi_log(RW_LOG_WARNING, "%s", comm->link->reason);
         if (!together && rwi_monotonic_ns() > deadline_ns)
             rw_comm_abandon(comm, "it has closed its communicator");
     }

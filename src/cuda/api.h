@@ -26,6 +26,7 @@ typedef unsigned rwi_cu_enum; /* Statuses too. */
     X(RWI_CU_INVALID_HANDLE, CUDA_ERROR_INVALID_HANDLE, 400)                                                 \
     X(RWI_CU_NOT_READY, CUDA_ERROR_NOT_READY, 600)                                                           \
     X(RWI_CU_DRIVER_MISMATCH, CUDA_ERROR_SYSTEM_DRIVER_MISMATCH, 803)                                        \
+    X(RWI_CU_CAPTURE_IMPLICIT, CUDA_ERROR_STREAM_CAPTURE_IMPLICIT, 906)                                      \
     X(RWI_CU_CAPABILITY_MAJOR, CU_DEVICE_ATTRIBUTE_COMPUTE_CAPABILITY_MAJOR, 75)                             \
     X(RWI_CU_CAPABILITY_MINOR, CU_DEVICE_ATTRIBUTE_COMPUTE_CAPABILITY_MINOR, 76)                             \
     X(RWI_CU_POINTER_MEMORY_TYPE, CU_POINTER_ATTRIBUTE_MEMORY_TYPE, 2)                                       \

@@ -104,9 +104,10 @@ rw_status rwi_scope_leave(rwi_scope *scope, rw_status status)
 rw_status rwi_scope_is_capturing(const rwi_scope *scope, bool *capturing)
 {
     rwi_cu_enum state;
-    RWI_TRY(RWI_CU(cuStreamIsCapturing, scope->stream, &state));
-    *capturing = state != RWI_CU_NOT_CAPTURING;
-    return RW_OK;
+    rwi_cu_enum result = rwi_cuda.api.cuStreamIsCapturing(scope->stream, &state);
+    /* The legacy stream waits for every blocking stream, and so is unusable while one is captured. */
+    *capturing = result == RWI_CU_CAPTURE_IMPLICIT || (result == RWI_CU_OK && state != RWI_CU_NOT_CAPTURING);
+    return *capturing ? RW_OK : rwi_cuda_status(result, "cuStreamIsCapturing");
 }
 
 rw_status rwi_scope_may_wait(const rwi_scope *scope, const char *verb)

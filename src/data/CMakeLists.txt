@@ -1,3 +1,2 @@
 rw_room(data SOURCES batch_rule.c calculator.c feistel_avx2.c keys.c permutation.c sampler.c schedule.c
                      schedule_text.c stages.c)
-rw_add_subdirectories(.)

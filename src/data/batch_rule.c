@@ -110,6 +110,10 @@ int64_t rwi_batch_rule_next_change(const rwi_batch_rule *rule, int64_t consumed)
         return INT64_MAX;
     /* The rounding has no exact inverse, but it never goes down. */
     int64_t same = consumed, changed = INT64_MAX;
+    int64_t increments = (rule->global - rule->rampup_start) / rule->rampup_increment;
+    int64_t near = consumed + RWI_MIN(rule->rampup_samples / increments, INT64_MAX - consumed - 1) + 1;
+    if (rwi_batch_rule_at(rule, near) != batch)
+        changed = near;
     while (changed - same > 1) {
         int64_t middle = same + (changed - same) / 2;
         if (rwi_batch_rule_at(rule, middle) == batch)

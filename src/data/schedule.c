@@ -5,6 +5,9 @@
 #include <inttypes.h>
 #include <stdlib.h>
 
+/* Counting steps takes time for each batch size that they pass through. */
+#define MAX_RAMP_SIZES 1000000
+
 static rw_status check_multiple(const char *what, int64_t size, int64_t micro)
 {
     if (size % micro == 0)
@@ -32,6 +35,22 @@ static rw_status check_every_batch(const rwi_batch_rule *rule)
     return check_multiple("ramp-up's increment", rule->rampup_increment, rule->micro);
 }
 
+/* A ramp that is too short to take a step at each of its sizes leaps over some. A step at each of the first
+ * n takes more than increment * n^2 / 2 samples. */
+static rw_status check_ramp_length(const rwi_batch_rule *rule)
+{
+    if (rule->rampup_samples == 0)
+        return RW_OK;
+    int64_t increments = (rule->global - rule->rampup_start) / rule->rampup_increment;
+    if (increments <= MAX_RAMP_SIZES ||
+        rule->rampup_samples / rule->rampup_increment <= (int64_t)MAX_RAMP_SIZES * MAX_RAMP_SIZES / 2)
+        return RW_OK;
+    return rwi_fail(RW_ERR_OVERFLOW,
+                    "the ramp-up from %" PRId64 " to %" PRId64 " has %" PRId64
+                    " increments, and the limit is %d; use a larger increment than %" PRId64,
+                    rule->rampup_start, rule->global, increments, MAX_RAMP_SIZES, rule->rampup_increment);
+}
+
 /* Drops whatever changes no batch, so that two ways to say the same thing give the same text. */
 static void simplify(rwi_batch_rule *rule)
 {
@@ -54,6 +73,7 @@ static rw_status init(rw_schedule *schedule, const rw_batch_options *options)
 {
     RWI_TRY(rwi_batch_rule_init(&schedule->rule, options));
     RWI_TRY(check_every_batch(&schedule->rule));
+    RWI_TRY(check_ramp_length(&schedule->rule));
     simplify(&schedule->rule);
     schedule->text = rwi_schedule_format(&schedule->rule);
     return schedule->text ? RW_OK : RW_ERR_NOMEM;

@@ -47,6 +47,11 @@ static bool parse_number(const char *text, size_t length, int64_t *out)
         if (text[i] != '_')
             number[used++] = text[i];
     number[used] = '\0';
+    /* 10.000 may mean ten or ten thousand. */
+    size_t whole = strspn(number, DIGITS);
+    if (scale == 1 && *number != '0' && whole <= 3 && number[whole] == '.' && used == whole + 4 &&
+        strspn(number + whole + 1, DIGITS) == 3)
+        return false;
     if (used == 0 || scale > 1 || strspn(number, DIGITS) < used)
         return parse_scaled(number, scale, out);
     errno = 0;
@@ -62,7 +67,8 @@ static rw_status parse_stage(const char *entry, size_t length, int64_t seq_lengt
         !parse_number(colon + 1, (size_t)(entry + length - colon - 1), &stage->batch))
         return rwi_fail(RW_ERR_INVALID,
                         "cannot read \"%.*s\" in the step schedule; write THRESHOLD:BATCH with numbers from "
-                        "0 that may end in K, M, B or T, as in \"0:768 250B:1536\"",
+                        "0 that may end in K, M, B or T and have no point between thousands, as in "
+                        "\"0:768 250B:1536\"",
                         shown, entry);
     if (stage->batch < 1 || stage->batch > RWI_MAX_BATCH)
         return rwi_fail(RW_ERR_INVALID,

@@ -153,6 +153,72 @@ static void merge_plain_fact(rwi_reader *reader, rwi_fact plain, rwi_fact *manag
     }
 }
 
+/* A spawner inside a process manager has its rank 0 on the manager's first host. */
+static void believe_spawner(rwi_reader *reader, const char *name, rwi_claim spawned, rwi_claim *claim)
+{
+    set_aside(reader, claim, &spawned, "describes the process that spawned this one");
+    reader->launch.launcher = reader->launch.started_by = name;
+    spawned.first_host = claim->first_host;
+    *claim = spawned;
+}
+
+/* The only number of ranks on each node that leaves room for this one, or RW_UNKNOWN. */
+static int only_local_size(const rwi_fact *facts)
+{
+    int world_size = facts[RWI_WORLD_SIZE].value, found = RW_UNKNOWN;
+    for (int divisor = 1; divisor <= world_size / divisor; divisor++) {
+        for (int side = 0; side < 2 && world_size % divisor == 0; side++) {
+            int size = side ? world_size / divisor : divisor;
+            if (size == found || size <= facts[RWI_LOCAL_RANK].value ||
+                world_size / size <= facts[RWI_NODE_RANK].value)
+                continue;
+            if (found != RW_UNKNOWN)
+                return RW_UNKNOWN;
+            found = size;
+        }
+    }
+    return found;
+}
+
+/* Lightning puts as many ranks on each node, and numbers them node by node. */
+static rw_status derive_lightning_rank(rwi_claim *claim)
+{
+    rwi_fact *facts = claim->facts, nodes = facts[RWI_NODE_COUNT];
+    RWI_TRY(check_consistent(claim));
+    int world_size = facts[RWI_WORLD_SIZE].value, node = facts[RWI_NODE_RANK].value;
+    if (!facts[RWI_LOCAL_SIZE].variable && nodes.variable && world_size % nodes.value == 0)
+        facts[RWI_LOCAL_SIZE] = (rwi_fact){world_size / nodes.value, nodes.variable};
+    int size = facts[RWI_LOCAL_SIZE].variable ? facts[RWI_LOCAL_SIZE].value : only_local_size(facts);
+    int64_t rank = (int64_t)node * size + facts[RWI_LOCAL_RANK].value;
+    if (node > 0 && (size == RW_UNKNOWN || rank >= world_size))
+        return rwi_fail(RW_ERR_INVALID,
+                        "NODE_RANK=%d and LOCAL_RANK=%d do not settle a rank in WORLD_SIZE=%d; set "
+                        "LOCAL_WORLD_SIZE to the number of ranks on each node, or set RANK",
+                        node, facts[RWI_LOCAL_RANK].value, world_size);
+    facts[RWI_RANK] = (rwi_fact){(int)rank, facts[RWI_LOCAL_RANK].variable};
+    return RW_OK;
+}
+
+/* Inside a process manager, Lightning has started ranks if it has more, from one task or from one a node. */
+static rw_status look_for_lightning(rwi_reader *reader, rwi_claim *claim, bool *found)
+{
+    rwi_claim inner;
+    RWI_TRY(read_claim(reader, &rwi_lightning, &inner));
+    rwi_fact tasks = claim->facts[RWI_WORLD_SIZE];
+    bool may_be_nodes = tasks.variable ? tasks.value > 1 : !claim->facts[RWI_LOCAL_RANK].variable;
+    bool task_a_node = may_be_nodes && claim->facts[RWI_RANK].value == inner.facts[RWI_NODE_RANK].value;
+    *found = (tasks.value == 1 || task_a_node) && inner.facts[RWI_WORLD_SIZE].value > tasks.value;
+    if (!*found) {
+        set_aside(reader, &inner, claim, "comes with no RANK, and the launcher's own variables are used");
+        return RW_OK;
+    }
+    if (task_a_node)
+        inner.facts[RWI_NODE_COUNT] = tasks;
+    RWI_TRY(derive_lightning_rank(&inner));
+    believe_spawner(reader, rwi_lightning.name, inner, claim);
+    return RW_OK;
+}
+
 /* RANK beside a process manager either repeats it, or comes from a spawner inside it, or is stale. */
 static rw_status reconcile(rwi_reader *reader, const rwi_launcher *manager, rwi_claim *claim)
 {
@@ -168,10 +234,11 @@ static rw_status reconcile(rwi_reader *reader, const rwi_launcher *manager, rwi_
             merge_plain_fact(reader, plain.facts[field], &claim->facts[field]);
         return RW_OK;
     }
-    if (size.value > outer_size.value && plain.facts[RWI_LOCAL_RANK].variable) {
-        set_aside(reader, claim, &plain, "describes the process that spawned this one");
-        reader->launch.started_by = rwi_plain_variables.name;
-        *claim = plain;
+    /* Ray numbers its workers as it likes, and they inherit the variables of the task that started Ray. */
+    bool has_place = plain.facts[RWI_LOCAL_RANK].variable;
+    if ((size.value > outer_size.value && (has_place || outer_size.value == 1)) ||
+        (has_place && rwi_reader_get(reader, "RAY_RAYLET_PID"))) {
+        believe_spawner(reader, rwi_plain_variables.name, plain, claim);
         return RW_OK;
     }
     if (!outer_rank.variable)
@@ -180,7 +247,8 @@ static rw_status reconcile(rwi_reader *reader, const rwi_launcher *manager, rwi_
     rwi_fact stale = ranks_differ ? rank : size, fresh = ranks_differ ? outer_rank : outer_size;
     return rwi_fail(RW_ERR_INVALID,
                     "%s=%d contradicts %s's %s, %d (from %s), and is probably left over from the job script; "
-                    "unset RANK and WORLD_SIZE, or settle it with " OVERRIDE_REMEDY,
+                    "unset RANK and WORLD_SIZE, set LOCAL_RANK too if each task spawns ranks, or settle it "
+                    "with " OVERRIDE_REMEDY,
                     stale.variable, stale.value, manager->name,
                     meanings[ranks_differ ? RWI_RANK : RWI_WORLD_SIZE], fresh.value, fresh.variable);
 }
@@ -190,6 +258,11 @@ static rw_status read_managed(rwi_reader *reader, const rwi_launcher *manager, r
     RWI_TRY(read_claim(reader, manager, claim));
     if (is_present(reader, &rwi_plain_variables))
         return reconcile(reader, manager, claim);
+    bool spawned = false;
+    if (is_present(reader, &rwi_lightning))
+        RWI_TRY(look_for_lightning(reader, claim, &spawned));
+    if (spawned)
+        return RW_OK;
 
     /* A job script often exports the size that torchrun's workers will have, so a mismatch is no error. */
     rwi_fact size;
@@ -235,7 +308,7 @@ static rw_status read_alone(rwi_reader *reader, rwi_claim *claim)
     RWI_TRY(refuse_strays(reader, &rwi_plain_variables));
     for (const rwi_launcher *launcher = rwi_process_managers; launcher->name; launcher++)
         RWI_TRY(refuse_strays(reader, launcher));
-    return RW_OK;
+    return rwi_refuse_pods_without_torchrun(reader);
 }
 
 static void read_job_id(rwi_reader *reader, const rwi_launcher *launcher)
@@ -262,12 +335,16 @@ static rw_status identify(rwi_reader *reader, rwi_claim *claim)
         launcher = manager;
     else if (is_present(reader, &rwi_plain_variables))
         launcher = &rwi_plain_variables;
+    else if (is_present(reader, &rwi_lightning))
+        launcher = &rwi_lightning;
 
     reader->launch.launcher = reader->launch.started_by = launcher ? launcher->name : "none";
     if (!launcher)
         return read_alone(reader, claim);
     rwi_reader_note(reader, rwi_reader_first(reader, launcher->markers), true, "identifies the launcher");
     RWI_TRY(manager ? read_managed(reader, manager, claim) : read_claim(reader, launcher, claim));
+    if (launcher == &rwi_lightning)
+        RWI_TRY(derive_lightning_rank(claim));
     RWI_TRY(check_complete(reader, launcher, claim));
     RWI_TRY(check_without_stale_node(reader, claim));
     read_job_id(reader, launcher);

@@ -1,19 +1,20 @@
 #include "env/launchers.h"
 
 #include "base/error.h"
-#include "base/json.h"
 
 #include <jansson.h>
+#include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
 
-/* Slurm numbers its interactive shell, batch script and adopted ssh sessions from here up. */
-#define SLURM_FIRST_SPECIAL_STEP 4294967290ULL
+/* Slurm numbers its interactive shell, batch script and adopted ssh sessions above this. It prints them with
+ * or without a sign, and strtoull() makes both large. */
+#define SLURM_MAX_NORMAL_STEP_ID 0xfffffff0
 
 static bool slurm_is_in_step(rwi_reader *reader)
 {
     const char *name = rwi_reader_first(reader, (const char *[]){"SLURM_STEP_ID", "SLURM_STEPID", NULL});
-    if (name && strtoull(rwi_reader_get(reader, name), NULL, 10) < SLURM_FIRST_SPECIAL_STEP) {
+    if (name && strtoull(rwi_reader_get(reader, name), NULL, 10) <= SLURM_MAX_NORMAL_STEP_ID) {
         rwi_reader_note(reader, name, true, "marks a step that srun started");
         return true;
     }
@@ -122,13 +123,23 @@ static bool pmi_is_not_singleton(rwi_reader *reader)
     return rwi_reader_get(reader, "PMI_RANK") || !mode || strcmp(mode, "singleton") != 0;
 }
 
+/* In a cluster of several instance groups, the hosts outside those that train only help, each by itself. */
+static bool sagemaker_host_trains(rwi_reader *reader)
+{
+    const char *groups = rwi_reader_get(reader, "SM_DISTRIBUTION_INSTANCE_GROUPS");
+    const char *own = rwi_reader_get(reader, "SM_CURRENT_INSTANCE_GROUP");
+    if (!groups || !own || !strchr(groups, '"'))
+        return true;
+    char quoted[256];
+    snprintf(quoted, sizeof quoted, "\"%s\"", own);
+    return strstr(groups, quoted);
+}
+
 static rw_status sagemaker_complete(rwi_reader *reader, rwi_claim *claim)
 {
     const char *current = rwi_reader_get(reader, "SM_CURRENT_HOST");
     const char *listed = rwi_reader_get(reader, "SM_HOSTS");
-    json_t *hosts = NULL;
-    if (listed && rwi_json_parse(listed, strlen(listed), 0, NULL, &hosts) == RW_ERR_NOMEM)
-        return RW_ERR_NOMEM;
+    json_t *hosts = listed ? json_loads(listed, 0, NULL) : NULL;
     int count = (int)json_array_size(hosts), rank = RW_UNKNOWN;
     for (int i = 0; i < count && current && rank == RW_UNKNOWN; i++) {
         const char *host = json_string_value(json_array_get(hosts, (size_t)i));
@@ -172,6 +183,32 @@ static rw_status refuse_forgotten_torchrun(rwi_reader *reader, rwi_claim *claim)
                     world_size, per_pod);
 }
 
+/* Kubeflow's elastic jobs, and all those of its Trainer, get only torchrun's settings: "4", or "2:4". */
+rw_status rwi_refuse_pods_without_torchrun(rwi_reader *reader)
+{
+    const char *pods = rwi_reader_get(reader, "PET_NNODES");
+    const char *range = pods ? strchr(pods, ':') : NULL;
+    if (!pods || strtol(range ? range + 1 : pods, NULL, 10) <= 1)
+        return RW_OK;
+    return rwi_fail(
+        RW_ERR_INVALID,
+        "PET_NNODES=%.20s describes several nodes to torchrun, which has not started this process; "
+        "run the command under torchrun, or unset PET_NNODES to run alone",
+        pods);
+}
+
+static rw_status kubernetes_complete(rwi_reader *reader, rwi_claim *claim)
+{
+    (void)claim;
+    return rwi_reader_get(reader, "WORLD_SIZE") ? RW_OK : rwi_refuse_pods_without_torchrun(reader);
+}
+
+static bool lightning_has_started_ranks(rwi_reader *reader)
+{
+    return rwi_reader_get(reader, "NODE_RANK") && rwi_reader_get(reader, "WORLD_SIZE") &&
+           !rwi_reader_get(reader, "RANK");
+}
+
 const rwi_launcher rwi_override = {
     .name = "override",
     .markers = {"RANKWISE_RANK", "RANKWISE_WORLD_SIZE"},
@@ -203,6 +240,14 @@ const rwi_launcher rwi_plain_variables = {
                {"GROUP_RANK", "CROSS_RANK", "NODE_RANK"},
                {"GROUP_WORLD_SIZE", "CROSS_SIZE"}},
     .complete = refuse_forgotten_torchrun,
+};
+
+/* It sets no rank, which discovery works out. */
+const rwi_launcher rwi_lightning = {
+    .name = "lightning",
+    .markers = {"LOCAL_RANK"},
+    .fields = {[RWI_WORLD_SIZE] = {"WORLD_SIZE"}, {"LOCAL_RANK"}, {"LOCAL_WORLD_SIZE"}, {"NODE_RANK"}},
+    .has_started_ranks = lightning_has_started_ranks,
 };
 
 const rwi_launcher rwi_process_managers[] = {
@@ -280,10 +325,12 @@ const rwi_launcher rwi_process_managers[] = {
         .name = "kubernetes",
         .markers = {"JOB_COMPLETION_INDEX"},
         .fields = {{"JOB_COMPLETION_INDEX"}},
+        .complete = kubernetes_complete,
     },
     {
         .name = "sagemaker",
         .markers = {"SM_HOSTS"},
+        .has_started_ranks = sagemaker_host_trains,
         .complete = sagemaker_complete,
     },
     {.name = NULL},

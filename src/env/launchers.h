@@ -32,9 +32,12 @@ typedef struct rwi_launcher {
     rw_status (*complete)(rwi_reader *reader, rwi_claim *claim);
 } rwi_launcher;
 
-extern const rwi_launcher rwi_override, rwi_torchrun, rwi_plain_variables;
+extern const rwi_launcher rwi_override, rwi_torchrun, rwi_plain_variables, rwi_lightning;
 
-/* The launchers that may enclose those three, innermost first. The last has no name. */
+/* Fails if Kubeflow has described several pods to a torchrun that nobody started. */
+RW_NODISCARD rw_status rwi_refuse_pods_without_torchrun(rwi_reader *reader);
+
+/* The launchers that may enclose those four, innermost first. The last has no name. */
 extern const rwi_launcher rwi_process_managers[];
 
 #endif

@@ -18,7 +18,7 @@ static bool is_name(const char *name)
 static bool needs_quotes(const char *value)
 {
     for (const char *at = value; *at; at++) {
-        if ((unsigned char)*at < 0x80 && !strchr(NAME_CHARACTERS "@%+=:,./-", *at))
+        if ((unsigned char)*at < 0x80 && !strchr(NAME_CHARACTERS "@%+=:,./-^", *at))
             return true;
     }
     return !*value;

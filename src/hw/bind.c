@@ -33,6 +33,18 @@ static void prepare_for_fork(void)
     pthread_atfork(NULL, NULL, reset_lock);
 }
 
+static rw_status find_launcher(attempt *self)
+{
+    int64_t known_size = self->options.known_world_size;
+    rw_status status = rw_launch_discover(NULL, &self->launch);
+    if (status == RW_OK ? self->launch->world_size >= known_size : status != RW_ERR_INVALID || known_size < 2)
+        return status;
+    rw_launch_destroy(self->launch);
+    RWI_TRY(rw_launch_discover((const char *[]){NULL}, &self->launch));
+    self->launch->local_rank = self->launch->local_world_size = RW_UNKNOWN;
+    return RW_OK;
+}
+
 static rw_status load_topology(attempt *self)
 {
     rwi_original_mask(self->mask);
@@ -54,8 +66,10 @@ static rw_status find_place(attempt *self)
 {
     rw_bind_options *options = &self->options;
     const rw_launch *launch = self->launch;
-    /* A caller who gives a rank without a launcher has spawned ranks that no variable counts. */
-    bool is_counted = options->local_rank == RW_UNKNOWN || strcmp(launch->launcher, "none") != 0;
+    /* A caller who gives a rank, alone or as Slurm's only task, has spawned ranks that no variable counts. */
+    bool is_alone = strcmp(launch->launcher, "none") == 0 ||
+                    (strcmp(launch->launcher, "slurm") == 0 && launch->world_size == 1);
+    bool is_counted = options->local_rank == RW_UNKNOWN || !is_alone;
     if (options->local_rank == RW_UNKNOWN)
         options->local_rank = launch->local_rank;
     if (options->local_world_size == RW_UNKNOWN && is_counted &&
@@ -159,7 +173,7 @@ static rw_status bind_process(attempt *self)
 {
     const rw_bind_options *options = &self->options;
     RWI_TRY(rwi_resolve_strategy(&self->options.strategy));
-    RWI_TRY(rw_launch_discover(NULL, &self->launch));
+    RWI_TRY(find_launcher(self));
     RWI_TRY(load_topology(self));
     RWI_TRY(find_place(self));
 

@@ -4,6 +4,7 @@
 #include "base/memory.h"
 #include "hw/affinity.h"
 #include "hw/inventory.h"
+#include "hw/synthetic.h"
 
 #include <stdlib.h>
 #include <string.h>
@@ -114,6 +115,9 @@ static rw_status load(hwloc_topology_t hwloc, const rw_topology_options *options
         return rwi_fail(RW_ERR_INVALID, "give a topology file or a synthetic description, not both");
     if (options->xml_path)
         return load_xml(hwloc, options->xml_path);
+    const char *imagined = options->synthetic ? options->synthetic : getenv("HWLOC_SYNTHETIC");
+    if (imagined)
+        RWI_TRY(rwi_check_synthetic(imagined));
     if (options->synthetic && hwloc_topology_set_synthetic(hwloc, options->synthetic) != 0)
         return rwi_fail(RW_ERR_INVALID, "\"%s\" is not an hwloc description; try \"package:2 core:4 pu:2\"",
                         options->synthetic);

@@ -45,14 +45,9 @@ static const rw_gpu *find_by_prefix(gpu_list candidates, const char *prefix, boo
     return found;
 }
 
-static const rw_gpu *find_by_number(gpu_list candidates, const char *entry, bool allow_trailing_text)
+static const rw_gpu *find_by_number(gpu_list candidates, long number)
 {
-    char *end;
-    long number = strtol(entry, &end, 10);
-    if (end == entry || (!allow_trailing_text && end[strspn(end, " \t")]) || number < 0 ||
-        number >= candidates.count)
-        return NULL;
-    return candidates.items[number];
+    return number >= 0 && number < candidates.count ? candidates.items[number] : NULL;
 }
 
 static const rw_gpu *find_instance(const rwi_inventory *inventory, const char *entry)
@@ -84,18 +79,38 @@ static const rw_gpu *resolve_cuda(const rwi_inventory *inventory, gpu_list candi
         return starts_with(entry, "GPU-") ? find_by_prefix(candidates, entry, false) : NULL;
     if (starts_with(list, "MIG-"))
         return starts_with(entry, "MIG-") ? find_instance(inventory, entry) : NULL;
-    return find_by_number(candidates, entry, true);
+    char *end;
+    long number = strtol(entry, &end, 10);
+    return end == entry ? NULL : find_by_number(candidates, number);
 }
 
-static const rw_gpu *resolve_amd(const rwi_inventory *inventory, gpu_list candidates, const char *list,
-                                 const char *entry)
+static const rw_gpu *resolve_rocr(const rwi_inventory *inventory, gpu_list candidates, const char *list,
+                                  const char *entry)
 {
     (void)inventory;
     (void)list;
     entry += strspn(entry, " \t");
     if (strncasecmp(entry, "GPU-", 4) == 0)
         return entry[4] ? find_by_prefix(candidates, entry, true) : NULL;
-    return find_by_number(candidates, entry, false);
+    char *end;
+    long number = strtol(entry, &end, 0);
+    return end == entry || end[strspn(end, " \t")] ? NULL : find_by_number(candidates, number);
+}
+
+/* HIP takes the first UUID that fits, in its own case, and a number only as it would print it. */
+static const rw_gpu *resolve_hip(const rwi_inventory *inventory, gpu_list candidates, const char *list,
+                                 const char *entry)
+{
+    (void)inventory;
+    (void)list;
+    for (int i = 0; i < candidates.count; i++) {
+        char number[16];
+        snprintf(number, sizeof number, "%d", i);
+        if (starts_with(entry, "GPU-") ? starts_with(candidates.items[i]->uuid, entry)
+                                       : strcmp(entry, number) == 0)
+            return candidates.items[i];
+    }
+    return NULL;
 }
 
 static bool contains(gpu_list list, const rw_gpu *gpu)
@@ -224,8 +239,8 @@ void rwi_inventory_choose_visible(rwi_inventory *inventory, const char *vendor)
 
     if (gpus->visible_count > 0 && strcmp(vendor, RWI_AMD) == 0) {
         const char *hip = getenv("HIP_VISIBLE_DEVICES") ? "HIP_VISIBLE_DEVICES" : "CUDA_VISIBLE_DEVICES";
-        apply_variable(inventory, "ROCR_VISIBLE_DEVICES", (dialect){REPEAT_ENDS_LIST, resolve_amd}, spare);
-        apply_variable(inventory, hip, (dialect){REPEAT_IS_SKIPPED, resolve_amd}, spare);
+        apply_variable(inventory, "ROCR_VISIBLE_DEVICES", (dialect){REPEAT_ENDS_LIST, resolve_rocr}, spare);
+        apply_variable(inventory, hip, (dialect){REPEAT_IS_SKIPPED, resolve_hip}, spare);
     } else if (gpus->visible_count > 0) {
         warn_of_mixed_models(inventory);
         apply_variable(inventory, "CUDA_VISIBLE_DEVICES", (dialect){REPEAT_VOIDS_LIST, resolve_cuda}, spare);

@@ -2,6 +2,7 @@
 #include "inspect/diff.h"
 
 #include "base/memory.h"
+#include "base/secrets.h"
 #include "run/files.h"
 
 #include <inttypes.h>
@@ -26,9 +27,23 @@ static json_t *note_of(const rwi_diff_side *side, const char *key)
     return json_object_get(side->line->notes, key);
 }
 
+static rw_status read_line(rwi_diff_side *side)
+{
+    if (side->reader) {
+        RWI_TRY(rwi_trace_next(side->reader, &side->line));
+        if (side->line)
+            return RW_OK;
+        rwi_trace_close(side->reader);
+        side->reader = NULL;
+        RWI_TRY(rwi_trace_read_tail(side->run_dir, side->last_step, &side->tail));
+    }
+    side->line = side->tail_read < side->tail.count ? &side->tail.lines[side->tail_read++] : NULL;
+    return RW_OK;
+}
+
 static rw_status advance(rwi_diff_side *side)
 {
-    RWI_TRY(rwi_trace_next(side->reader, &side->line));
+    RWI_TRY(read_line(side));
     if (!side->line)
         return RW_OK;
     side->last_step = side->line->step;
@@ -40,6 +55,9 @@ static rw_status advance(rwi_diff_side *side)
     }
     if (!side->drift && (side->drift = json_incref(note_of(side, "drift"))))
         side->drift_step = side->line->step;
+    json_t *changed = note_of(side, "hyperparameters");
+    if (json_is_object(changed) && json_object_update(side->hyperparameters, changed) != 0)
+        return rwi_fail(RW_ERR_NOMEM, "out of memory for comparing the traces");
     return RW_OK;
 }
 
@@ -65,10 +83,30 @@ static void add_differing_keys(rwi_diff_findings *found, json_t *one, json_t *ot
     }
 }
 
+/* A trace of 0.1 may hold a URL's password, which is neither a difference nor fit to print. */
+static void hide_passwords(rwi_diff_findings *found, json_t *options)
+{
+    const char *name;
+    json_t *value;
+    json_object_foreach(options, name, value)
+    {
+        for (size_t i = 0; i < RWI_MAX(json_array_size(value), 1); i++) {
+            json_t *item = json_is_array(value) ? json_array_get(value, i) : value;
+            if (!json_is_string(item))
+                continue;
+            char *hidden = rwi_hide_secrets(json_string_value(item), true);
+            found->out_of_memory |= !hidden || json_string_set(item, hidden) != 0;
+            free(hidden);
+        }
+    }
+}
+
 static void compare_options(rwi_diff_findings *found)
 {
     json_t *one = json_object_get(found->sides[0].setup, "options");
     json_t *other = json_object_get(found->sides[1].setup, "options");
+    hide_passwords(found, one);
+    hide_passwords(found, other);
     json_t *names = json_array();
     if (one && other)
         add_differing_keys(found, one, other, names);
@@ -81,15 +119,58 @@ static void compare_options(rwi_diff_findings *found)
     json_decref(names);
 }
 
+/* Adds the names that both have and that differ, unless `differences` has them. A `step` follows the values.
+ */
+static void add_differences(rwi_diff_findings *found, json_t *one, const json_t *other, json_t *differences,
+                            const uint64_t *step)
+{
+    const char *name;
+    json_t *value;
+    json_object_foreach(one, name, value)
+    {
+        json_t *theirs = json_object_get(other, name);
+        if (!theirs || json_equal(value, theirs) || json_object_get(differences, name))
+            continue;
+        json_t *values = step ? json_pack("[O, O, I]", value, theirs, (json_int_t)*step)
+                              : json_pack("[O, O]", value, theirs);
+        found->out_of_memory |= json_object_set_new(differences, name, values) != 0;
+    }
+}
+
+static void compare_platforms(rwi_diff_findings *found)
+{
+    json_object_clear(found->platform);
+    add_differences(found, json_object_get(found->sides[0].setup, "platform"),
+                    json_object_get(found->sides[1].setup, "platform"), found->platform, NULL);
+}
+
+/* Only fingerprints that were made by the same method can be compared. */
+static const char *fingerprint_of(const rwi_diff_side *side, const rwi_diff_side *other)
+{
+    const char *former = "former_fingerprint";
+    bool is_newer = json_object_get(side->setup, former) && !json_object_get(other->setup, former);
+    return json_string_value(json_object_get(side->setup, is_newer ? former : "dataset_fingerprint"));
+}
+
 static bool data_sets_differ(const rwi_diff_findings *found)
 {
     const char *prints[2];
     for (int i = 0; i < 2; i++) {
-        prints[i] = json_string_value(json_object_get(found->sides[i].setup, "dataset_fingerprint"));
+        prints[i] = fingerprint_of(&found->sides[i], &found->sides[1 - i]);
         if (!prints[i] || !prints[i][strspn(prints[i], "0")])
             return false;
     }
     return strcmp(prints[0], prints[1]) != 0;
+}
+
+/* Before the first update they explain only their own optimizer's tensors, as when a rate is one of those. */
+static bool hyperparameters_explain_it(const rwi_diff_findings *found)
+{
+    const char *name = json_object_iter_key(json_object_iter(found->hyperparameters));
+    if (!name || found->step == found->last_compared)
+        return name != NULL;
+    const char *tensor = json_string_value(json_array_get(found->tensors, 0));
+    return tensor && strncmp(name, tensor, strcspn(name, "/") + 1) == 0;
 }
 
 static rw_diff_cause find_cause(const rwi_diff_findings *found, bool samples_differ)
@@ -100,7 +181,11 @@ static rw_diff_cause find_cause(const rwi_diff_findings *found, bool samples_dif
     }
     if (samples_differ)
         return RW_DIFF_DATA;
-    return json_object_size(found->options) ? RW_DIFF_OPTIONS : RW_DIFF_ARITHMETIC;
+    if (json_object_size(found->options))
+        return RW_DIFF_OPTIONS;
+    if (hyperparameters_explain_it(found))
+        return RW_DIFF_HYPERPARAMETERS;
+    return json_object_size(found->platform) ? RW_DIFF_PLATFORM : RW_DIFF_ARITHMETIC;
 }
 
 /* Called once `fields` has been filled for a step. */
@@ -158,10 +243,16 @@ static void compare_step(rwi_diff_findings *found)
     const rwi_trace_line *one = found->sides[0].line, *other = found->sides[1].line;
     if (found->cause == RW_DIFF_SAME &&
         (found->steps_compared == 0 || found->last_compared + 1 != one->step ||
-         note_of(&found->sides[0], "setup") || note_of(&found->sides[1], "setup")))
+         note_of(&found->sides[0], "setup") || note_of(&found->sides[1], "setup"))) {
         compare_options(found);
+        compare_platforms(found);
+    }
     found->steps_compared++;
     found->last_compared = one->step;
+
+    if (found->cause == RW_DIFF_SAME)
+        add_differences(found, found->sides[0].hyperparameters, found->sides[1].hyperparameters,
+                        found->hyperparameters, &one->step);
 
     compare_tensors(found, "initial", one->step - 1);
     /* The size of a vocabulary, and so of a model, may come from the data. */
@@ -182,6 +273,10 @@ static void compare_step(rwi_diff_findings *found)
     compare_tensors(found, "tensors", one->step);
     compare_drift(found, one->step);
     part_if_any_differs(found, one->step, samples_differ);
+    /* Hyperparameters that have left the tensors equal explain nothing later. */
+    if (found->cause == RW_DIFF_SAME && note_of(&found->sides[0], "tensors") &&
+        note_of(&found->sides[1], "tensors"))
+        json_object_clear(found->hyperparameters);
 }
 
 static rw_status start_side(rwi_diff_side *side)
@@ -245,20 +340,27 @@ rw_status rw_diff_runs(const char *one, const char *other, rw_diff **out)
     *out = NULL;
     RWI_REQUIRE(one);
     RWI_REQUIRE(other);
-    rwi_diff_findings found = {.sides = {{.run_dir = one}, {.run_dir = other}},
+    rwi_diff_findings found = {.sides = {{.run_dir = one, .hyperparameters = json_object()},
+                                         {.run_dir = other, .hyperparameters = json_object()}},
                                .fields = json_array(),
                                .options = json_object(),
+                               .platform = json_object(),
+                               .hyperparameters = json_object(),
                                .tensors = json_array()};
     rw_status status = walk(&found);
     if (status == RW_OK)
         status = publish(&found, out);
     for (int i = 0; i < 2; i++) {
         rwi_trace_close(found.sides[i].reader);
+        rwi_trace_release_tail(&found.sides[i].tail);
         json_decref(found.sides[i].setup);
+        json_decref(found.sides[i].hyperparameters);
         json_decref(found.sides[i].drift);
     }
     json_decref(found.fields);
     json_decref(found.options);
+    json_decref(found.platform);
+    json_decref(found.hyperparameters);
     json_decref(found.tensors);
     return status;
 }

@@ -4,13 +4,15 @@
 
 #include <rankwise/diff.h>
 
-#include "metrics/trace.h"
+#include "run/trace_parts.h"
 
 typedef struct rwi_diff_side {
     const char *run_dir;
     rwi_trace_reader *reader;
     const rwi_trace_line *line;
-    json_t *setup; /* The options and data set in force. */
+    rwi_trace_tail tail; /* What follows the file's last line, once the reader has been closed. */
+    size_t tail_read;
+    json_t *setup, *hyperparameters; /* Those in force. */
     uint64_t first_step, last_step, line_count;
     json_t *drift; /* The first report of replicas that differ. */
     uint64_t drift_step;
@@ -21,9 +23,12 @@ typedef struct rwi_diff_findings {
     uint64_t steps_compared, last_compared;
     rw_diff_cause cause;
     uint64_t step;
-    json_t *fields;  /* The names of what differs at that step. */
-    json_t *options; /* Each name with its two values: at that step, or else at the last one compared. */
-    json_t *tensors; /* The names of those that differ at `tensor_step`. */
+    json_t *fields;   /* The names of what differs at that step. */
+    json_t *options;  /* Each name with its two values: at that step, or else at the last one compared. */
+    json_t *platform; /* Likewise. */
+    json_t *hyperparameters; /* Each that has differed since the tensors last agreed: its two values, and the
+                                step. */
+    json_t *tensors;         /* The names of those that differ at `tensor_step`. */
     uint64_t tensor_step, tensor_count;
     bool out_of_memory;
 } rwi_diff_findings;

@@ -1,6 +1,6 @@
-#include "base/json.h"
 #include "inspect/exam.h"
 
+#include <jansson.h>
 #include <stdlib.h>
 #include <string.h>
 
@@ -12,9 +12,7 @@ static void compare_answers(rwi_exam *exam, const rw_blob *answers, int count)
 {
     json_t *ranks = json_array();
     for (int rank = 0; rank < count; rank++) {
-        json_t *record;
-        exam->out_of_memory |=
-            rwi_json_parse(answers[rank].data, answers[rank].bytes, 0, NULL, &record) == RW_ERR_NOMEM;
+        json_t *record = json_loadb(answers[rank].data, answers[rank].bytes, 0, NULL);
         rwi_exam_append(exam, ranks, record ? record : json_object());
     }
     rwi_compare_ranks(exam, ranks);
@@ -24,7 +22,7 @@ static void compare_answers(rwi_exam *exam, const rw_blob *answers, int count)
 static rw_status ask_ranks(rwi_exam *exam, rw_comm *comm)
 {
     json_t *record = rwi_describe_rank(exam);
-    char *text = rwi_json_dump(record, JSON_COMPACT);
+    char *text = json_dumps(record, JSON_COMPACT);
     json_decref(record);
     exam->out_of_memory |= !text;
 

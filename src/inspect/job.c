@@ -2,15 +2,17 @@
 #include <rankwise/checkpoint.h>
 #include <rankwise/job.h>
 
+#include "base/clock.h"
 #include "base/file.h"
-#include "base/json.h"
 #include "base/log.h"
 #include "base/memory.h"
-#include "base/text_stream.h"
+#include "base/printable.h"
 #include "checkpoint/directory.h"
+#include "checkpoint/divergence.h"
 #include "run/files.h"
 
 #include <inttypes.h>
+#include <jansson.h>
 #include <math.h>
 #include <stdio.h>
 #include <stdlib.h>
@@ -32,6 +34,8 @@ typedef struct facts {
     double steps_per_second, samples_per_second, reported_at, saved_at;
     rw_lease_holder holder;
     bool stop_requested;
+    char diverged[sizeof((rwi_divergence *)0)->text];
+    json_int_t last_finite_step;
 } facts;
 
 static json_int_t integer_in(const json_t *report, const char *key)
@@ -63,6 +67,25 @@ static rw_status find_last_save(const char *run_dir, facts *known)
     bool dated = count && stat(rwi_step_path(run_dir, (uint64_t)known->saved_step).text, &info) == 0;
     known->saved_at = dated ? (double)info.st_mtime : -1;
     return RW_OK;
+}
+
+/* A step that cannot be read is for `rankwise checkpoint verify` to report, and may only have been retired.
+ */
+static rw_status find_divergence(const char *run_dir, facts *known)
+{
+    uint64_t *steps;
+    size_t count;
+    rwi_divergence found;
+    RWI_TRY(rw_checkpoint_list(run_dir, &steps, &count));
+    rw_status status = rwi_divergence_read(run_dir, steps, count, &found);
+    known->last_finite_step = -1;
+    for (size_t i = 0; found.last_finite_step != RWI_NO_STEP && i < count; i++) {
+        if (steps[i] <= found.last_finite_step)
+            known->last_finite_step = (json_int_t)steps[i];
+    }
+    free(steps);
+    memcpy(known->diverged, found.text, sizeof found.text);
+    return status == RW_ERR_NOMEM ? status : RW_OK;
 }
 
 static void judge(facts *known)
@@ -126,9 +149,10 @@ static void print_page(FILE *page, const facts *known)
     double now = rwi_unix_time_s();
     fprintf(page, "state:      %s", state_names[known->state]);
     if (known->holder.held)
-        fprintf(page, " (process %" PRId64 " on %s)", known->holder.pid, known->holder.host);
+        fprintf(page, " (process %" PRId64 " on %s)", known->holder.pid,
+                rwi_printable(known->holder.host).text);
     if (known->reason)
-        fprintf(page, "\nreason:     %s", known->reason);
+        fprintf(page, "\nreason:     %s", rwi_printable(known->reason).text);
     fprintf(page, "\nstep:       %lld", known->step);
     if (known->total_steps >= 0 && known->step > known->total_steps)
         fprintf(page, " (past the %lld that the last start asked for)", known->total_steps);
@@ -149,6 +173,12 @@ static void print_page(FILE *page, const facts *known)
         fprintf(page, "\nlast save:  step %lld", known->saved_step);
     if (known->saved_at >= 0)
         print_span(page, ", ", now - known->saved_at, " ago");
+    if (known->diverged[0])
+        fprintf(page, "\ndiverged:   %s; ", rwi_printable(known->diverged).text);
+    if (known->last_finite_step >= 0)
+        fprintf(page, "the last finite save is step %lld", known->last_finite_step);
+    else if (known->diverged[0])
+        fputs("no save is finite", page);
     fputs(known->stop_requested ? "\nA stop has been requested, by the file \"" RWI_STOP_FILE "\".\n" : "\n",
           page);
 }
@@ -157,15 +187,12 @@ static char *make_page(const facts *known)
 {
     char *text = NULL;
     size_t bytes;
-    FILE *page = rwi_text_stream_open(&text, &bytes);
+    FILE *page = open_memstream(&text, &bytes);
     if (!page)
         return NULL;
     print_page(page, known);
-    bool failed = ferror(page);
-    if (fclose(page) == 0 && !failed)
-        return text;
-    free(text);
-    return NULL;
+    fclose(page);
+    return text;
 }
 
 static json_t *integer_or_null(json_int_t value)
@@ -183,7 +210,7 @@ static char *make_json(const facts *known)
     const rw_lease_holder *holder = &known->holder;
     /* clang-format off */
     json_t *object = json_pack(
-        "{s:s, s:s?, s:s?, s:I, s:o, s:o, s:o, s:o, s:o, s:o, s:o, s:o, s:o, s:o, s:b}",
+        "{s:s, s:s?, s:s?, s:I, s:o, s:o, s:o, s:o, s:o, s:o, s:o, s:o, s:o, s:o, s:b, s:o, s:o}",
         "state", state_names[known->state],
         "stop", known->stop,
         "reason", known->reason,
@@ -198,9 +225,11 @@ static char *make_json(const facts *known)
         "saved_at", real_or_null(known->saved_at),
         "host", holder->held ? rwi_json_message(holder->host) : json_null(),
         "pid", integer_or_null(holder->held ? holder->pid : -1),
-        "stop_requested", known->stop_requested);
+        "stop_requested", known->stop_requested,
+        "diverged", known->diverged[0] ? rwi_json_message(known->diverged) : json_null(),
+        "last_finite_step", integer_or_null(known->last_finite_step));
     /* clang-format on */
-    char *text = rwi_json_dump(object, JSON_INDENT(2) | JSON_REAL_PRECISION(13));
+    char *text = json_dumps(object, JSON_INDENT(2) | JSON_REAL_PRECISION(13));
     json_decref(object);
     return text;
 }
@@ -215,8 +244,11 @@ static rw_status publish(const facts *known, rw_job_status **out)
                                   .step = (uint64_t)known->step,
                                   .saved_step = (uint64_t)RWI_MAX(known->saved_step, 0),
                                   .steps_per_second = fmax(known->steps_per_second, 0),
-                                  .reason = known->reason ? rwi_strdup(known->reason) : NULL};
-    if (!status || !status->page || !status->json || (known->reason && !status->reason)) {
+                                  .reason = known->reason ? rwi_strdup(known->reason) : NULL,
+                                  .diverged = known->diverged[0] ? rwi_strdup(known->diverged) : NULL,
+                                  .last_finite_step = (uint64_t)RWI_MAX(known->last_finite_step, 0)};
+    if (!status || !status->page || !status->json || (known->reason && !status->reason) ||
+        (known->diverged[0] && !status->diverged)) {
         rw_job_status_destroy(status);
         return rwi_fail(RW_ERR_NOMEM, "out of memory for the run's status");
     }
@@ -232,6 +264,8 @@ rw_status rw_job_status_read(const char *run_dir, rw_job_status **out)
     facts known = {0};
     rw_status status = gather(run_dir, &known);
     if (status == RW_OK)
+        status = find_divergence(run_dir, &known);
+    if (status == RW_OK)
         status = publish(&known, out);
     json_decref(known.report);
     return status;
@@ -244,6 +278,7 @@ void rw_job_status_destroy(rw_job_status *status)
     free((char *)status->page);
     free((char *)status->json);
     free((char *)status->reason);
+    free((char *)status->diverged);
     free(status);
 }
 

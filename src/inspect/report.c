@@ -1,24 +1,17 @@
-#include "base/json.h"
 #include "base/memory.h"
-#include "base/text_stream.h"
+#include "base/printable.h"
 #include "inspect/exam.h"
+#include "run/files.h"
 
+#include <jansson.h>
 #include <stdarg.h>
+#include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
 
 json_t *rwi_json_text(const char *text)
 {
-    if (!text || !*text)
-        return json_null();
-    if (rwi_is_utf8(text))
-        return json_string(text);
-    /* Variables and paths may hold bytes that are not UTF-8, which JSON cannot carry. */
-    char plain[RWI_MESSAGE_BYTES];
-    size_t length = strnlen(text, sizeof plain);
-    for (size_t i = 0; i < length; i++)
-        plain[i] = (char)(text[i] & 0x80 ? '?' : text[i]);
-    return json_stringn(plain, length);
+    return text && *text ? rwi_json_message(text) : json_null();
 }
 
 json_t *rwi_json_known(int number)
@@ -33,7 +26,7 @@ rwi_exam *rwi_exam_create(void)
         return NULL;
     exam->root = json_pack("{ss}", "version", rw_version());
     exam->findings = json_array();
-    exam->page = rwi_text_stream_open(&exam->page_text, &exam->page_bytes);
+    exam->page = open_memstream(&exam->page_text, &exam->page_bytes);
     if (!exam->root || !exam->findings || !exam->page) {
         rw_doctor_report_destroy(&exam->report);
         rwi_record("out of memory for a report");
@@ -62,12 +55,12 @@ void rwi_exam_append(rwi_exam *exam, json_t *list, json_t *item)
 
 void rwi_exam_line(rwi_exam *exam, const char *label, const char *format, ...)
 {
+    char line[RWI_MESSAGE_BYTES];
     va_list args;
     va_start(args, format);
-    fprintf(exam->page, "  %-13s ", label);
-    vfprintf(exam->page, format, args);
-    fputc('\n', exam->page);
+    vsnprintf(line, sizeof line, format, args);
     va_end(args);
+    fprintf(exam->page, "  %-13s %s\n", rwi_printable(label).text, rwi_printable(line).text);
 }
 
 static void add_finding(rwi_exam *exam, const char *severity, const char *message, const char *remedy)
@@ -127,10 +120,11 @@ rw_status rwi_exam_finish(rwi_exam *exam, rw_doctor_report **out)
         fputs("\nNo problems found.\n", exam->page);
     else
         fprintf(exam->page, "\n%zu problem%s found.\n", count, count == 1 ? "" : "s");
-    exam->out_of_memory |= fflush(exam->page) != 0 || ferror(exam->page) ||
+    exam->out_of_memory |= fclose(exam->page) != 0 || !exam->page_text ||
                            json_object_set(exam->root, "warnings", exam->findings) != 0;
+    exam->page = NULL;
     report->page = exam->page_text;
-    report->json = rwi_json_dump(exam->root, JSON_INDENT(2) | JSON_REAL_PRECISION(6));
+    report->json = json_dumps(exam->root, JSON_INDENT(2) | JSON_REAL_PRECISION(6));
     report->findings = list_findings(exam->findings);
     if (exam->out_of_memory || !report->json || !report->findings) {
         rw_doctor_report_destroy(report);

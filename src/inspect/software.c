@@ -3,6 +3,10 @@
 #include "inspect/exam.h"
 
 #include <errno.h>
+#include <limits.h>
+#include <net/if.h>
+#include <netdb.h>
+#include <stdlib.h>
 #include <string.h>
 #include <sys/resource.h>
 #include <sys/statvfs.h>
@@ -11,6 +15,49 @@
 #define SHARED_MEMORY "/dev/shm"
 #define ENOUGH_SHARED_BYTES ((uint64_t)1 << 30)
 #define ENOUGH_LOCKED_BYTES ((rlim_t)1 << 30)
+
+/* gloo offers the other ranks the first address of this host's name, or else loopback. */
+static bool host_name_is_local(void)
+{
+    char name[HOST_NAME_MAX + 1] = "";
+    struct addrinfo *found;
+    gethostname(name, sizeof name - 1);
+    if (getaddrinfo(name, NULL, &(struct addrinfo){.ai_socktype = SOCK_STREAM}, &found) != 0)
+        return true;
+    char address[NI_MAXHOST] = "";
+    getnameinfo(found->ai_addr, found->ai_addrlen, address, sizeof address, NULL, 0, NI_NUMERICHOST);
+    freeaddrinfo(found);
+    return strncmp(address, "127.", 4) == 0 || strcmp(address, "::1") == 0;
+}
+
+static void check_gloo_interfaces(rwi_exam *exam)
+{
+    static const char remedy[] = "for a PyTorch job, set GLOO_SOCKET_IFNAME to the interface that joins the "
+                                 "nodes, as \"ip address\" names it";
+    const rw_launch *launch = exam->launch;
+    bool spans_nodes =
+        launch->node_count > 1 || launch->node_rank > 0 ||
+        (launch->local_world_size != RW_UNKNOWN && launch->local_world_size < launch->world_size);
+    const char *list = getenv("GLOO_SOCKET_IFNAME");
+    if (!list || !*list) {
+        rwi_exam_line(exam, "gloo", "uses the host name's address, since GLOO_SOCKET_IFNAME is unset");
+        if (launch->node_count != 1 && host_name_is_local())
+            rwi_exam_warn(exam, remedy, "this host's name gives no address that other nodes can reach");
+        return;
+    }
+    rwi_exam_line(exam, "gloo", "uses GLOO_SOCKET_IFNAME=%s", list);
+    for (const char *at = list; *at; at += *at == ',') {
+        char name[2 * IF_NAMESIZE];
+        int length = (int)strcspn(at, ",");
+        snprintf(name, sizeof name, "%.*s", length, at);
+        at += length;
+        if (if_nametoindex(name) == 0)
+            rwi_exam_warn(exam, remedy, "this host has no interface \"%s\"; gloo takes whole names only",
+                          name);
+        else if (spans_nodes && strcmp(name, "lo") == 0)
+            rwi_exam_warn(exam, remedy, "other nodes cannot reach the interface \"lo\"");
+    }
+}
 
 void rwi_check_launcher(rwi_exam *exam)
 {
@@ -41,6 +88,9 @@ void rwi_check_launcher(rwi_exam *exam)
     else if (launch->node_count != 1)
         rwi_exam_warn(exam, "export MASTER_ADDR, if the job uses torch.distributed",
                       "no variable names rank 0's host");
+    check_gloo_interfaces(exam);
+    if (strcmp(launch->started_by, "openmpi") == 0)
+        rwi_exam_line(exam, "to stop", "send mpirun USR1, since after TERM it leaves no time to save");
 
     for (const rw_evidence *item = launch->evidence; item < launch->evidence + launch->evidence_count;
          item++) {

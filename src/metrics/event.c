@@ -4,7 +4,6 @@
 
 #include <pthread.h>
 #include <string.h>
-#include <time.h>
 
 #define HEADER_BYTES 12     /* The length and its checksum. */
 #define TRAILER_BYTES 4     /* The payload's checksum. */
@@ -169,8 +168,19 @@ static uint8_t *put_event(uint8_t *end, const rwi_event *event)
     return put_double(put_integer(front, EVENT_STEP, event->step), EVENT_WALL_TIME, event->wall_time_s);
 }
 
+static rw_status add_encoded(rwi_records *records, const uint8_t *record)
+{
+    size_t bytes = rwi_record_bytes(record);
+    RWI_TRY(rwi_reserve(&records->data, &records->capacity, records->bytes + bytes, 1));
+    memcpy(records->data + records->bytes, record, bytes);
+    records->bytes += bytes;
+    return RW_OK;
+}
+
 rw_status rwi_records_add(rwi_records *records, const rwi_event *event)
 {
+    if (event->kind == RWI_EVENT_ENCODED)
+        return add_encoded(records, event->record);
     size_t most = MAX_FIXED_BYTES;
     if (event->kind != RWI_EVENT_VERSION && event->kind != RWI_EVENT_START)
         most += strlen(event->tag);
@@ -207,11 +217,4 @@ bool rwi_record_is_point(const uint8_t *record)
     while (*step & 0x80)
         step++;
     return step[1] >> 3 == EVENT_SUMMARY;
-}
-
-double rwi_wall_time_s(void)
-{
-    struct timespec now;
-    clock_gettime(CLOCK_REALTIME, &now);
-    return (double)now.tv_sec + 1e-9 * (double)now.tv_nsec;
 }

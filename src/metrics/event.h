@@ -15,6 +15,7 @@ typedef enum rwi_event_kind {
     RWI_EVENT_SCALAR,
     RWI_EVENT_HISTOGRAM,
     RWI_EVENT_TEXT,
+    RWI_EVENT_ENCODED, /* A `record` that rwi_records_add() has made before. */
 } rwi_event_kind;
 
 typedef struct rwi_event {
@@ -25,10 +26,8 @@ typedef struct rwi_event {
     float scalar;
     const rwi_histogram *histogram;
     const char *text;
+    const uint8_t *record;
 } rwi_event;
-
-/* Seconds since 1970. */
-double rwi_wall_time_s(void);
 
 /* On failure `records` is as it was. */
 RW_NODISCARD rw_status rwi_records_add(rwi_records *records, const rwi_event *event);

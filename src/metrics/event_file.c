@@ -1,5 +1,6 @@
 #include "metrics/event_file.h"
 
+#include "base/clock.h"
 #include "base/file.h"
 #include "base/memory.h"
 
@@ -40,7 +41,7 @@ static char *choose_path(const char *directory, long long latest)
     char host[HOST_NAME_MAX + 1] = "";
     if (gethostname(host, HOST_NAME_MAX) != 0 || strchr(host, '/'))
         host[0] = '\0';
-    long long now = (long long)rwi_wall_time_s();
+    long long now = (long long)rwi_unix_time_s();
     return rwi_format("%s/" PREFIX "%010lld.%s.%ld.%u", directory, RWI_MAX(now, latest + 1), host,
                       (long)getpid(), atomic_fetch_add(&opened, 1));
 }
@@ -62,7 +63,7 @@ rw_status rwi_event_file_open(rwi_event_file *file, const char *directory)
         .directory = rwi_strdup(directory), .path = choose_path(directory, latest), .fd = -1};
     if (!file->directory || !file->path)
         return RW_ERR_NOMEM;
-    rwi_event event = {.kind = RWI_EVENT_VERSION, .wall_time_s = rwi_wall_time_s()};
+    rwi_event event = {.kind = RWI_EVENT_VERSION, .wall_time_s = rwi_unix_time_s()};
     RWI_TRY(rwi_records_add(&file->owed, &event));
     /* TensorBoard's Python loader ignores a run's first START. Spend it, so that any writer can resume this.
      */

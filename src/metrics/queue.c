@@ -3,9 +3,9 @@
 #include "base/clock.h"
 #include "base/log.h"
 #include "base/memory.h"
+#include "base/parallel.h"
 
 #include <errno.h>
-#include <pthread.h>
 #include <signal.h>
 #include <stdio.h>
 #include <stdlib.h>
@@ -144,17 +144,6 @@ static void unlock_and_warn(rwi_queue *queue)
 }
 
 /* The thread takes no signals: they are the program's, and a file-size limit then fails a write quietly. */
-static rw_status start_thread(rwi_queue *queue)
-{
-    sigset_t all, previous;
-    sigfillset(&all);
-    pthread_sigmask(SIG_SETMASK, &all, &previous);
-    int error = pthread_create(&queue->thread, NULL, serve, queue);
-    pthread_sigmask(SIG_SETMASK, &previous, NULL);
-    errno = error;
-    return error ? rwi_fail_errno(RW_ERR_SYSTEM, "cannot start the TensorBoard writer's thread") : RW_OK;
-}
-
 static void release(rwi_queue *queue)
 {
     rwi_event_file_release(&queue->file);
@@ -187,8 +176,8 @@ rw_status rwi_queue_create(const char *directory, size_t max_records, int64_t in
     pthread_mutex_init(&queue->lock, NULL);
 
     rw_status status = rwi_event_file_open(&queue->file, directory);
-    if (status == RW_OK)
-        status = start_thread(queue);
+    if (status == RW_OK && !rwi_start_thread(&queue->thread, serve, queue))
+        status = rwi_fail_errno(RW_ERR_SYSTEM, "cannot start the TensorBoard writer's thread");
     if (status != RW_OK) {
         release(queue);
         return status;

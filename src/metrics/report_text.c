@@ -2,7 +2,7 @@
 #include "metrics/report.h"
 
 #include "base/memory.h"
-#include "base/text_stream.h"
+#include "base/printable.h"
 
 #include <math.h>
 #include <stdio.h>
@@ -17,8 +17,9 @@ static void print_extremes(FILE *file, const rw_timer_report *report, bool with_
     fprintf(file, "%s time across ranks (ms):", with_min ? "(min, max)" : "max");
     for (size_t i = 0; i < report->count; i++) {
         const rw_timer_summary *timer = &report->rows[i].summary;
-        fprintf(file, "\n    %s ", timer->name);
-        for (size_t column = strlen(timer->name) + 1; column < MEGATRON_LABEL_WIDTH; column++)
+        fprintf(file, "\n    %s ", rwi_printable(timer->name).text);
+        for (size_t column = strlen(rwi_printable(timer->name).text) + 1; column < MEGATRON_LABEL_WIDTH;
+             column++)
             fputc('.', file);
         if (with_min)
             fprintf(file, ": (%.2f, %.2f)", 1e3 * timer->min_s, 1e3 * timer->max_s);
@@ -32,7 +33,7 @@ static void print_every_rank(FILE *file, const rw_timer_report *report)
     fputs("times across ranks (ms):", file);
     for (size_t i = 0; i < report->count; i++) {
         const rw_timer_summary *timer = &report->rows[i].summary;
-        fprintf(file, "\n  %s:", timer->name);
+        fprintf(file, "\n  %s:", rwi_printable(timer->name).text);
         for (int rank = 0; rank < report->size; rank++)
             if (!isnan(timer->rank_s[rank]))
                 fprintf(file, "\n     rank %2d: %.2f", rank, 1e3 * timer->rank_s[rank]);
@@ -45,8 +46,8 @@ static void print_stragglers(FILE *file, const rw_timer_report *report)
         const rw_timer_summary *timer = &report->rows[i].summary;
         if (timer->straggler_count == 0)
             continue;
-        fprintf(file, "%sstragglers in %s (median %.2f ms):", ftell(file) > 0 ? "\n" : "", timer->name,
-                1e3 * timer->median_s);
+        fprintf(file, "%sstragglers in %s (median %.2f ms):", ftell(file) > 0 ? "\n" : "",
+                rwi_printable(timer->name).text, 1e3 * timer->median_s);
         int shown = RWI_MIN(timer->straggler_count, MAX_STRAGGLERS_SHOWN);
         for (int n = 0; n < shown; n++)
             fprintf(file, "%s rank %d took %.2f", n ? "," : "", timer->stragglers[n],
@@ -63,9 +64,9 @@ static void print_children(FILE *file, const rw_timer_report *report, size_t par
             continue;
         const rw_timer_summary *timer = &report->rows[i].summary;
         int indent = 2 * timer->depth;
-        fprintf(file, "\n%*s%-*s %10.2f %5d %10.2f %10.2f %5d %6d", indent, "", width - indent, timer->name,
-                1e3 * timer->min_s, timer->min_rank, 1e3 * timer->mean_s, 1e3 * timer->max_s, timer->max_rank,
-                timer->ranks);
+        fprintf(file, "\n%*s%-*s %10.2f %5d %10.2f %10.2f %5d %6d", indent, "", width - indent,
+                rwi_printable(timer->name).text, 1e3 * timer->min_s, timer->min_rank, 1e3 * timer->mean_s,
+                1e3 * timer->max_s, timer->max_rank, timer->ranks);
         print_children(file, report, i, width);
     }
 }
@@ -75,7 +76,8 @@ static void print_table(FILE *file, const rw_timer_report *report)
     const char *corner = "time (ms)";
     int width = (int)strlen(corner);
     for (size_t i = 0; i < report->count; i++)
-        width = RWI_MAX(width, 2 * report->rows[i].summary.depth + (int)strlen(report->rows[i].name));
+        width = RWI_MAX(width, 2 * report->rows[i].summary.depth +
+                                   (int)strlen(rwi_printable(report->rows[i].name).text));
     fprintf(file, "%-*s %10s %5s %10s %10s %5s %6s", width, corner, "min", "rank", "mean", "max", "rank",
             "ranks");
     print_children(file, report, RWI_NO_ROW, width);
@@ -104,14 +106,10 @@ rw_status rw_timer_report_text(const rw_timer_report *report, rw_report_style st
     if (style < RW_REPORT_MAX || style > RW_REPORT_STRAGGLERS)
         return rwi_fail(RW_ERR_INVALID, "a report cannot have style %d; give an rw_report_style", (int)style);
     size_t bytes;
-    FILE *file = rwi_text_stream_open(out, &bytes);
+    FILE *file = open_memstream(out, &bytes);
     if (file) {
         print_report(file, report, style);
-        bool failed = ferror(file);
-        if (fclose(file) == 0 && !failed && *out)
-            return RW_OK;
+        fclose(file);
     }
-    free(*out);
-    *out = NULL;
-    return rwi_fail(RW_ERR_NOMEM, "out of memory for a report's text");
+    return *out ? RW_OK : rwi_fail(RW_ERR_NOMEM, "out of memory for a report's text");
 }

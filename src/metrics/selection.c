@@ -2,6 +2,7 @@
 #include "metrics/timers.h"
 
 #include "base/memory.h"
+#include "base/printable.h"
 
 #include <math.h>
 #include <stdio.h>
@@ -61,8 +62,8 @@ rw_status rw_timers_line(rw_timers *timers, const rw_timer_selection *selection,
     size_t length = 0;
     RWI_TRY(extend_line(timers, &length, LINE_START));
     for (size_t i = 0; i < timers->selected_count; i++) {
-        char part[RWI_TIMER_NAME_MAX + 400];
-        snprintf(part, sizeof part, " | %s: %.2f", timers->selected[i]->name,
+        char part[RWI_MESSAGE_BYTES + 400];
+        snprintf(part, sizeof part, " | %s: %.2f", rwi_printable(timers->selected[i]->name).text,
                  1e3 * rwi_timer_seconds(timers->selected[i], chosen.normalizer));
         RWI_TRY(extend_line(timers, &length, part));
     }

@@ -1,7 +1,9 @@
 /* Which rank writes, and the checks that every rank makes whether it writes or not. */
+#include "base/clock.h"
+#include "base/file.h"
 #include "base/log.h"
 #include "base/memory.h"
-#include "metrics/queue.h"
+#include "metrics/relay.h"
 #include "metrics/text.h"
 
 #include <rankwise/env.h>
@@ -14,6 +16,7 @@
 
 struct rw_tensorboard {
     rwi_queue *queue; /* NULL on a rank that does not write. */
+    rwi_relay *relay; /* NULL unless it is a run's, on several ranks. */
     atomic_bool closed;
 };
 
@@ -51,7 +54,8 @@ rw_status rw_tensorboard_create(const char *directory, const rw_tensorboard_opti
     RWI_REQUIRE(directory);
     rw_tensorboard_options opts = RW_TENSORBOARD_OPTIONS_INIT;
     RWI_TRY(rwi_copy_options(&opts, sizeof opts, options));
-    if (!*directory || strstr(directory, "://"))
+    RWI_TRY(rwi_refuse_url(directory));
+    if (!*directory)
         return rwi_fail(RW_ERR_INVALID,
                         "TensorBoard's directory is \"%s\"; give a path on a mounted file system", directory);
     if (opts.queue_size < 1)
@@ -73,19 +77,31 @@ rw_status rw_tensorboard_create(const char *directory, const rw_tensorboard_opti
     return status;
 }
 
+rw_status rwi_tensorboard_add_relay(rw_tensorboard *board, const char *directory, rwi_relay **out)
+{
+    RWI_TRY(rwi_relay_create(directory, board->queue, &board->relay));
+    *out = board->relay;
+    return RW_OK;
+}
+
 void rw_tensorboard_close(rw_tensorboard *board)
 {
     if (!board)
         return;
     atomic_store(&board->closed, true);
+    if (rwi_relay_spill(board->relay) != RW_OK)
+        rwi_log(RW_LOG_WARNING, "this rank's last TensorBoard records are lost: %s", rw_last_error());
     if (board->queue)
         rwi_queue_close(board->queue);
 }
 
 void rw_tensorboard_destroy(rw_tensorboard *board)
 {
-    if (board)
-        rwi_queue_destroy(board->queue);
+    if (!board)
+        return;
+    rw_tensorboard_close(board);
+    rwi_relay_destroy(board->relay);
+    rwi_queue_destroy(board->queue);
     free(board);
 }
 
@@ -107,14 +123,17 @@ static rw_status check(rw_tensorboard *board, uint64_t step)
 
 static rw_status submit(rw_tensorboard *board, const rwi_event *event)
 {
+    if (event->kind != RWI_EVENT_START && rwi_relay_is_in_use(board->relay))
+        return rwi_relay_add(board->relay, event);
     return board->queue ? rwi_queue_push(board->queue, event) : RW_OK;
 }
 
 rw_status rw_tensorboard_rewind(rw_tensorboard *board, uint64_t step)
 {
     RWI_TRY(check(board, step));
+    RWI_TRY(rwi_relay_release(board->relay));
     /* Twice: the Python loader ignores a run's first START, and another program may have begun this run. */
-    rwi_event start = {.kind = RWI_EVENT_START, .wall_time_s = rwi_wall_time_s(), .step = step};
+    rwi_event start = {.kind = RWI_EVENT_START, .wall_time_s = rwi_unix_time_s(), .step = step};
     RWI_TRY(submit(board, &start));
     return submit(board, &start);
 }
@@ -132,7 +151,7 @@ rw_status rw_tensorboard_scalar_at(rw_tensorboard *board, const char *tag, doubl
 
 rw_status rw_tensorboard_scalar(rw_tensorboard *board, const char *tag, double value, uint64_t step)
 {
-    return rw_tensorboard_scalar_at(board, tag, value, step, rwi_wall_time_s());
+    return rw_tensorboard_scalar_at(board, tag, value, step, rwi_unix_time_s());
 }
 
 rw_status rw_tensorboard_histogram(rw_tensorboard *board, const char *tag, rw_dtype dtype, const void *values,
@@ -141,12 +160,12 @@ rw_status rw_tensorboard_histogram(rw_tensorboard *board, const char *tag, rw_dt
     RWI_TRY(check(board, step));
     RWI_TRY(rwi_require_label("a tag", tag));
     RWI_TRY(rwi_histogram_check(values, dtype, count, bins));
-    if (!board->queue)
+    if (!board->queue && !board->relay)
         return RW_OK;
     rwi_histogram histogram;
     RWI_TRY(rwi_histogram_make(values, dtype, count, bins, &histogram));
     rw_status status = submit(
-        board, &(rwi_event){RWI_EVENT_HISTOGRAM, rwi_wall_time_s(), step, tag, .histogram = &histogram});
+        board, &(rwi_event){RWI_EVENT_HISTOGRAM, rwi_unix_time_s(), step, tag, .histogram = &histogram});
     free(histogram.edges);
     return status;
 }
@@ -156,18 +175,20 @@ rw_status rw_tensorboard_text(rw_tensorboard *board, const char *tag, const char
     RWI_TRY(check(board, step));
     RWI_TRY(rwi_require_label("a tag", tag));
     RWI_TRY(rwi_require_utf8("the text", text));
-    return submit(board, &(rwi_event){RWI_EVENT_TEXT, rwi_wall_time_s(), step, tag, .text = text});
+    return submit(board, &(rwi_event){RWI_EVENT_TEXT, rwi_unix_time_s(), step, tag, .text = text});
 }
 
 rw_status rw_tensorboard_flush(rw_tensorboard *board)
 {
     RWI_REQUIRE(board);
+    RWI_TRY(rwi_relay_release(board->relay));
     return board->queue ? rwi_queue_flush(board->queue, false) : RW_OK;
 }
 
 rw_status rw_tensorboard_sync(rw_tensorboard *board)
 {
     RWI_REQUIRE(board);
+    RWI_TRY(rwi_relay_release(board->relay));
     return board->queue ? rwi_queue_flush(board->queue, true) : RW_OK;
 }
 

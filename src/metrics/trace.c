@@ -1,16 +1,16 @@
 #include "metrics/trace.h"
 
 #include "base/file.h"
-#include "base/json.h"
 #include "base/memory.h"
-#include "base/text_stream.h"
 
 #include <errno.h>
 #include <fcntl.h>
 #include <inttypes.h>
+#include <jansson.h>
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
+#include <sys/sendfile.h>
 #include <sys/stat.h>
 #include <unistd.h>
 
@@ -109,9 +109,46 @@ static rw_status measure_through(rwi_trace_reader *reader, uint64_t step, off_t 
     }
 }
 
+static rw_status copy_to_draft(int from, const char *draft)
+{
+    int to;
+    RWI_TRY(rwi_create_draft(draft, &to));
+    for (ssize_t count; (count = sendfile(to, from, NULL, INT32_MAX)) != 0;) {
+        if (count < 0 && errno != EINTR) {
+            rw_status status = rwi_fail_errno(RW_ERR_IO, "cannot write %s", draft);
+            close(to);
+            return status;
+        }
+    }
+    return rwi_sync_and_close(to, draft);
+}
+
+/* The trace alone is changed in place. A run directory that was copied with links shares it with the
+ * original, so it first gets a file of its own. */
+static rw_status unshare_file(const char *path)
+{
+    struct stat name, file;
+    if (lstat(path, &name) != 0 || stat(path, &file) != 0 || !S_ISREG(file.st_mode) ||
+        (!S_ISLNK(name.st_mode) && file.st_nlink <= 1))
+        return RW_OK;
+    int fd;
+    off_t bytes;
+    RWI_TRY(open_regular(path, O_RDONLY, &fd, &bytes));
+    char *draft = rwi_format("%s.tmp", path);
+    rw_status status = draft ? copy_to_draft(fd, draft) : RW_ERR_NOMEM;
+    close(fd);
+    if (status == RW_OK && rename(draft, path) != 0)
+        status = rwi_fail_errno(RW_ERR_IO, "cannot rename %s to %s", draft, path);
+    if (status != RW_OK && draft)
+        unlink(draft);
+    free(draft);
+    return status == RW_OK ? rwi_sync_parent(path) : status;
+}
+
 rw_status rwi_trace_cut(const char *path, uint64_t step, bool *is_empty)
 {
     rwi_trace_reader *reader;
+    RWI_TRY(unshare_file(path));
     RWI_TRY(open_reader(path, O_RDWR | O_CREAT, &reader));
     off_t kept = 0;
     rw_status status = measure_through(reader, step, &kept);
@@ -122,24 +159,26 @@ rw_status rwi_trace_cut(const char *path, uint64_t step, bool *is_empty)
     return status == RW_OK && *is_empty ? rwi_sync_parent(path) : status;
 }
 
+/* A memory stream tells of a lack of memory only by what each call returns. */
 static bool print_line(FILE *stream, const rwi_trace_line *line)
 {
-    fprintf(stream, OPENING "%" PRIu64 ", \"samples\": %" PRIu64 "%s", line->step, line->samples,
-            line->skipped ? ", \"skipped\": true" : "");
+    bool printed = fprintf(stream, OPENING "%" PRIu64 ", \"samples\": %" PRIu64 "%s", line->step,
+                           line->samples, line->skipped ? ", \"skipped\": true" : "") > 0;
     for (int i = 0; i < RWI_TRACE_DIGESTS; i++) {
         if (line->sums.terms[i])
-            fprintf(stream, ", \"%s\": \"%016" PRIx64 "\"", rwi_trace_digest_names[i], line->sums.digests[i]);
+            printed &= fprintf(stream, ", \"%s\": \"%016" PRIx64 "\"", rwi_trace_digest_names[i],
+                               line->sums.digests[i]) > 0;
     }
-    if (json_object_size(line->notes) &&
-        (fputs(", ", stream) < 0 || json_dumpf(line->notes, stream, JSON_EMBED) != 0))
-        return false;
-    return fputs("}\n", stream) >= 0 && !ferror(stream);
+    if (json_object_size(line->notes))
+        printed &= fputs(", ", stream) >= 0 && json_dumpf(line->notes, stream, JSON_EMBED) == 0;
+    return printed && fputs("}\n", stream) >= 0;
 }
 
 static rw_status append_text(const char *path, const char *text, size_t bytes, bool durably)
 {
     int fd;
     off_t before;
+    RWI_TRY(unshare_file(path));
     RWI_TRY(open_regular(path, O_WRONLY | O_APPEND | O_CREAT, &fd, &before));
     rw_status status = rwi_write_all(fd, path, text, bytes);
     if (status == RW_OK && durably && fsync(fd) != 0)
@@ -155,11 +194,11 @@ rw_status rwi_trace_append(const char *path, const rwi_trace_line *lines, size_t
 {
     char *text = NULL;
     size_t bytes = 0;
-    FILE *stream = rwi_text_stream_open(&text, &bytes);
+    FILE *stream = open_memstream(&text, &bytes);
     bool printed = stream != NULL;
     for (size_t i = 0; printed && i < count; i++)
         printed = print_line(stream, &lines[i]);
-    if (stream && fclose(stream) != 0)
+    if (stream && (fclose(stream) != 0 || !text))
         printed = false;
     rw_status status = printed ? append_text(path, text, bytes, durably)
                                : rwi_fail(RW_ERR_NOMEM, "out of memory for lines of %s", path);
@@ -229,9 +268,10 @@ rw_status rwi_trace_next(rwi_trace_reader *reader, const rwi_trace_line **line)
     while (bytes > 0 && strspn(reader->text, " \t\r\n") == bytes);
     if (bytes == 0)
         return RW_OK;
-    json_t *object;
-    if (rwi_json_parse(reader->text, bytes, 0, NULL, &object) == RW_ERR_NOMEM)
-        return RW_ERR_NOMEM;
+    errno = 0;
+    json_t *object = json_loadb(reader->text, bytes, 0, NULL);
+    if (!object && errno == ENOMEM)
+        return rwi_fail(RW_ERR_NOMEM, "out of memory for a line of a trace");
     if (!object && reader->text[bytes - 1] != '\n')
         return RW_OK;
     RWI_TRY(take_line(reader, object));

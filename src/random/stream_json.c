@@ -1,10 +1,10 @@
 /* Saving and restoring named streams. Numbers are little-endian bytes in hexadecimal, like the states,
  * because JSON readers lose the low bits of large integers. */
-#include "base/json.h"
 #include "base/memory.h"
 #include "random/streams.h"
 
 #include <errno.h>
+#include <jansson.h>
 #include <stdlib.h>
 #include <string.h>
 
@@ -66,14 +66,9 @@ rw_status rw_streams_save(rw_streams *streams, char **json)
     json_t *root = describe(streams);
     if (!root && errno != ENOMEM)
         return rwi_fail(RW_ERR_INVALID, "cannot write the streams as JSON; names and labels must be UTF-8");
-    *json = rwi_json_dump(root, JSON_COMPACT);
+    *json = json_dumps(root, JSON_COMPACT);
     json_decref(root);
-    return *json ? RW_OK : RW_ERR_NOMEM;
-}
-
-static rw_status explain(rw_status status, const json_error_t *error)
-{
-    return status == RW_ERR_FORMAT ? rwi_fail(status, "%s", error->text) : status;
+    return *json ? RW_OK : rwi_fail(RW_ERR_NOMEM, "out of memory for the streams' JSON");
 }
 
 static rw_status read_stream(rw_streams *streams, json_t *entry)
@@ -81,9 +76,9 @@ static rw_status read_stream(rw_streams *streams, json_t *entry)
     const char *name, *key_text, *draws;
     json_t *label, *state;
     json_error_t error;
-    RWI_TRY(explain(rwi_json_unpack(entry, &error, "{s:s, s:o, s:s, s:s, s:o}", "name", &name, "label",
-                                    &label, "key", &key_text, "draws", &draws, "state", &state),
-                    &error));
+    if (json_unpack_ex(entry, &error, 0, "{s:s, s:o, s:s, s:s, s:o}", "name", &name, "label", &label, "key",
+                       &key_text, "draws", &draws, "state", &state) != 0)
+        return rwi_fail(RW_ERR_FORMAT, "%s", error.text);
     if (!json_is_null(label) && !json_is_string(label))
         return rwi_fail(RW_ERR_FORMAT, "the label of \"%s\" is not text", name);
     rw_key key;
@@ -113,9 +108,9 @@ static rw_status read_streams(rw_streams *streams, json_t *root)
     if (json_unpack(root, "{s:I}", "format", &format) == 0 && format != RW_RANDOM_FORMAT)
         return rwi_fail(RW_ERR_FORMAT, "they have format %lld, and this version reads %d", format,
                         RW_RANDOM_FORMAT);
-    RWI_TRY(explain(rwi_json_unpack(root, &error, "{s:I, s:b, s:s, s:s, s:o}", "format", &format, "enabled",
-                                    &enabled, "seed", &seed_text, "label", &label, "streams", &list),
-                    &error));
+    if (json_unpack_ex(root, &error, 0, "{s:I, s:b, s:s, s:s, s:o}", "format", &format, "enabled", &enabled,
+                       "seed", &seed_text, "label", &label, "streams", &list) != 0)
+        return rwi_fail(RW_ERR_FORMAT, "%s", error.text);
     if (!json_is_array(list))
         return rwi_fail(RW_ERR_FORMAT, "\"streams\" is not a list");
     uint64_t seed;
@@ -137,11 +132,8 @@ rw_status rw_streams_restore(rw_streams *streams, const char *json)
     const char *byte_order_mark = "\xEF\xBB\xBF";
     json_error_t error;
     json += strncmp(json, byte_order_mark, 3) ? 0 : 3;
-    json_t *root;
-    rw_status status =
-        explain(rwi_json_parse(json, strlen(json), JSON_REJECT_DUPLICATES, &error, &root), &error);
-    if (status == RW_OK)
-        status = read_streams(fresh, root);
+    json_t *root = json_loads(json, JSON_REJECT_DUPLICATES, &error);
+    rw_status status = root ? read_streams(fresh, root) : rwi_fail(RW_ERR_FORMAT, "%s", error.text);
     if (status == RW_OK) {
         rw_streams old = *streams;
         *streams = *fresh;

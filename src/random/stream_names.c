@@ -1,6 +1,5 @@
 /* The names and keys of the streams that come from a mesh. Both are part of stream format 1. */
 #include "base/memory.h"
-#include "base/text_stream.h"
 #include "random/shard_key.h"
 #include "random/streams.h"
 
@@ -51,7 +50,7 @@ static char *format_name(const char *label, const rw_mesh *mesh, const int *coor
 {
     char *name = NULL;
     size_t bytes;
-    FILE *text = rwi_text_stream_open(&name, &bytes);
+    FILE *text = open_memstream(&name, &bytes);
     if (!text)
         return NULL;
     fprintf(text, "%s%s(", label, *label ? ":" : "");
@@ -65,11 +64,8 @@ static char *format_name(const char *label, const rw_mesh *mesh, const int *coor
     }
     fputc(')', text);
     write_ranks(text, mesh);
-    bool failed = ferror(text);
-    if (fclose(text) == 0 && !failed)
-        return name;
-    free(name);
-    return NULL;
+    fclose(text);
+    return name;
 }
 
 rw_status rw_streams_name(rw_streams *streams, const rw_mesh *mesh, int rank, const rw_stream_layout *layout,

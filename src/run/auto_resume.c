@@ -15,7 +15,7 @@ static rw_status check_for_slurm(void *context)
                         "--adlr-autoresume has nobody to ask: %s; leave it out, or give the run "
                         "an auto-resume of its own",
                         rw_last_error());
-    if (!rwi_run_text(run->options, "run-dir"))
+    if (!run->settings.run_dir)
         return rwi_fail(RW_ERR_INVALID, "--adlr-autoresume has nowhere to resume from; give --run-dir");
     return RW_OK;
 }
@@ -31,15 +31,14 @@ static rw_status has_signal(void *context, bool *requested)
 static rw_status requeue(void *context)
 {
     const rw_run *run = context;
-    return rw_slurm_requeue(run->directory,
-                            (int)rwi_run_integer(run->options, "max-restarts-without-progress"));
+    return rw_slurm_requeue(run->directory, (int)run->settings.max_restarts_without_progress);
 }
 
 rw_status rwi_run_start_auto_resume(rw_run *run, const rw_auto_resume *given)
 {
     rw_auto_resume chosen = {.struct_size = sizeof chosen};
     rw_status status = rwi_copy_options(&chosen, sizeof chosen, given);
-    if (!given && rwi_run_flag(run->options, "adlr-autoresume"))
+    if (!given && run->settings.adlr_autoresume)
         chosen = (rw_auto_resume){sizeof chosen, run, check_for_slurm, has_signal, requeue};
     else if (!given)
         chosen.struct_size = 0;
@@ -72,7 +71,8 @@ rw_status rw_run_request_resume(rw_run *run)
 {
     RWI_REQUIRE(run);
     rw_stop_reason stop = run->progress.stop;
-    bool wanted = stop != RW_STOP_NONE && stop != RW_STOP_FILE && stop != RW_STOP_REQUEST;
+    bool wanted =
+        stop != RW_STOP_NONE && stop != RW_STOP_FILE && stop != RW_STOP_REQUEST && !run->stopped_by_hand;
     /* Without a run directory the program saves by its own means. */
     bool unsaved = run->directory && !run->progress.saved;
     if (!wanted || unsaved || run->resume_requested || !run->auto_resume.request_resume ||

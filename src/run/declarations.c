@@ -1,7 +1,12 @@
 /* The run's own options. docs/run-options.md is generated from this table. */
-#include "run/run.h"
+#include "run/settings.h"
+
+#include <rankwise/run.h>
 
 #include "base/error.h"
+#include "base/memory.h"
+
+#include <string.h>
 
 #define RESULTS RW_OPTION_CHANGES_RESULTS
 #define LARGEST_INT "2147483647"
@@ -45,18 +50,18 @@ static const rw_option table[] = {
 
     {"run-dir", RW_OPTION_TEXT, NULL, "Where the run saves, and resumes from.",
      .group = "Saving and resuming", .marks = RW_OPTION_PER_RANK, .aliases = "save", .metavar = "DIR"},
-    {"load", RW_OPTION_TEXT, NULL, "Another run, or one step of it, to continue while --run-dir holds no step.",
+    {"load", RW_OPTION_TEXT, NULL, "Another run, or one step of it, for a new --run-dir to continue.",
      .metavar = "DIR"},
     {"save-interval", RW_OPTION_INTEGER, NULL, "Saves every N steps, as well as at a stop and at the end.", .min = "1"},
-    {"save-interval-in-mins", RW_OPTION_REAL, NULL, "Also saves when the last save is this old.", .above = "0",
-     .metavar = "MINUTES"},
+    {"save-interval-in-mins", RW_OPTION_REAL, NULL,
+     "Also saves when the last save is this old. With neither interval set, 60.", .above = "0", .metavar = "MINUTES"},
     {"keep-last", RW_OPTION_INTEGER, NULL, "Keeps only this many of the newest checkpoints.", .min = "1"},
     {"keep-every", RW_OPTION_INTEGER, NULL, "With --keep-last, also keeps steps that are multiples of N.", .min = "1"},
     {"allow-change", RW_OPTION_TEXTS, NULL, "Options that may change on resume although results will, or \"data\".",
      .metavar = "NAME"},
 
-    {"exit-signal-handler", RW_OPTION_FLAG, NULL, "Saves and stops when any rank gets an --exit-signal.",
-     .group = "Stopping"},
+    {"exit-signal-handler", RW_OPTION_FLAG, NULL,
+     "Saves and stops when any rank gets an --exit-signal, Ctrl-C or a hang-up.", .group = "Stopping"},
     {"exit-signal", RW_OPTION_TEXTS, "SIGTERM,SIGUSR1", "The signals that ask for a stop.", .metavar = "SIGNAL"},
     {"exit-interval", RW_OPTION_INTEGER, NULL, "Saves and stops when the step is a multiple of N.", .min = "1"},
     {"exit-duration-in-mins", RW_OPTION_REAL, NULL, "Saves and stops after this long.", .above = "0",
@@ -121,37 +126,33 @@ rw_status rw_run_options_create(rw_options **out)
     return status;
 }
 
-int64_t rwi_run_integer(const rw_options *options, const char *name)
+bool rwi_run_declares(const char *name)
 {
-    int64_t value = 0;
-    return rw_options_integer(options, name, &value) == RW_OK ? value : 0;
+    for (size_t i = 0; i < RWI_COUNT(table); i++) {
+        if (strcmp(table[i].name, name) == 0)
+            return true;
+    }
+    return false;
 }
 
-double rwi_run_real(const rw_options *options, const char *name)
-{
-    double value = 0;
-    return rw_options_real(options, name, &value) == RW_OK ? value : 0;
-}
+#define READ_FLAG(name) RWI_TRY(rw_options_flag(options, #name, &out->name));
+#define READ_INTEGER(name) RWI_TRY(rw_options_integer(options, #name, &out->name));
+#define READ_REAL(name) RWI_TRY(rw_options_real(options, #name, &out->name));
+#define READ_TEXT(name) RWI_TRY(rw_options_text(options, #name, &out->name));
 
-bool rwi_run_flag(const rw_options *options, const char *name)
+rw_status rwi_run_read_settings(const rw_options *options, rwi_run_settings *out)
 {
-    bool value = false;
-    return rw_options_flag(options, name, &value) == RW_OK && value;
-}
-
-const char *rwi_run_text(const rw_options *options, const char *name)
-{
-    const char *value = NULL;
-    return rw_options_text(options, name, &value) == RW_OK ? value : NULL;
-}
-
-rw_status rwi_run_check_declared(const rw_options *options)
-{
+    *out = (rwi_run_settings){.train_iters = -1, .train_samples = -1};
     for (const rw_option *row = table; row < table + sizeof table / sizeof *table; row++) {
         const rw_option *found;
         if (rw_options_find(options, row->name, &found) != RW_OK || found->type != row->type)
             return rwi_fail(RW_ERR_INVALID, "the options lack --%s; make them with rw_run_options_create()",
                             row->name);
     }
-    return RW_OK;
+    RWI_RUN_SETTINGS(READ_FLAG, READ_INTEGER, READ_REAL, READ_TEXT)
+    RWI_TRY(rw_options_integers(options, "skip-steps", &out->skip_steps, &out->skip_step_count));
+    RWI_TRY(rw_options_integers(options, "rampup-batch-size", &out->rampup_batch_size, &out->rampup_count));
+    RWI_TRY(rw_options_texts(options, "allow-change", &out->allow_change, &out->allow_change_count));
+    RWI_TRY(rw_options_texts(options, "exit-signal", &out->exit_signal, &out->exit_signal_count));
+    return rw_options_seed(options, "seed", &out->seed);
 }

@@ -1,15 +1,14 @@
 #include "run/files.h"
 
 #include "base/file.h"
-#include "base/json.h"
 #include "base/memory.h"
+#include "base/printable.h"
 
-#include <fcntl.h>
+#include <jansson.h>
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
 #include <sys/stat.h>
-#include <time.h>
 #include <unistd.h>
 
 #define MAX_FILE_BYTES 65536
@@ -31,11 +30,8 @@ rw_status rwi_run_file_read(const char *run_dir, const char *name, json_t **obje
     char *text;
     size_t bytes;
     RWI_TRY(rwi_read_file(path.text, MAX_FILE_BYTES, &text, &bytes));
-    json_t *parsed;
-    rw_status status = rwi_json_parse(text, bytes, 0, NULL, &parsed);
+    json_t *parsed = json_loadb(text, bytes, 0, NULL);
     free(text);
-    if (status == RW_ERR_NOMEM)
-        return status;
     if (!json_is_object(parsed)) {
         json_decref(parsed);
         return rwi_fail(RW_ERR_FORMAT, "%s is damaged; the run does not need it, so remove it", path.text);
@@ -48,9 +44,8 @@ static rw_status replace_without_sync(const char *path, const char *text)
 {
     char draft[sizeof(rwi_run_path) + sizeof ".tmp"];
     snprintf(draft, sizeof draft, "%s.tmp", path);
-    int fd = open(draft, O_WRONLY | O_CREAT | O_TRUNC | O_CLOEXEC, 0666);
-    if (fd < 0)
-        return rwi_fail_errno(RW_ERR_IO, "cannot create %s", draft);
+    int fd;
+    RWI_TRY(rwi_create_draft(draft, &fd));
     rw_status status = rwi_write_all(fd, draft, text, strlen(text));
     if ((close(fd) != 0 || (status == RW_OK && rename(draft, path) != 0)) && status == RW_OK)
         status = rwi_fail_errno(RW_ERR_IO, "cannot replace %s", path);
@@ -62,7 +57,7 @@ static rw_status replace_without_sync(const char *path, const char *text)
 rw_status rwi_run_file_write(const char *run_dir, const char *name, json_t *object, bool durably)
 {
     rwi_run_path path = rwi_run_file(run_dir, name);
-    char *text = rwi_json_dump(object, JSON_INDENT(2) | JSON_REAL_PRECISION(13));
+    char *text = json_dumps(object, JSON_INDENT(2) | JSON_REAL_PRECISION(13));
     json_decref(object);
     if (!text)
         return rwi_fail(RW_ERR_NOMEM, "out of memory for %s", path.text);
@@ -83,11 +78,4 @@ json_t *rwi_json_message(const char *text)
             *at = '?';
     }
     return json_string(plain);
-}
-
-double rwi_unix_time_s(void)
-{
-    struct timespec now;
-    clock_gettime(CLOCK_REALTIME, &now);
-    return (double)now.tv_sec + (double)now.tv_nsec / 1e9;
 }

@@ -28,6 +28,4 @@ RW_NODISCARD rw_status rwi_run_file_write(const char *run_dir, const char *name,
 /* A JSON string of any bytes: in text that is not UTF-8, all but ASCII become '?'. */
 json_t *rwi_json_message(const char *text);
 
-double rwi_unix_time_s(void);
-
 #endif

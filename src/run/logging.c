@@ -2,6 +2,7 @@
 #include "run/run.h"
 
 #include "base/memory.h"
+#include "base/printable.h"
 
 #include <stdio.h>
 #include <stdlib.h>
@@ -15,15 +16,49 @@ static uint64_t logged_step(const rw_run *run)
 rw_status rw_run_log_scalar(rw_run *run, const char *tag, double value)
 {
     RWI_REQUIRE(run);
-    rwi_watchdog_feed(run->watchdog);
+    rw_run_keep_alive(run);
     if (!run->tensorboard || logged_step(run) % run->limits.tensorboard_interval != 0)
         return RW_OK;
     return rw_tensorboard_scalar(run->tensorboard, tag, value, logged_step(run));
 }
 
+rw_status rwi_run_relay_logs(rw_run *run)
+{
+    if (!run->relay)
+        return RW_OK;
+    const char *what = "gathering TensorBoard's records";
+    /* Until every rank is known to be here the records stay in the relay, which a crash can still write. */
+    uint8_t any = rwi_relay_holds_any(run->relay);
+    RWI_TRY(rw_comm_any(run->comm, what, &any));
+    if (!any)
+        return RW_OK;
+    rwi_records held;
+    uint64_t kind = rwi_relay_take(run->relay, &held);
+    rwi_distinct all;
+    rw_status status = rwi_gather_distinct(run->comm, what, RW_EVERY_RANK, RW_OK,
+                                           (rwi_offer){kind, held.data, held.bytes}, &all);
+    if (status == RW_OK)
+        status = rw_comm_agree(
+            run->comm, what,
+            rwi_relay_merge(run->relay, &held, all.blobs, rw_comm_rank(run->comm), rw_comm_size(run->comm)));
+    rwi_distinct_release(&all);
+    free(held.data);
+    return status;
+}
+
+rw_status rw_run_flush(rw_run *run)
+{
+    RWI_REQUIRE(run);
+    if (!run->tensorboard)
+        return RW_OK;
+    RWI_TRY(rwi_run_share_interrupts(run, "leaving the loop"));
+    RWI_TRY(rwi_run_relay_logs(run));
+    return rwi_run_flush_trace(run, false);
+}
+
 static rw_report_style chosen_style(const rw_run *run)
 {
-    const char *name = rwi_run_text(run->options, "timing-log-option");
+    const char *name = run->settings.timing_log_option;
     if (strcmp(name, "max") == 0)
         return RW_REPORT_MAX;
     if (strcmp(name, "all") == 0)
@@ -33,14 +68,14 @@ static rw_report_style chosen_style(const rw_run *run)
 
 static rw_status add_stragglers(const rw_run *run, const rw_timer_report *report, char **text)
 {
-    int64_t most = rwi_run_integer(run->options, "straggler-minmax-count");
+    int64_t most = run->settings.straggler_minmax_count;
     const rw_timer_summary *timer;
     for (size_t index = 0; (timer = rw_timer_report_at(report, index)); index++) {
         for (int i = 0; i < timer->straggler_count && i < most; i++) {
             int rank = timer->stragglers[i];
-            char *longer =
-                rwi_format("%s\nstraggler in %s: rank %d took %.2f ms, and the median rank %.2f ms", *text,
-                           timer->name, rank, 1000 * timer->rank_s[rank], 1000 * timer->median_s);
+            char *longer = rwi_format(
+                "%s\nstraggler in %s: rank %d took %.2f ms, and the median rank %.2f ms", *text,
+                rwi_printable(timer->name).text, rank, 1000 * timer->rank_s[rank], 1000 * timer->median_s);
             if (!longer)
                 return RW_ERR_NOMEM;
             free(*text);
@@ -52,12 +87,12 @@ static rw_status add_stragglers(const rw_run *run, const rw_timer_report *report
 
 static rw_status present(rw_run *run, const rw_timer_report *report, char **text)
 {
-    if (run->tensorboard && rwi_run_flag(run->options, "log-timers-to-tensorboard"))
+    if (run->tensorboard && run->settings.log_timers_to_tensorboard)
         RWI_TRY(rw_timer_report_write(report, run->tensorboard, logged_step(run)));
     rw_report_style style = chosen_style(run);
     RWI_TRY(rw_timer_report_text(report, style, text));
     /* The table names them already. */
-    bool adds = style != RW_REPORT_TABLE && rwi_run_flag(run->options, "log-straggler");
+    bool adds = style != RW_REPORT_TABLE && run->settings.log_straggler;
     return adds ? add_stragglers(run, report, text) : RW_OK;
 }
 

@@ -2,9 +2,11 @@
 #include "run/run.h"
 
 #include "base/file.h"
-#include "base/json.h"
 #include "base/memory.h"
+#include "options/stored.h"
+#include "run/files.h"
 
+#include <errno.h>
 #include <inttypes.h>
 #include <jansson.h>
 #include <stdlib.h>
@@ -19,62 +21,82 @@ rw_status rwi_run_write_record(const rw_run *run, const char *state_json, char *
     /* JSON that a resume could not read must fail now. */
     json_error_t error;
     state_json = state_json ? state_json : "null";
-    json_t *parsed;
-    if (rwi_json_parse(state_json, strlen(state_json), ANY_JSON, &error, &parsed) == RW_ERR_NOMEM)
-        return RW_ERR_NOMEM;
+    json_t *parsed = json_loads(state_json, ANY_JSON, &error);
     if (!parsed)
         return rwi_fail(RW_ERR_INVALID, "the state's JSON is not valid at byte %d: %s", error.position,
                         error.text);
     json_decref(parsed);
 
     char *options;
-    RWI_TRY(rw_options_to_json(run->options, &options));
-    *record = rwi_format("{\"rankwise_run\": %d, \"step\": %" PRIu64 ", \"samples\": %" PRIu64
-                         ", \"dataset_size\": %" PRIu64 ", \"dataset_fingerprint\": \"%016" PRIx64
-                         "\", \"options\": %s, \"state\": %s}",
-                         RECORD_FORMAT, run->progress.step, run->progress.samples, run->dataset.size,
-                         run->dataset.fingerprint, options, state_json);
+    RWI_TRY(rw_options_to_json(rwi_run_options_in_force(run), &options));
+    json_t *history = json_pack("{s:o, s:I, s:O}", "loaded_from",
+                                run->loaded_from ? rwi_json_message(run->loaded_from) : json_null(),
+                                "loaded_digest", (json_int_t)run->loaded_digest, "platform",
+                                run->platform ? run->platform : run->own_platform);
+    char *fields = json_dumps(history, JSON_EMBED);
+    json_decref(history);
+    *record = NULL;
+    if (fields)
+        *record = rwi_format("{\"rankwise_run\": %d, \"step\": %" PRIu64 ", \"samples\": %" PRIu64
+                             ", \"dataset_size\": %" PRIu64 ", \"dataset_fingerprint\": \"%016" PRIx64
+                             "\", %s, \"options\": %s, \"state\": %s}",
+                             RECORD_FORMAT, run->progress.step, run->progress.samples, run->dataset.size,
+                             run->dataset.fingerprint, fields, options, state_json);
+    free(fields);
     free(options);
-    return *record ? RW_OK : RW_ERR_NOMEM;
+    return *record ? RW_OK : rwi_fail(RW_ERR_NOMEM, "out of memory for the run's record");
 }
 
 static bool allows_other_data(const rw_run *run)
 {
-    const char *const *names = NULL;
-    size_t count = 0;
     bool listed = false;
-    for (rw_status status = rw_options_texts(run->options, "allow-change", &names, &count);
-         status == RW_OK && count--;)
-        listed |= strcmp(names[count], DATA) == 0;
+    for (size_t i = 0; i < run->settings.allow_change_count; i++)
+        listed |= strcmp(run->settings.allow_change[i], DATA) == 0;
     return listed;
 }
 
-static rw_status check_options(rw_run *run, const json_t *options, const char *where)
+static rw_status check_options(rw_run *run, json_t *stored, const char *where)
 {
-    const char *const *names = NULL;
-    size_t count = 0, kept = 0;
-    RWI_TRY(rw_options_texts(run->options, "allow-change", &names, &count));
-    const char **allowed = rwi_calloc(count, sizeof *allowed);
-    char *stored = rwi_json_dump(options, 0);
-    rw_status status =
-        allowed && stored ? RW_OK : rwi_fail(RW_ERR_NOMEM, "out of memory for the stored options");
-    if (status == RW_OK)
-        status = rw_options_inherit(run->options, stored, where, "threads");
-    /* Inheriting has changed the set, and with it the list's address. */
-    if (status == RW_OK)
-        status = rw_options_texts(run->options, "allow-change", &names, &count);
-    for (size_t i = 0; status == RW_OK && i < count; i++) {
+    RWI_TRY(rwi_options_inherit(run->options, stored, where, "threads"));
+    RWI_TRY(rwi_run_read_settings(run->options, &run->settings));
+    if (run->in_force)
+        RWI_TRY(rwi_options_inherit(run->in_force, stored, where, "threads"));
+    const char *const *names = run->settings.allow_change;
+    const char **allowed = rwi_calloc(run->settings.allow_change_count, sizeof *allowed);
+    if (!allowed)
+        return RW_ERR_NOMEM;
+    size_t kept = 0;
+    for (size_t i = 0; i < run->settings.allow_change_count; i++) {
         const rw_option *declared;
         if (strcmp(names[i], DATA) != 0 || rw_options_find(run->options, DATA, &declared) == RW_OK)
             allowed[kept++] = names[i];
     }
-    if (status == RW_OK)
-        status = rw_options_compare(run->options, stored, where, allowed, kept);
-    run->setup_changed =
-        status == RW_OK && kept > 0 && rw_options_compare(run->options, stored, where, NULL, 0) != RW_OK;
-    free(stored);
+    const rw_options *now = rwi_run_options_in_force(run);
+    rw_status status = rwi_options_compare(now, stored, where, allowed, kept);
     free(allowed);
-    return status;
+    RWI_TRY(status);
+    run->setup_changed = kept > 0 && rwi_options_compare(now, stored, where, NULL, 0) != RW_OK;
+    free(run->stored_options);
+    run->stored_options = json_dumps(stored, 0);
+    return run->stored_options ? RW_OK : rwi_fail(RW_ERR_NOMEM, "out of memory for the stored options");
+}
+
+/* A record without the field has only the --load of the start that saved it. */
+static rw_status recall_load(rw_run *run, const json_t *record)
+{
+    const json_t *field = json_object_get(record, "loaded_from");
+    const char *path =
+        json_string_value(field ? field : json_object_get(json_object_get(record, "options"), "load"));
+    run->loaded_digest = (uint64_t)json_integer_value(json_object_get(record, "loaded_digest"));
+    free(run->loaded_from);
+    run->loaded_from = path ? rwi_strdup(path) : NULL;
+    return path && !run->loaded_from ? RW_ERR_NOMEM : RW_OK;
+}
+
+static bool has_changed(const json_t *stored, const char *name, uint64_t limit)
+{
+    const json_t *before = json_object_get(stored, name);
+    return limit != (json_is_integer(before) ? (uint64_t)json_integer_value(before) : UINT64_MAX);
 }
 
 static rw_status take_record(rw_run *run, json_t *record, const char *where, char **state_json)
@@ -86,30 +108,35 @@ static rw_status take_record(rw_run *run, json_t *record, const char *where, cha
     if (format > RECORD_FORMAT)
         return rwi_fail(RW_ERR_UNSUPPORTED, "%s is from a newer rankwise than %s; upgrade", where,
                         RW_VERSION_STRING);
-    rw_status status = rwi_json_unpack(
-        record, NULL, "{s:I, s:I, s:I, s:s, s:o, s:o}", "step", &step, "samples", &samples, "dataset_size",
-        &dataset_size, "dataset_fingerprint", &fingerprint, "options", &options, "state", &state);
-    if (status == RW_ERR_NOMEM)
-        return status;
-    if (format != RECORD_FORMAT || status != RW_OK || step < 0 || samples < 0 || dataset_size < 0 ||
+    int unpacked = json_unpack(record, "{s:I, s:I, s:I, s:s, s:o, s:o}", "step", &step, "samples", &samples,
+                               "dataset_size", &dataset_size, "dataset_fingerprint", &fingerprint, "options",
+                               &options, "state", &state);
+    if (format != RECORD_FORMAT || unpacked != 0 || step < 0 || samples < 0 || dataset_size < 0 ||
         !json_is_object(options))
         return rwi_fail(RW_ERR_INVALID, "%s was not saved by a run, so no run can resume from it", where);
 
     RWI_TRY(check_options(run, options, where));
+    RWI_TRY(recall_load(run, record));
+    run->length_changed = has_changed(options, "train-iters", run->limits.train_iters) ||
+                          has_changed(options, "train-samples", run->limits.train_samples);
     RWI_TRY(rwi_run_move_to(run, (uint64_t)step, (uint64_t)samples));
-    run->dataset = (rwi_dataset){(uint64_t)dataset_size, strtoull(fingerprint, NULL, 16)};
+    run->dataset =
+        (rwi_dataset){.size = (uint64_t)dataset_size, .fingerprint = strtoull(fingerprint, NULL, 16)};
+    json_decref(run->platform);
+    run->platform = json_incref(json_object_get(record, "platform"));
     run->progress.resumed = true;
     run->has_stepped = false;
-    if (state_json && !(*state_json = rwi_json_dump(state, JSON_ENCODE_ANY | JSON_COMPACT)))
+    if (state_json && !(*state_json = json_dumps(state, JSON_ENCODE_ANY | JSON_COMPACT)))
         return rwi_fail(RW_ERR_NOMEM, "out of memory for the stored state");
     return RW_OK;
 }
 
 rw_status rwi_run_read_record(rw_run *run, const char *record, const char *where, char **state_json)
 {
-    json_t *parsed;
-    if (rwi_json_parse(record, strlen(record), ANY_JSON, NULL, &parsed) == RW_ERR_NOMEM)
-        return RW_ERR_NOMEM;
+    errno = 0;
+    json_t *parsed = json_loads(record, ANY_JSON, NULL);
+    if (!parsed && errno == ENOMEM)
+        return rwi_fail(RW_ERR_NOMEM, "out of memory for %s", where);
     rw_status status = take_record(run, parsed, where, state_json);
     json_decref(parsed);
     return status;
@@ -146,30 +173,40 @@ static rw_status check_dataset(const rw_run *run, rwi_dataset given)
                         "the data set has %" PRIu64 " samples, but the run has trained on one of %" PRIu64
                         "; %s",
                         given.size, known.size, remedy);
-    if (known.fingerprint && given.fingerprint && known.fingerprint != given.fingerprint)
+    if (known.fingerprint && given.fingerprint && known.fingerprint != given.fingerprint &&
+        known.fingerprint != given.former)
         return rwi_fail(RW_ERR_MISMATCH,
                         "the data set's content differs from what the run has trained on; %s", remedy);
     return RW_OK;
 }
 
-rw_status rw_run_set_dataset(rw_run *run, uint64_t size, uint64_t fingerprint)
+static rw_status set_dataset(rw_run *run, rwi_dataset given)
 {
     RWI_REQUIRE(run);
-    rwi_dataset given = {size, fingerprint};
     rw_status status = run->attached || !run->store
                            ? check_dataset(run, given)
                            : rwi_fail(RW_ERR_STATE, "attach the run's state before describing its data set");
     /* The description is the call's name, so ranks with different data are found and named. */
     char what[96];
-    snprintf(what, sizeof what, "a data set of %" PRIu64 " samples, fingerprint %016" PRIx64, size,
-             fingerprint);
+    snprintf(what, sizeof what, "a data set of %" PRIu64 " samples, fingerprint %016" PRIx64, given.size,
+             given.fingerprint);
     RWI_TRY(rw_comm_agree(run->comm, what, status));
     rwi_dataset known = run->dataset;
     if (!given.fingerprint && given.size == known.size)
-        given.fingerprint = known.fingerprint;
+        given = known;
     run->setup_changed |= given.size != known.size || given.fingerprint != known.fingerprint;
     run->dataset = given;
     return RW_OK;
+}
+
+rw_status rw_run_set_dataset(rw_run *run, uint64_t size, uint64_t fingerprint)
+{
+    return set_dataset(run, (rwi_dataset){.size = size, .fingerprint = fingerprint});
+}
+
+rw_status rw_run_set_dataset_replacing(rw_run *run, uint64_t size, uint64_t fingerprint, uint64_t former)
+{
+    return set_dataset(run, (rwi_dataset){size, fingerprint, true, former});
 }
 
 rw_status rwi_run_write_options_file(const rw_run *run)
@@ -178,7 +215,7 @@ rw_status rwi_run_write_options_file(const rw_run *run)
         return RW_OK;
     RWI_TRY(rwi_run_check_lease(run));
     char *json;
-    RWI_TRY(rw_options_to_json(run->options, &json));
+    RWI_TRY(rw_options_to_json(rwi_run_options_in_force(run), &json));
     char *path = rwi_format("%s/options.json", run->directory);
     rw_status status = path ? rwi_publish_file(path, json, strlen(json)) : RW_ERR_NOMEM;
     free(path);

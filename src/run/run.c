@@ -2,21 +2,17 @@
 #include "run/run.h"
 
 #include "base/clock.h"
+#include "base/file.h"
 #include "base/log.h"
 #include "base/memory.h"
 #include "checkpoint/store.h"
+#include "options/credentials.h"
 
 #include <inttypes.h>
 #include <math.h>
 #include <stdio.h>
 #include <stdlib.h>
 #include <unistd.h>
-
-static uint64_t length_or_endless(const rw_options *options, const char *name)
-{
-    return rw_options_source(options, name) == RW_SOURCE_UNSET ? UINT64_MAX
-                                                               : (uint64_t)rwi_run_integer(options, name);
-}
 
 static int64_t to_ns(double seconds)
 {
@@ -25,31 +21,37 @@ static int64_t to_ns(double seconds)
 
 static rw_status read_limits(rw_run *run)
 {
-    const rw_options *options = run->options;
+    const rwi_run_settings *settings = &run->settings;
+    /* A job can always be killed without warning, so no run with somewhere to save goes long unsaved. */
+    if (settings->run_dir && !settings->save_interval && settings->save_interval_in_mins == 0) {
+        RWI_TRY(rw_options_set_default(run->options, "save-interval-in-mins", "60"));
+        RWI_TRY(rwi_run_read_settings(run->options, &run->settings));
+    }
+    run->seed = settings->seed;
     run->limits = (rwi_run_limits){
-        .save_interval = (uint64_t)rwi_run_integer(options, "save-interval"),
-        .exit_interval = (uint64_t)rwi_run_integer(options, "exit-interval"),
-        .log_interval = (uint64_t)rwi_run_integer(options, "log-interval"),
-        .tensorboard_interval = (uint64_t)rwi_run_integer(options, "tensorboard-log-interval"),
-        .trace_interval = (uint64_t)rwi_run_integer(options, "trace-interval"),
-        .auto_resume_interval = (uint64_t)rwi_run_integer(options, "adlr-autoresume-interval"),
-        .duration_ns = to_ns(60 * rwi_run_real(options, "exit-duration-in-mins")),
-        .save_interval_ns = to_ns(60 * rwi_run_real(options, "save-interval-in-mins")),
-        .margin_ns = to_ns(rwi_run_real(options, "exit-margin")),
-        .train_iters = length_or_endless(options, "train-iters"),
-        .train_samples = length_or_endless(options, "train-samples"),
+        .save_interval = (uint64_t)settings->save_interval,
+        .exit_interval = (uint64_t)settings->exit_interval,
+        .log_interval = (uint64_t)settings->log_interval,
+        .tensorboard_interval = (uint64_t)settings->tensorboard_log_interval,
+        .trace_interval = (uint64_t)settings->trace_interval,
+        .auto_resume_interval = (uint64_t)settings->adlr_autoresume_interval,
+        .duration_ns = to_ns(60 * settings->exit_duration_in_mins),
+        .save_interval_ns = to_ns(60 * settings->save_interval_in_mins),
+        .margin_ns = to_ns(settings->exit_margin),
+        .train_iters = (uint64_t)settings->train_iters,
+        .train_samples = (uint64_t)settings->train_samples,
     };
     if (run->limits.train_iters != UINT64_MAX && run->limits.train_samples != UINT64_MAX)
         return rwi_fail(RW_ERR_INVALID,
                         "--train-iters and --train-samples both give the run's length; keep one");
-    const char *run_dir = rwi_run_text(options, "run-dir");
+    const char *run_dir = settings->run_dir;
     if (run_dir && !*run_dir)
         return rwi_fail(RW_ERR_INVALID, "--run-dir is empty; name a directory, or leave the option out");
     if ((run->limits.save_interval || run->limits.save_interval_ns) && !run_dir)
         return rwi_fail(RW_ERR_INVALID,
                         "--save-interval%s is set, but there is nowhere to save; give --run-dir",
                         run->limits.save_interval ? "" : "-in-mins");
-    return rw_options_seed(options, "seed", &run->seed);
+    return RW_OK;
 }
 
 static rw_status create_axis_comm(rw_run *run, const char *axis, int size, rw_comm **out)
@@ -65,8 +67,8 @@ static rw_status create_axis_comm(rw_run *run, const char *axis, int size, rw_co
 
 static rw_status lay_out_ranks(rw_run *run)
 {
-    int64_t tp = rwi_run_integer(run->options, "tensor-model-parallel-size");
-    int64_t pp = rwi_run_integer(run->options, "pipeline-model-parallel-size");
+    int64_t tp = run->settings.tensor_model_parallel_size;
+    int64_t pp = run->settings.pipeline_model_parallel_size;
     int world_size = rw_comm_size(run->comm);
     if (world_size % (tp * pp) != 0)
         return rwi_fail(RW_ERR_INVALID,
@@ -83,17 +85,18 @@ static rw_status lay_out_ranks(rw_run *run)
 static rw_status bind_rank(rw_run *run)
 {
     rw_bind_options options = RW_BIND_OPTIONS_INIT;
-    RWI_TRY(rw_bind_strategy_parse(rwi_run_text(run->options, "bind"), &options.strategy));
+    RWI_TRY(rw_bind_strategy_parse(run->settings.bind, &options.strategy));
+    options.known_world_size = rw_comm_size(run->comm);
     return options.strategy == RW_BIND_NONE ? RW_OK : rw_bind(&options, &run->binding);
 }
 
 static rw_status take_options(rw_run *run, const rw_options *options)
 {
     RWI_REQUIRE(options);
-    RWI_TRY(rwi_run_check_declared(options));
-    RWI_TRY(rw_options_check(options));
     RWI_TRY(rw_options_copy(options, &run->options));
-    double timeout_s = rwi_run_real(options, "timeout");
+    RWI_TRY(rw_options_check(options));
+    RWI_TRY(rwi_run_read_settings(run->options, &run->settings));
+    double timeout_s = run->settings.timeout;
     return timeout_s > 0 ? rw_comm_set_timeout_ms(run->comm, (int64_t)ceil(timeout_s * 1000)) : RW_OK;
 }
 
@@ -101,18 +104,29 @@ static rw_status take_options(rw_run *run, const rw_options *options)
  */
 static rw_status start_watchdog(rw_run *run)
 {
-    double limit_s = rwi_run_real(run->options, "watchdog-timeout");
+    double limit_s = run->settings.watchdog_timeout;
     if (limit_s == 0 && rw_comm_size(run->comm) > 1)
         limit_s = 2 * (double)rw_comm_timeout_ms(run->comm) / 1000;
-    bool wanted = limit_s > 0 && rwi_run_flag(run->options, "watchdog");
+    bool wanted = limit_s > 0 && run->settings.watchdog;
     return wanted ? rwi_watchdog_create(run->comm, to_ns(limit_s), &run->watchdog) : RW_OK;
+}
+
+/* The store and the writer refuse one too, but only once the run directory has been made. */
+static rw_status refuse_url(const char *flag, const char *path)
+{
+    return path && rwi_refuse_url(path) != RW_OK ? rwi_fail(RW_ERR_INVALID, "%s %s", flag, rw_last_error())
+                                                 : RW_OK;
 }
 
 /* Everything that needs no other rank and leaves nothing on disk. */
 static rw_status prepare(rw_run *run, const rw_run_setup *setup)
 {
+    RWI_TRY(refuse_url("--run-dir", run->settings.run_dir));
+    RWI_TRY(refuse_url("--load", run->settings.load));
+    RWI_TRY(refuse_url("--tensorboard-dir", run->settings.tensorboard_dir));
     RWI_TRY(read_limits(run));
     RWI_TRY(rwi_run_catch_signals(run));
+    RWI_TRY(rwi_run_describe_host(run));
     RWI_TRY(lay_out_ranks(run));
     RWI_TRY(bind_rank(run));
     RWI_TRY(rwi_run_start_services(run, setup));
@@ -122,12 +136,12 @@ static rw_status prepare(rw_run *run, const rw_run_setup *setup)
 
 static rw_status open_directory(rw_run *run)
 {
-    const char *run_dir = rwi_run_text(run->options, "run-dir");
+    const char *run_dir = run->settings.run_dir;
     /* Its spelling may differ by rank, but not its presence. */
     RWI_TRY(rw_comm_barrier(run->comm, run_dir ? "opening --run-dir" : "starting without --run-dir"));
     rw_store_options options = RW_STORE_OPTIONS_INIT;
-    options.keep_last = (uint64_t)rwi_run_integer(run->options, "keep-last");
-    options.keep_every = (uint64_t)rwi_run_integer(run->options, "keep-every");
+    options.keep_last = (uint64_t)run->settings.keep_last;
+    options.keep_every = (uint64_t)run->settings.keep_every;
     return run_dir ? rw_store_open(run->comm, run_dir, &options, &run->store) : RW_OK;
 }
 
@@ -148,7 +162,7 @@ static rw_status write_options_if_new(const rw_run *run)
 
 static rw_status start_files(rw_run *run)
 {
-    const char *run_dir = rwi_run_text(run->options, "run-dir");
+    const char *run_dir = run->settings.run_dir;
     if (run->store && !(run->directory = realpath(run_dir, NULL)))
         return rwi_fail_errno(RW_ERR_IO, "cannot resolve %s", run_dir);
     RWI_TRY(rwi_run_create_trace(run));
@@ -179,7 +193,11 @@ rw_status rw_run_open(const rw_options *options, const rw_run_setup *setup, rw_r
     int64_t start_ns = rwi_monotonic_ns();
     rw_comm *own_comm = NULL;
     if (!given.comm) {
-        RWI_TRY(rw_comm_create(NULL, &own_comm));
+        rw_comm_options joining = RW_COMM_OPTIONS_INIT;
+        double timeout_s = 0;
+        if (options && rw_options_real(options, "timeout", &timeout_s) == RW_OK)
+            joining.timeout_ms = (int64_t)ceil(timeout_s * 1000);
+        RWI_TRY(rw_comm_create(&joining, &own_comm));
         given.comm = own_comm;
     }
     rw_run *run = rwi_calloc(1, sizeof *run);
@@ -207,6 +225,7 @@ void rw_run_close(rw_run *run)
     char error[RWI_MESSAGE_BYTES];
     snprintf(error, sizeof error, "%s", rw_last_error());
     rwi_run_write_status(run, true);
+    rwi_run_keep_trace(run);
     rwi_run_destroy_trace(run->trace);
     rw_tensorboard_destroy(run->tensorboard);
     rw_store_close(run->store);
@@ -224,7 +243,13 @@ void rw_run_close(rw_run *run)
     rw_comm_destroy(run->dp_comm);
     rw_comm_destroy(run->own_comm);
     rw_signals_destroy(run->signals);
+    rwi_interrupts_release(&run->interrupts);
     rw_options_destroy(run->options);
+    rw_options_destroy(run->in_force);
+    json_decref(run->own_platform);
+    json_decref(run->platform);
+    free(run->loaded_from);
+    free(run->stored_options);
     free(run->directory);
     free(run);
     rwi_record("%s", error);
@@ -236,8 +261,11 @@ void rw_run_note_failure(rw_run *run, const char *reason)
         return;
     run->failed = true;
     snprintf(run->failure, sizeof run->failure, "%s", reason ? reason : "the program gave no reason");
+    rwi_options_hide_in(run->options, run->failure);
     /* Now, since a launcher may kill this rank before it closes. */
     rwi_run_write_status(run, true);
+    rwi_run_keep_trace(run);
+    rwi_interrupts_release(&run->interrupts);
 }
 
 int rw_run_exit_code(const rw_run *run)
@@ -249,8 +277,10 @@ int rw_run_exit_code(const rw_run *run)
 
 void rw_run_keep_alive(rw_run *run)
 {
-    if (run)
-        rwi_watchdog_feed(run->watchdog);
+    if (!run)
+        return;
+    rwi_watchdog_feed(run->watchdog);
+    rwi_run_tell_of_interrupt(run);
 }
 
 void rw_run_pause_watchdog(rw_run *run)
@@ -259,21 +289,22 @@ void rw_run_pause_watchdog(rw_run *run)
         rwi_watchdog_enter(run->watchdog, RWI_PHASE_IDLE, 0);
 }
 
-rw_status rw_run_set_options(rw_run *run, const rw_options *options)
+void rw_run_leave_loop(rw_run *run)
 {
-    RWI_REQUIRE(run);
-    RWI_REQUIRE(options);
-    RWI_TRY(rwi_run_check_declared(options));
-    rw_options *copy;
-    RWI_TRY(rw_options_copy(options, &copy));
-    rw_options_destroy(run->options);
-    run->options = copy;
-    return RW_OK;
+    if (!run)
+        return;
+    rw_run_pause_watchdog(run);
+    rwi_relay_set_stepping(run->relay, false);
+    if (rwi_relay_release(run->relay) != RW_OK)
+        rwi_log(RW_LOG_WARNING, "TensorBoard has lost some records: %s", rw_last_error());
+    /* After a stop by hand, more copies of that signal may be on their way, and must not spoil the close. */
+    if (!run->stopped_by_hand)
+        rwi_interrupts_release(&run->interrupts);
 }
 
 int rw_run_threads(const rw_run *run)
 {
-    return (int)rwi_run_integer(run->options, "threads");
+    return (int)run->settings.threads;
 }
 
 const char *rw_run_thread_advice(rw_run *run)
@@ -300,6 +331,7 @@ rw_key rw_run_key(const rw_run *run)
     }
 
 GETTER(const rw_options *, options)
+GETTER(const char *, stored_options)
 GETTER(const rw_mesh *, mesh)
 GETTER(rw_comm *, comm)
 GETTER(rw_comm *, dp_comm)

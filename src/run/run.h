@@ -5,12 +5,16 @@
 #include <rankwise/run.h>
 
 #include "base/error.h"
+#include "metrics/relay.h"
+#include "run/interrupts.h"
+#include "run/settings.h"
 #include "run/watchdog.h"
 
+#include <jansson.h>
 #include <stdatomic.h>
 #include <sys/types.h>
 
-/* What the step loop needs of the options, read once. An interval of 0 is never. */
+/* What the step loop needs of the options that the run opened with. An interval of 0 is never. */
 typedef struct rwi_run_limits {
     uint64_t save_interval, exit_interval, log_interval, tensorboard_interval;
     uint64_t trace_interval, auto_resume_interval;
@@ -20,6 +24,8 @@ typedef struct rwi_run_limits {
 
 typedef struct rwi_dataset {
     uint64_t size, fingerprint; /* 0 if unknown. */
+    bool has_former;            /* The program once made its fingerprints by another method. */
+    uint64_t former;
 } rwi_dataset;
 
 /* How long things take in this start of the job. Moments are on the monotonic clock. */
@@ -31,20 +37,19 @@ typedef struct rwi_run_pace {
     int64_t next_poll_ns, next_status_ns;
 } rwi_run_pace;
 
-/* What the latest resume, save or trace found of the checked tensors. */
+/* What the latest resume, save or trace found of the state. */
 typedef struct rwi_state_digest {
-    enum {
-        RWI_DIGEST_NOT_TAKEN,
-        RWI_DIGEST_TAKEN,
-        RWI_DIGEST_DRIFTED
-    } kind;
-    uint64_t total;
+    bool is_common; /* The ranks compared the checked tensors, and agreed on `common`. */
+    uint64_t common;
+    uint64_t rest; /* Of all else that this rank has, at the latest resume or save. */
 } rwi_state_digest;
 
 typedef struct rwi_run_trace rwi_run_trace;
 
 struct rw_run {
     rw_options *options;
+    rw_options *in_force;      /* NULL until `options` are replaced. See rwi_run_options_in_force(). */
+    rwi_run_settings settings; /* Of `options`. */
     rwi_run_limits limits;
     uint64_t seed;
     int64_t start_ns;
@@ -59,6 +64,7 @@ struct rw_run {
     rw_store *store;
     rw_timers *timers;
     rw_tensorboard *tensorboard;
+    rwi_relay *relay; /* The TensorBoard's, on several ranks. */
     rw_scratch *scratch;
     rw_tokenizer *tokenizer;
     rwi_run_trace *trace; /* NULL unless steps are traced. */
@@ -71,13 +77,22 @@ struct rw_run {
     rw_cuda_stream fixed_stream; /* What rw_run_attach() was given. */
     rwi_state_digest last_digest;
     rwi_dataset dataset;
-    bool setup_changed; /* --allow-change has let an option or the data differ from the checkpoint's. */
+    char *stored_options;   /* Of the record that the run resumed from. */
+    char *loaded_from;      /* The latest --load that this or an earlier start obeyed. */
+    uint64_t loaded_digest; /* Tells the step that it gave from any other; 0 if unknown. */
+    bool length_changed;    /* Since the record that the run resumed from. */
+    json_t *own_platform;
+    json_t *platform;   /* All the ranks', once the steps have begun; before that the record's, or NULL. */
+    bool setup_changed; /* An option, the data or the platform differs from what the trace last said. */
 
     rw_progress progress;
     rw_step step;
     bool in_step, has_stepped;
     uint64_t step_at_last_report;
-    atomic_bool stop_requested;
+    atomic_bool stop_requested, told_of_interrupt;
+    rwi_interrupts interrupts;
+    bool overrides_interrupt_handler;
+    bool stopped_by_hand; /* Some rank has had Ctrl-C or a hang-up. */
     rwi_run_pace pace;
     bool resume_requested, failed, warned_of_drift, warned_of_status;
     char stop_text[192], advice[256], failure[RWI_MESSAGE_BYTES];
@@ -86,15 +101,37 @@ struct rw_run {
 /* run.c. On rank 0, before each write to the run directory: a job that was paused may have a successor. */
 RW_NODISCARD rw_status rwi_run_check_lease(const rw_run *run);
 
-/* unchanged.c. RW_ERR_STATE if the checked tensors differ from the saved step's. Collective. */
-RW_NODISCARD rw_status rwi_run_check_unchanged(rw_run *run);
+/* distinct.c. Ranks whose offers are of one kind are taken to have the same, and only the last of them sends.
+ * It fails on every rank if `local` is a failure on any. Release `out` on failure too. Collective. */
+typedef struct rwi_offer {
+    uint64_t kind;
+    const void *data;
+    size_t bytes;
+} rwi_offer;
+typedef struct rwi_distinct {
+    uint64_t *kinds;
+    rw_blob *blobs; /* As from rw_comm_gather(). */
+} rwi_distinct;
+RW_NODISCARD rw_status rwi_gather_distinct(rw_comm *comm, const char *what, int root, rw_status local,
+                                           rwi_offer own, rwi_distinct *out);
+void rwi_distinct_release(rwi_distinct *self);
 
-/* declarations.c. The getters give 0 or NULL for an option that is unset. */
-RW_NODISCARD rw_status rwi_run_check_declared(const rw_options *options);
-int64_t rwi_run_integer(const rw_options *options, const char *name);
-double rwi_run_real(const rw_options *options, const char *name);
-bool rwi_run_flag(const rw_options *options, const char *name);
-const char *rwi_run_text(const rw_options *options, const char *name);
+/* platform.c. Settling is collective. */
+RW_NODISCARD rw_status rwi_run_describe_host(rw_run *run);
+RW_NODISCARD rw_status rwi_run_settle_platform(rw_run *run);
+
+/* logging.c. Brings every rank's TensorBoard records to the writer. Collective. */
+RW_NODISCARD rw_status rwi_run_relay_logs(rw_run *run);
+
+/* replaced.c. The options that files record: a replacement's, but for those that took effect before it. */
+const rw_options *rwi_run_options_in_force(const rw_run *run);
+
+/* resume.c. Loads the step that the run starts from, if there is one. Collective. */
+RW_NODISCARD rw_status rwi_run_resume(rw_run *run);
+
+/* unchanged.c. Checking gives RW_ERR_STATE if the state differs from what was remembered. Collective. */
+RW_NODISCARD rw_status rwi_run_remember_state(rw_run *run, const rw_state_listing *listing);
+RW_NODISCARD rw_status rwi_run_check_unchanged(rw_run *run);
 
 /* services.c. Neither is collective. The second needs the run directory's lease. */
 RW_NODISCARD rw_status rwi_run_start_services(rw_run *run, const rw_run_setup *setup);
@@ -107,12 +144,16 @@ RW_NODISCARD rw_status rwi_run_move_to(rw_run *run, uint64_t step, uint64_t samp
 enum {
     RWI_DUE_STOP = 1,
     RWI_DUE_SAVE = 2,
-    RWI_DUE_TRACE = 4
+    RWI_DUE_TRACE = 4,
+    RWI_DUE_LOGS = 8
 };
 
 /* stop.c. Deciding is collective: it ors `*due` across ranks, and sets the progress's stop. */
 RW_NODISCARD rw_status rwi_run_catch_signals(rw_run *run);
 RW_NODISCARD rw_status rwi_run_decide_stop(rw_run *run, uint8_t *due);
+void rwi_run_listen_for_interrupts(rw_run *run);
+void rwi_run_tell_of_interrupt(rw_run *run);
+RW_NODISCARD rw_status rwi_run_share_interrupts(rw_run *run, const char *what); /* Collective. */
 void rwi_run_find_time_limit(rw_run *run);
 void rwi_run_remove_stop_file(const rw_run *run);
 
@@ -122,6 +163,9 @@ bool rwi_run_termination_requested(const rw_run *run);
 
 /* state.c. Collective. */
 RW_NODISCARD rw_status rwi_run_list_state(rw_run *run, rw_state_listing *listing);
+
+/* Shows the store a new run's state, so that its first save can tell a mask from divergence. Collective. */
+RW_NODISCARD rw_status rwi_run_note_start(rw_run *run);
 
 /* rw_digest_tensors() over the checked tensors of a listing, wherever they lie. Collective. */
 RW_NODISCARD rw_status rwi_run_digest_listing(rw_run *run, const rw_state_listing *listing, uint64_t *each,
@@ -134,6 +178,7 @@ RW_NODISCARD rw_status rwi_run_rewind_trace(rw_run *run);
 RW_NODISCARD rw_status rwi_run_end_traced_step(rw_run *run, bool skipped, uint8_t *due);
 void rwi_run_forget_traced_step(rw_run *run);
 RW_NODISCARD rw_status rwi_run_flush_trace(rw_run *run, bool durably);
+void rwi_run_keep_trace(rw_run *run); /* Writes what is pending without the other ranks, if it can. */
 RW_NODISCARD rw_status rwi_run_trace_tensors(rw_run *run, const rw_state_listing *listing);
 
 /* status_file.c. A status is only for people, so its failures are warnings. */

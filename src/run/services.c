@@ -7,18 +7,16 @@
 
 #include <string.h>
 
-static rw_status create_schedule(const rw_options *options, rw_schedule **out)
+static rw_status create_schedule(const rwi_run_settings *settings, rw_schedule **out)
 {
     rw_batch_options batches = RW_BATCH_OPTIONS_INIT;
-    batches.micro_batch_size = rwi_run_integer(options, "micro-batch-size");
-    batches.global_batch_size = rwi_run_integer(options, "global-batch-size");
-    batches.step_schedule = rwi_run_text(options, "step-batch-size-schedule");
-    batches.seq_length = batches.step_schedule ? rwi_run_integer(options, "seq-length") : 0;
-    batches.decrease_if_needed = rwi_run_flag(options, "decrease-batch-size-if-needed");
-    const int64_t *rampup = NULL;
-    size_t count = 0;
-    RWI_TRY(rw_options_integers(options, "rampup-batch-size", &rampup, &count));
-    if (count == 3) {
+    batches.micro_batch_size = settings->micro_batch_size;
+    batches.global_batch_size = settings->global_batch_size;
+    batches.step_schedule = settings->step_batch_size_schedule;
+    batches.seq_length = batches.step_schedule ? settings->seq_length : 0;
+    batches.decrease_if_needed = settings->decrease_batch_size_if_needed;
+    const int64_t *rampup = settings->rampup_batch_size;
+    if (settings->rampup_count == 3) {
         batches.rampup_start = rampup[0];
         batches.rampup_increment = rampup[1];
         batches.rampup_samples = rampup[2];
@@ -31,13 +29,14 @@ rw_status rw_run_tokenizer_create(const rw_options *options, rw_tokenizer **out)
     RWI_REQUIRE(out);
     *out = NULL;
     RWI_REQUIRE(options);
-    RWI_TRY(rwi_run_check_declared(options));
+    rwi_run_settings settings;
+    RWI_TRY(rwi_run_read_settings(options, &settings));
     rw_tokenizer_options chosen = RW_TOKENIZER_OPTIONS_INIT;
-    chosen.type = rwi_run_text(options, "tokenizer-type");
-    chosen.vocab_file = rwi_run_text(options, "vocab-file");
-    chosen.merge_file = rwi_run_text(options, "merge-file");
-    chosen.extra_ids = (int32_t)rwi_run_integer(options, "vocab-extra-ids");
-    chosen.vocab_size = (int32_t)rwi_run_integer(options, "vocab-size");
+    chosen.type = settings.tokenizer_type;
+    chosen.vocab_file = settings.vocab_file;
+    chosen.merge_file = settings.merge_file;
+    chosen.extra_ids = (int32_t)settings.vocab_extra_ids;
+    chosen.vocab_size = (int32_t)settings.vocab_size;
     if (!chosen.type && !chosen.vocab_file && !chosen.merge_file)
         return RW_OK;
     if (!chosen.type && chosen.merge_file)
@@ -66,18 +65,18 @@ rw_status rw_run_rebuild_tokenizer(rw_run *run)
 rw_status rw_run_padded_vocab_size(const rw_run *run, int64_t vocab_size, int64_t *out)
 {
     RWI_REQUIRE(run);
-    return rw_padded_vocab_size(vocab_size, rwi_run_integer(run->options, "make-vocab-size-divisible-by"),
+    return rw_padded_vocab_size(vocab_size, run->settings.make_vocab_size_divisible_by,
                                 rw_comm_size(run->tp_comm), out);
 }
 
 rw_status rwi_run_start_services(rw_run *run, const rw_run_setup *setup)
 {
-    RWI_TRY(create_schedule(run->options, &run->schedule));
+    RWI_TRY(create_schedule(&run->settings, &run->schedule));
 
     rw_timers_options timers = RW_TIMERS_OPTIONS_INIT;
     timers.comm = run->comm;
-    timers.level = (int)rwi_run_integer(run->options, "timing-log-level");
-    timers.skip_level_1_barriers = !rwi_run_flag(run->options, "barrier-with-level-1-timing");
+    timers.level = (int)run->settings.timing_log_level;
+    timers.skip_level_1_barriers = !run->settings.barrier_with_level_1_timing;
     RWI_TRY(rw_timers_create(&timers, &run->timers));
 
     rw_scratch_options scratch = RW_SCRATCH_OPTIONS_INIT;
@@ -88,19 +87,25 @@ rw_status rwi_run_start_services(rw_run *run, const rw_run_setup *setup)
 
 rw_status rwi_run_start_tensorboard(rw_run *run)
 {
-    const char *chosen = rwi_run_text(run->options, "tensorboard-dir");
+    const char *chosen = run->settings.tensorboard_dir;
     if (!chosen && !run->store)
         return RW_OK;
     /* Absolute, since the program may change its own directory. What is no path is for the writer to refuse.
      */
     rwi_path resolved;
-    if (chosen && *chosen && !strstr(chosen, "://")) {
+    if (chosen && *chosen) {
         RWI_TRY(rwi_path_absolute(chosen, &resolved));
         chosen = resolved.text;
     }
     rw_tensorboard_options options = RW_TENSORBOARD_OPTIONS_INIT;
     options.comm = run->comm;
-    options.queue_size = (int)rwi_run_integer(run->options, "tensorboard-queue-size");
-    return rw_tensorboard_create(chosen ? chosen : rwi_run_file(run->directory, "tensorboard").text, &options,
-                                 &run->tensorboard);
+    options.queue_size = (int)run->settings.tensorboard_queue_size;
+    rwi_run_path usual;
+    if (!chosen) {
+        usual = rwi_run_file(run->directory, "tensorboard");
+        chosen = usual.text;
+    }
+    RWI_TRY(rw_tensorboard_create(chosen, &options, &run->tensorboard));
+    return rw_comm_size(run->comm) > 1 ? rwi_tensorboard_add_relay(run->tensorboard, chosen, &run->relay)
+                                       : RW_OK;
 }

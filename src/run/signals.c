@@ -1,6 +1,7 @@
 #include <rankwise/signals.h>
 
 #include "base/memory.h"
+#include "run/interrupts.h"
 
 #include <pthread.h>
 #include <signal.h>
@@ -128,6 +129,14 @@ void rw_signals_destroy(rw_signals *signals)
     }
     pthread_mutex_unlock(&lock);
     free(signals);
+}
+
+bool rwi_signal_is_caught(int number)
+{
+    pthread_mutex_lock(&lock);
+    bool is_caught = caught[number].handles > 0;
+    pthread_mutex_unlock(&lock);
+    return is_caught;
 }
 
 int rw_signals_received(const rw_signals *signals)

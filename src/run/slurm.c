@@ -4,6 +4,7 @@
 #include <rankwise/checkpoint.h>
 #include <rankwise/env.h>
 
+#include "base/clock.h"
 #include "base/file.h"
 #include "base/memory.h"
 #include "run/command.h"
@@ -139,6 +140,21 @@ static rw_status check_progress(const char *run_dir, const char *job, int max_re
                     job, (int64_t)(restart - since), restart - since == 1 ? "" : "s", step);
 }
 
+/* To a batch script, a program that Ctrl-C has ended looks like one that has crashed. */
+static rw_status check_not_interrupted(const char *run_dir)
+{
+    json_t *status;
+    if (rwi_run_file_read(run_dir, RWI_STATUS_FILE, &status) == RW_ERR_NOMEM)
+        return RW_ERR_NOMEM;
+    bool interrupted = json_is_true(json_object_get(status, "interrupted"));
+    json_decref(status);
+    return interrupted ? rwi_fail(RW_ERR_STATE,
+                                  "the run in %s was last interrupted by hand, so the job is not requeued; "
+                                  "submit it again",
+                                  run_dir)
+                       : RW_OK;
+}
+
 rw_status rw_slurm_requeue(const char *run_dir, int max_restarts)
 {
     RWI_REQUIRE(run_dir);
@@ -148,6 +164,7 @@ rw_status rw_slurm_requeue(const char *run_dir, int max_restarts)
         return rwi_fail(RW_ERR_INVALID, "max_restarts is %d; give 1 or more", max_restarts);
     job_name job;
     RWI_TRY(name_job(&job));
+    RWI_TRY(check_not_interrupted(run_dir));
 
     /* scancel sends the same SIGTERM as the time limit does, and scontrol would revive the cancelled job. */
     rwi_command_output answer;

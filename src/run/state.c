@@ -1,19 +1,15 @@
-/* The program's state: attaching, resuming, saving and digesting it. */
+/* The program's state: attaching, saving and digesting it. */
 #include "run/run.h"
 
 #include "base/clock.h"
 #include "base/memory.h"
-#include "checkpoint/directory.h"
+#include "checkpoint/store.h"
 
 #include <rankwise/cuda_digest.h>
 
 #include <inttypes.h>
-#include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
-#include <sys/stat.h>
-
-#define OLDER_STEPS_NAMED 5
 
 static rw_status list_fixed(void *context, rw_state_listing *out)
 {
@@ -39,81 +35,6 @@ static rw_status load_fixed(void *context, rw_checkpoint *checkpoint, const char
     return status;
 }
 
-static rw_status load_step(void *context, rw_checkpoint *checkpoint)
-{
-    rw_run *run = context;
-    char *state_json = NULL;
-    RWI_TRY(rwi_run_read_record(run, rw_checkpoint_get_info(checkpoint)->metadata,
-                                rw_checkpoint_path(checkpoint), &state_json));
-    rw_status status = run->state.load(run->state.context, checkpoint, state_json);
-    free(state_json);
-    return status;
-}
-
-static bool same_directory(const char *one, const char *other)
-{
-    struct stat a, b;
-    return one && other && stat(one, &a) == 0 && stat(other, &b) == 0 && a.st_dev == b.st_dev &&
-           a.st_ino == b.st_ino;
-}
-
-/* Which step a new run starts from is the user's choice, so damage does not send it to an older one. */
-static void name_older_steps(const char *path)
-{
-    char damage[RWI_MESSAGE_BYTES], older[RWI_MESSAGE_BYTES] = "";
-    snprintf(damage, sizeof damage, "%s", rw_last_error());
-    uint64_t *steps;
-    size_t count, length = 0;
-    if (rwi_list_steps_checked(path, RWI_STEP_COMMITTED | RWI_STEP_ORPHANED, &steps, &count) != RW_OK ||
-        count < 2) {
-        rwi_record("%s", damage);
-    } else {
-        for (size_t back = 1; back < count && back <= OLDER_STEPS_NAMED; back++)
-            length += (size_t)snprintf(older + length, sizeof older - length, "%s%" PRIu64,
-                                       back > 1 ? ", " : "", steps[count - 1 - back]);
-        rwi_record("%s. Older steps: %s%s; to take one, give --load %s", damage, older,
-                   count - 1 > OLDER_STEPS_NAMED ? " and more" : "",
-                   rwi_step_path(path, steps[count - 2]).text);
-    }
-    free(steps);
-}
-
-/* Rank 0 picks the step, since the other run may still be saving. */
-static rw_status load_from_another_run(rw_run *run, const char *path)
-{
-    const char *what = "reading --load";
-    rw_checkpoint *checkpoint = NULL;
-    rw_status status =
-        rw_comm_rank(run->comm) == 0 ? rw_checkpoint_open(path, RW_NEWEST_STEP, &checkpoint) : RW_OK;
-    uint64_t step = checkpoint ? rw_checkpoint_get_info(checkpoint)->step : 0;
-    status = rw_comm_agree(run->comm, what, status);
-    if (status == RW_OK)
-        status = rw_comm_broadcast(run->comm, what, 0, &step, sizeof step);
-    if (status == RW_OK) {
-        rw_status local = checkpoint ? RW_OK : rw_checkpoint_open(path, step, &checkpoint);
-        status = rw_comm_agree(run->comm, what, local == RW_OK ? load_step(run, checkpoint) : local);
-    }
-    rw_checkpoint_close(checkpoint);
-    if (status == RW_ERR_FORMAT)
-        name_older_steps(path);
-    return status;
-}
-
-static rw_status resume(rw_run *run)
-{
-    rw_checkpoint *checkpoint = NULL;
-    if (run->store)
-        RWI_TRY(rw_store_resume(run->store, load_step, run, &checkpoint));
-    run->progress.saved = checkpoint != NULL;
-    rw_checkpoint_close(checkpoint);
-
-    /* Megatron's scripts give --load and --save the same directory from the first start on. */
-    const char *other = rwi_run_text(run->options, "load");
-    if (run->progress.saved || !other || same_directory(other, run->directory))
-        return RW_OK;
-    return load_from_another_run(run, other);
-}
-
 static rw_status check_attachable(const rw_run *run, const rw_run_state *given, rw_run_state *state)
 {
     RWI_TRY(rwi_copy_options(state, sizeof *state, given));
@@ -124,6 +45,15 @@ static rw_status check_attachable(const rw_run *run, const rw_run_state *given, 
     return RW_OK;
 }
 
+static rw_status survey_state(rw_run *run)
+{
+    rw_state_listing listing;
+    RWI_TRY(rwi_run_list_state(run, &listing));
+    run->last_digest.is_common = true;
+    RWI_TRY(rwi_run_digest_listing(run, &listing, NULL, &run->last_digest.common));
+    return run->progress.saved ? rwi_run_remember_state(run, &listing) : RW_OK;
+}
+
 rw_status rw_run_attach_state(rw_run *run, const rw_run_state *state)
 {
     RWI_REQUIRE(run);
@@ -132,13 +62,12 @@ rw_status rw_run_attach_state(rw_run *run, const rw_run_state *state)
     RWI_TRY(rw_comm_agree(run->comm, what, check_attachable(run, state, &taken)));
     run->state = taken;
     int64_t start_ns = rwi_monotonic_ns();
-    RWI_TRY(resume(run));
+    RWI_TRY(rwi_run_resume(run));
     /* Until a save has been timed, a load is the best guess. */
     if (run->pace.longest_save_ns == 0)
         run->pace.longest_save_ns = rwi_monotonic_ns() - start_ns;
     run->attached = true;
-    run->last_digest.kind = RWI_DIGEST_TAKEN;
-    rw_status status = rw_run_digest(run, "", &run->last_digest.total);
+    rw_status status = survey_state(run);
     run->attached = status == RW_OK;
     return status;
 }
@@ -229,6 +158,21 @@ rw_status rw_run_digest(rw_run *run, const char *prefix, uint64_t *digest)
     return status;
 }
 
+rw_status rwi_run_note_start(rw_run *run)
+{
+    if (!run->store || rw_store_newest_step(run->store, NULL))
+        return RW_OK;
+    rw_state_listing listing;
+    rw_staging *staging;
+    RWI_TRY(rwi_run_list_state(run, &listing));
+    rw_status status = rw_comm_agree(run->comm, "listing the state", make_staging(&listing, &staging));
+    if (status == RW_OK)
+        status =
+            rwi_store_note_start(run->store, listing.tensors, listing.count, staging, !run->progress.resumed);
+    rw_cuda_staging_destroy(staging);
+    return status;
+}
+
 static rw_status prepare_save(rw_run *run, rw_state_listing *listing, char **record, rw_staging **staging)
 {
     if (!run->store)
@@ -239,9 +183,6 @@ static rw_status prepare_save(rw_run *run, rw_state_listing *listing, char **rec
                         run->step.index);
     RWI_TRY(list_state(run, listing));
     RWI_TRY(make_staging(listing, staging));
-    /* A resume will not write these points again. */
-    if (run->tensorboard)
-        RWI_TRY(rw_tensorboard_sync(run->tensorboard));
     return rwi_run_write_record(run, listing->json, record);
 }
 
@@ -251,7 +192,11 @@ static rw_status save(rw_run *run, char **record, rw_staging **staging)
 {
     rw_state_listing listing = {0};
     RWI_TRY(rw_comm_agree(run->comm, "preparing a save", prepare_save(run, &listing, record, staging)));
+    /* A resume will not write these points again. */
+    RWI_TRY(rwi_run_relay_logs(run));
+    RWI_TRY(rw_comm_agree(run->comm, "syncing TensorBoard's file", rw_tensorboard_sync(run->tensorboard)));
     RWI_TRY(rwi_run_trace_tensors(run, &listing));
+    RWI_TRY(rwi_run_remember_state(run, &listing));
     RWI_TRY(rwi_run_flush_trace(run, true));
     rw_checkpoint_info info = {.struct_size = sizeof info,
                                .step = run->progress.step,

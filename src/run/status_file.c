@@ -49,13 +49,13 @@ static json_t *describe(const rw_run *run, bool closing)
     json_t *total =
         progress->total_steps == UINT64_MAX ? json_null() : json_integer((json_int_t)progress->total_steps);
     return json_pack(
-        "{s:s, s:I, s:o, s:I, s:i, s:f, s:f, s:f, s:s, s:o, s:f}", "state", state_of(run, closing), "step",
-        (json_int_t)progress->step, "total_steps", total, "samples", (json_int_t)progress->samples,
+        "{s:s, s:I, s:o, s:I, s:i, s:f, s:f, s:f, s:s, s:b, s:o, s:f}", "state", state_of(run, closing),
+        "step", (json_int_t)progress->step, "total_steps", total, "samples", (json_int_t)progress->samples,
         "world_size", rw_comm_size(run->comm), "steps_per_second",
         (double)(progress->step - pace->first_step) / seconds, "samples_per_second",
         fmax((double)progress->samples - (double)pace->first_samples, 0) / seconds, "save_seconds",
-        (double)pace->last_save_took_ns / 1e9, "stop", rw_stop_reason_name(progress->stop), "reason",
-        rwi_json_message(reason_of(run, closing)), "time", rwi_unix_time_s());
+        (double)pace->last_save_took_ns / 1e9, "stop", rw_stop_reason_name(progress->stop), "interrupted",
+        run->stopped_by_hand, "reason", rwi_json_message(reason_of(run, closing)), "time", rwi_unix_time_s());
 }
 
 /* Nothing is written before the steps begin, so a start that is refused leaves the last one's status. */

@@ -65,12 +65,8 @@ rw_status rw_run_seek(rw_run *run, uint64_t samples, bool check)
 
 static bool is_skipped(const rw_run *run)
 {
-    const int64_t *steps = NULL;
-    size_t count = 0;
-    if (rw_options_integers(run->options, "skip-steps", &steps, &count) != RW_OK)
-        return false;
-    for (size_t i = 0; i < count; i++) {
-        if ((uint64_t)steps[i] == run->progress.step)
+    for (size_t i = 0; i < run->settings.skip_step_count; i++) {
+        if ((uint64_t)run->settings.skip_steps[i] == run->progress.step)
             return true;
     }
     return false;
@@ -99,12 +95,14 @@ static rw_status start_loop(rw_run *run)
 {
     rw_status status =
         run->tensorboard ? rw_tensorboard_rewind(run->tensorboard, run->progress.step + 1) : RW_OK;
-    if (status == RW_OK && run->progress.resumed)
+    if (status == RW_OK && (run->progress.resumed || run->in_force))
         status = rwi_run_write_options_file(run);
     if (status == RW_OK)
         status = warn_if_past_the_end(run);
     RWI_TRY(rw_comm_agree(run->comm, "starting the steps", status));
+    RWI_TRY(rwi_run_settle_platform(run));
     RWI_TRY(rwi_run_rewind_trace(run));
+    RWI_TRY(rwi_run_note_start(run));
     rwi_run_pace *pace = &run->pace;
     pace->loop_start_ns = pace->step_start_ns = pace->last_save_ns = rwi_monotonic_ns();
     pace->first_step = run->progress.step;
@@ -132,6 +130,8 @@ static rw_status count_step(rw_run *run, bool skipped, uint8_t *due)
     if (progress->finished || is_multiple(progress->step, run->limits.save_interval) ||
         (run->limits.save_interval_ns && now_ns - pace->last_save_ns >= run->limits.save_interval_ns))
         *due |= RWI_DUE_SAVE;
+    if (rwi_relay_is_due(run->relay))
+        *due |= RWI_DUE_LOGS;
     return progress->finished ? RW_OK : rwi_run_decide_stop(run, due);
 }
 
@@ -141,7 +141,9 @@ static rw_status do_what_is_due(rw_run *run, uint8_t due)
         rwi_watchdog_enter(run->watchdog, RWI_PHASE_SAVE, run->progress.step);
         return rw_run_save(run);
     }
-    if (run->attached && is_multiple(run->progress.step, run->limits.trace_interval)) {
+    if (has_ended(run) || (due & RWI_DUE_LOGS))
+        RWI_TRY(rwi_run_relay_logs(run));
+    if (run->attached && (has_ended(run) || is_multiple(run->progress.step, run->limits.trace_interval))) {
         rw_state_listing listing;
         RWI_TRY(rwi_run_list_state(run, &listing));
         RWI_TRY(rwi_run_trace_tensors(run, &listing));
@@ -157,6 +159,9 @@ static rw_status end_step(rw_run *run, bool skipped)
     rw_status status = count_step(run, skipped, &due);
     if (status == RW_OK)
         status = do_what_is_due(run, due);
+    /* After the save, since Ctrl-C may have come during it, or in the last step. */
+    if (status == RW_OK && has_ended(run))
+        status = rwi_run_share_interrupts(run, "the end of the steps");
     rwi_watchdog_enter(run->watchdog, has_ended(run) ? RWI_PHASE_IDLE : RWI_PHASE_BETWEEN,
                        run->progress.step);
     if (status != RW_OK) {
@@ -164,6 +169,8 @@ static rw_status end_step(rw_run *run, bool skipped)
         return status;
     }
     run->failed = false;
+    if (has_ended(run))
+        rw_run_leave_loop(run);
     if (run->progress.finished || run->progress.stop == RW_STOP_FILE)
         rwi_run_remove_stop_file(run);
     if (has_ended(run) || run->pace.step_end_ns >= run->pace.next_status_ns)
@@ -179,16 +186,19 @@ rw_status rw_run_begin_step(rw_run *run, const rw_step **step)
     if (run->in_step)
         return rwi_fail(RW_ERR_STATE, "step %" PRIu64 " has not ended; call rw_run_end_step() first",
                         run->step.index);
-    if (!run->attached && (run->store || rwi_run_text(run->options, "load")))
+    if (!run->attached && (run->store || run->settings.load))
         return rwi_fail(RW_ERR_STATE,
                         "the run has nothing to save or resume; attach its state before the first step");
     if (!run->has_stepped)
         RWI_TRY(start_loop(run));
+    if (!has_ended(run))
+        rwi_run_listen_for_interrupts(run);
     while (!has_ended(run) && is_skipped(run))
         RWI_TRY(end_step(run, true));
     if (has_ended(run))
         return RW_OK;
     rwi_watchdog_enter(run->watchdog, RWI_PHASE_STEP, run->progress.step + 1);
+    rwi_relay_set_stepping(run->relay, true);
     run->in_step = true;
     *step = &run->step;
     return RW_OK;

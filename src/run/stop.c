@@ -10,6 +10,7 @@
 
 #include <errno.h>
 #include <math.h>
+#include <signal.h>
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
@@ -49,9 +50,8 @@ const char *rw_stop_reason_name(rw_stop_reason reason)
 
 rw_status rwi_run_catch_signals(rw_run *run)
 {
-    const char *const *names = NULL;
-    size_t count = 0;
-    RWI_TRY(rw_options_texts(run->options, "exit-signal", &names, &count));
+    const char *const *names = run->settings.exit_signal;
+    size_t count = run->settings.exit_signal_count;
     if (count > MAX_SIGNALS)
         return rwi_fail(RW_ERR_OVERFLOW, "--exit-signal lists %zu signals; the limit is %d", count,
                         MAX_SIGNALS);
@@ -60,15 +60,56 @@ rw_status rwi_run_catch_signals(rw_run *run)
         if (rw_signal_parse(names[i], &numbers[i]) != RW_OK)
             return rwi_fail(RW_ERR_INVALID, "--exit-signal: %s", rw_last_error());
     }
-    return rwi_run_flag(run->options, "exit-signal-handler")
-               ? rw_signals_create(numbers, count, &run->signals)
-               : RW_OK;
+    return run->settings.exit_signal_handler ? rw_signals_create(numbers, count, &run->signals) : RW_OK;
 }
 
 void rw_run_request_stop(rw_run *run)
 {
     if (run)
         atomic_store(&run->stop_requested, true);
+}
+
+void rw_run_override_interrupt_handler(rw_run *run, bool overrides)
+{
+    if (run)
+        run->overrides_interrupt_handler = overrides;
+}
+
+void rwi_run_listen_for_interrupts(rw_run *run)
+{
+    if (run->signals && run->store)
+        rwi_interrupts_listen(&run->interrupts, run->overrides_interrupt_handler);
+}
+
+/* Whoever sees nothing happen presses Ctrl-C again, and loses the save. */
+void rwi_run_tell_of_interrupt(rw_run *run)
+{
+    if (rwi_interrupts_received(&run->interrupts) == SIGINT && rw_comm_rank(run->comm) == 0 &&
+        !atomic_exchange(&run->told_of_interrupt, true))
+        rwi_log(RW_LOG_WARNING,
+                "the run is finishing this step and saving; Ctrl-C again ends it without that");
+}
+
+void rw_run_note_interrupt(rw_run *run)
+{
+    if (run)
+        run->stopped_by_hand = run->progress.interrupted = true;
+}
+
+rw_status rwi_run_share_interrupts(rw_run *run, const char *what)
+{
+    enum {
+        CTRL_C = 1,
+        HANG_UP = 2
+    };
+    int own = rwi_interrupts_received(&run->interrupts);
+    uint8_t any = own == SIGINT ? CTRL_C : own == SIGHUP ? HANG_UP : 0;
+    RWI_TRY(rw_comm_any(run->comm, what, &any));
+    run->stopped_by_hand |= any != 0;
+    run->progress.interrupted |= (any & CTRL_C) != 0;
+    if (any)
+        rwi_interrupts_share(&run->interrupts);
+    return RW_OK;
 }
 
 static bool keeps_directory(const rw_run *run)
@@ -104,9 +145,9 @@ static void set_time_left(rw_run *run, double seconds)
 
 void rwi_run_find_time_limit(rw_run *run)
 {
-    if (!keeps_directory(run) || !rwi_run_flag(run->options, "exit-before-time-limit"))
+    if (!keeps_directory(run) || !run->settings.exit_before_time_limit)
         return;
-    double end_s = rwi_run_real(run->options, "end-time"), left_s = end_s - rwi_unix_time_s();
+    double end_s = run->settings.end_time, left_s = end_s - rwi_unix_time_s();
     if (end_s > 0 || rwi_slurm_time_left(&left_s) == RW_OK)
         set_time_left(run, left_s);
     else if (run->pace.end_ns == 0)
@@ -140,10 +181,11 @@ static wish own_wish(rw_run *run)
     int64_t now_ns = rwi_monotonic_ns();
     if (polls_stop_file(run, now_ns))
         return (wish){RW_STOP_FILE, 0};
-    if (atomic_load(&run->stop_requested))
+    rwi_run_tell_of_interrupt(run);
+    int signal = rwi_interrupts_received(&run->interrupts);
+    if (!signal && atomic_load(&run->stop_requested))
         return (wish){RW_STOP_REQUEST, 0};
-    int signal = rw_signals_received(run->signals);
-    if (signal)
+    if (signal || (signal = rw_signals_received(run->signals)))
         return (wish){RW_STOP_SIGNAL, signal};
     if (rwi_run_termination_requested(run))
         return (wish){RW_STOP_AUTO_RESUME, 0};

@@ -2,8 +2,8 @@
 #include "run/trace.h"
 
 #include "base/clock.h"
-#include "base/json.h"
 #include "base/memory.h"
+#include "base/printable.h"
 #include "comm/comm.h"
 #include "comm/kernels/hash.h"
 #include "comm/kernels/kernels.h"
@@ -13,7 +13,9 @@
 #include <rankwise/digest.h>
 
 #include <inttypes.h>
+#include <jansson.h>
 #include <math.h>
+#include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
 #include <unistd.h>
@@ -25,7 +27,7 @@
 
 rw_status rwi_run_create_trace(rw_run *run)
 {
-    if (!run->store || !rwi_run_flag(run->options, "trace"))
+    if (!run->store || !run->settings.trace)
         return RW_OK;
     rwi_run_trace *trace = run->trace = rwi_calloc(1, sizeof *trace);
     if (!trace)
@@ -50,6 +52,7 @@ void rwi_run_destroy_trace(rwi_run_trace *trace)
         return;
     forget_pending(trace);
     json_decref(trace->current.notes);
+    json_decref(trace->hyperparameters);
     free(trace);
 }
 
@@ -65,21 +68,26 @@ rw_status rwi_trace_note(rwi_trace_line *line, const char *key, json_t *value)
 static json_t *describe_setup(const rw_run *run)
 {
     char *text;
-    if (rw_options_to_json(run->options, &text) != RW_OK)
+    if (rw_options_to_json(rwi_run_options_in_force(run), &text) != RW_OK)
         return NULL;
-    json_t *options;
-    rw_status status = rwi_json_parse(text, strlen(text), 0, NULL, &options);
+    json_t *options = json_loads(text, 0, NULL);
     free(text);
-    if (status != RW_OK)
+    if (!options)
         return NULL;
     const rw_option *row;
     for (size_t i = 0; (row = rw_options_at(run->options, i)); i++) {
         if (!(row->marks & RW_OPTION_CHANGES_RESULTS) || json_is_null(json_object_get(options, row->name)))
             json_object_del(options, row->name);
     }
-    return json_pack("{s:i, s:o, s:I, s:o}", "format", RWI_TRACE_FORMAT, "options", options, "dataset_size",
-                     (json_int_t)run->dataset.size, "dataset_fingerprint",
-                     rwi_trace_hex(run->dataset.fingerprint));
+    json_t *setup = json_pack("{s:i, s:o, s:I, s:o, s:O}", "format", RWI_TRACE_FORMAT, "options", options,
+                              "dataset_size", (json_int_t)run->dataset.size, "dataset_fingerprint",
+                              rwi_trace_hex(run->dataset.fingerprint), "platform", run->platform);
+    if (run->dataset.has_former &&
+        json_object_set_new(setup, "former_fingerprint", rwi_trace_hex(run->dataset.former)) != 0) {
+        json_decref(setup);
+        return NULL;
+    }
+    return setup;
 }
 
 /* With --no-trace too, since lines of the lost attempt would otherwise pass for this one's. */
@@ -89,6 +97,7 @@ static rw_status cut_file(const rw_run *run, uint8_t *is_empty)
     bool empty = false;
     if (rw_comm_rank(run->comm) == 0 && (run->trace || access(path.text, F_OK) == 0)) {
         RWI_TRY(rwi_run_check_lease(run));
+        RWI_TRY(rwi_trace_remove_parts(run->directory));
         RWI_TRY(rwi_trace_cut(path.text, run->progress.step, &empty));
     }
     *is_empty = empty;
@@ -108,6 +117,13 @@ rw_status rwi_run_rewind_trace(rw_run *run)
     forget_pending(trace);
     json_decref(trace->current.notes);
     trace->current = (rwi_trace_line){0};
+    trace->attempt = (uint64_t)(rwi_unix_time_s() * 1e6);
+    trace->kept_step = 0;
+    /* The lines that held them may have been cut. */
+    if (trace->hyperparameters)
+        status = rwi_trace_note(&trace->current, "hyperparameters", json_deep_copy(trace->hyperparameters));
+    RWI_TRY(rw_comm_agree(run->comm, WHAT, status));
+    RWI_TRY(rw_comm_broadcast(run->comm, WHAT, 0, &trace->attempt, sizeof trace->attempt));
     trace->owes_setup = is_empty;
     return is_empty ? rwi_run_trace_initial_tensors(run) : RW_OK;
 }
@@ -200,17 +216,45 @@ rw_status rwi_run_flush_trace(rw_run *run, bool durably)
     return RW_OK;
 }
 
-static rw_status check_in_step(const rw_run *run, const char *what)
+static rw_status keep_pending(rw_run *run)
+{
+    rwi_run_trace *trace = run->trace;
+    rwi_trace_part part = {trace->attempt, rw_comm_rank(run->comm), rw_comm_size(run->comm)};
+    if (part.rank == 0)
+        RWI_TRY(rwi_run_check_lease(run));
+    if (part.size > 1)
+        return rwi_trace_write_part(run->directory, part, trace->pending, trace->pending_count);
+    RWI_TRY(rwi_trace_append(rwi_run_file(run->directory, RWI_TRACE_FILE).text, trace->pending,
+                             trace->pending_count, false));
+    forget_pending(trace);
+    return RW_OK;
+}
+
+/* The program is failing or leaving, so a failure here must not hide its own. */
+void rwi_run_keep_trace(rw_run *run)
+{
+    rwi_run_trace *trace = run->trace;
+    if (!trace || trace->pending_count == 0 || trace->kept_step == run->progress.step ||
+        run->owner != getpid())
+        return;
+    char error[RWI_MESSAGE_BYTES];
+    snprintf(error, sizeof error, "%s", rw_last_error());
+    if (keep_pending(run) == RW_OK)
+        trace->kept_step = run->progress.step;
+    rwi_record("%s", error);
+}
+
+static rw_status check_in_step(rw_run *run, const char *what)
 {
     if (!run)
         return rwi_fail(RW_ERR_INVALID, "cannot trace %s: the run is NULL", what);
-    rwi_watchdog_feed(run->watchdog);
+    rw_run_keep_alive(run);
     return run->in_step
                ? RW_OK
                : rwi_fail(RW_ERR_STATE, "cannot trace %s between steps; do it before the step ends", what);
 }
 
-static rw_status check_position(const rw_run *run, const char *what, uint64_t position)
+static rw_status check_position(rw_run *run, const char *what, uint64_t position)
 {
     RWI_TRY(check_in_step(run, what));
     const rw_batch *batch = &run->step.batch;
@@ -252,6 +296,31 @@ rw_status rw_run_trace_loss(rw_run *run, uint64_t position, double loss)
         memcpy(&bits, &loss, sizeof bits);
     add_term(run, RWI_TRACE_LOSS, rwi_hash_element(is_whole ? run->step.batch.position : position, bits));
     return RW_OK;
+}
+
+/* A line holds those that have changed since the line before. */
+rw_status rw_run_trace_hyperparameter(rw_run *run, const char *name, double value)
+{
+    RWI_TRY(check_in_step(run, "a hyperparameter"));
+    RWI_REQUIRE(name);
+    rwi_run_trace *trace = run->trace;
+    if (!trace || rw_comm_rank(run->comm) != 0)
+        return RW_OK;
+    if (!rwi_is_utf8(name))
+        return rwi_fail(RW_ERR_INVALID, "cannot trace \"%s\"; a hyperparameter's name must be UTF-8", name);
+    json_t *now = isfinite(value) ? json_real(value) : json_sprintf("%g", isnan(value) ? fabs(value) : value);
+    bool failed = false;
+    if (!json_equal(now, json_object_get(trace->hyperparameters, name))) {
+        if (!trace->hyperparameters)
+            trace->hyperparameters = json_object();
+        const char *key = "hyperparameters";
+        failed = (!json_object_get(trace->current.notes, key) &&
+                  rwi_trace_note(&trace->current, key, json_object()) != RW_OK) ||
+                 json_object_set(json_object_get(trace->current.notes, key), name, now) != 0 ||
+                 json_object_set(trace->hyperparameters, name, now) != 0;
+    }
+    json_decref(now);
+    return failed ? rwi_fail(RW_ERR_NOMEM, "out of memory for the trace") : RW_OK;
 }
 
 /* An odd factor keeps the sum linear, so that shards need not meet, and still tells tensors apart. */

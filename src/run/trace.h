@@ -2,10 +2,8 @@
 #ifndef RWI_RUN_TRACE_H
 #define RWI_RUN_TRACE_H
 
-#include "metrics/trace.h"
 #include "run/run.h"
-
-#define RWI_TRACE_PENDING_LINES 100
+#include "run/trace_parts.h"
 
 /* Each rank keeps its own terms of each digest. They are added up many steps at a time, so that an ordinary
  * step sends nothing for the trace. */
@@ -14,6 +12,8 @@ struct rwi_run_trace {
     size_t pending_count;
     rwi_trace_line current;
     int64_t flushed_ns;
+    uint64_t attempt, kept_step; /* Of this rank's part: see trace_parts.h. */
+    json_t *hyperparameters;     /* As the lines so far have left them. */
     bool owes_setup;
     /* Of the ranks that hold the same samples or loss, one speaks for all. */
     bool speaks_for_samples, speaks_for_loss;

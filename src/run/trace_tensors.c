@@ -1,12 +1,13 @@
 /* The digest of each tensor of the state, for the trace, and what becomes of replicas that differ. */
 #include "run/trace.h"
 
-#include "base/json.h"
 #include "base/log.h"
 #include "base/memory.h"
+#include "base/printable.h"
 #include "run/files.h"
 
 #include <inttypes.h>
+#include <jansson.h>
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
@@ -16,9 +17,8 @@
 
 typedef struct survey {
     uint64_t *digests;
-    char *text;       /* This rank's names and digests, as a JSON object. */
-    uint64_t *hashes; /* Of each rank's text. */
-    rw_blob *texts;
+    char *text; /* This rank's names and digests, as a JSON object. */
+    rwi_distinct all;
 } survey;
 
 static rw_status describe_own(survey *self, const rw_tensor *tensors, size_t count)
@@ -33,7 +33,7 @@ static rw_status describe_own(survey *self, const rw_tensor *tensors, size_t cou
                             tensors[i].name);
         }
     }
-    self->text = rwi_json_dump(object, JSON_COMPACT);
+    self->text = json_dumps(object, JSON_COMPACT);
     json_decref(object);
     return self->text ? RW_OK : rwi_fail(RW_ERR_NOMEM, "out of memory for the trace");
 }
@@ -42,10 +42,8 @@ static json_t *merge(const rw_blob *texts, int count)
 {
     json_t *merged = json_object();
     for (int rank = 0; merged && rank < count; rank++) {
-        json_t *theirs;
         if (texts[rank].bytes &&
-            (rwi_json_parse(texts[rank].data, texts[rank].bytes, 0, NULL, &theirs) != RW_OK ||
-             json_object_update_new(merged, theirs) != 0)) {
+            json_object_update_new(merged, json_loadb(texts[rank].data, texts[rank].bytes, 0, NULL)) != 0) {
             json_decref(merged);
             merged = NULL;
         }
@@ -53,44 +51,35 @@ static json_t *merge(const rw_blob *texts, int count)
     return merged;
 }
 
-/* Pipeline stages hold different tensors. Of the ranks that hold the same ones, only the first sends. */
-static rw_status note_digests(rw_comm *comm, survey *self, rwi_trace_line *line, const char *key)
+/* Pipeline stages hold different tensors. */
+static rw_status note_digests(rw_comm *comm, survey *self, rw_status local, rwi_trace_line *line,
+                              const char *key)
 {
     size_t bytes = self->text ? strlen(self->text) : 0;
-    uint64_t own = XXH3_64bits(self->text, bytes);
-    RWI_TRY(rw_comm_allgather(comm, WHAT, &own, sizeof own, self->hashes));
-    for (int rank = 0; rank < rw_comm_rank(comm); rank++) {
-        if (self->hashes[rank] == own)
-            bytes = 0;
-    }
-    RWI_TRY(rw_comm_gather(comm, WHAT, 0, self->text, bytes, &self->texts));
-    return rw_comm_agree(
-        comm, WHAT, self->texts ? rwi_trace_note(line, key, merge(self->texts, rw_comm_size(comm))) : RW_OK);
+    rwi_offer own = {XXH3_64bits(self->text, bytes), self->text, bytes};
+    RWI_TRY(rwi_gather_distinct(comm, WHAT, 0, local, own, &self->all));
+    const rw_blob *texts = self->all.blobs;
+    return rw_comm_agree(comm, WHAT,
+                         texts ? rwi_trace_note(line, key, merge(texts, rw_comm_size(comm))) : RW_OK);
 }
 
 /* Without a line it only compares the replicas. */
-static rw_status digest_into(rw_run *run, const rw_state_listing *listing, rwi_trace_line *line,
-                             const char *key)
+static rw_status digest_into(rw_run *run, const rw_state_listing *listing, rwi_state_digest *found,
+                             rwi_trace_line *line, const char *key)
 {
     rw_comm *comm = run->comm;
     size_t count = listing->count - listing->unchecked_count;
-    rwi_state_digest *found = &run->last_digest;
-    found->kind = line || rw_comm_size(comm) > 1 ? RWI_DIGEST_TAKEN : RWI_DIGEST_NOT_TAKEN;
+    found->is_common = line || rw_comm_size(comm) > 1;
     if (!line)
-        return rw_comm_size(comm) > 1 ? rwi_run_digest_listing(run, listing, NULL, &found->total) : RW_OK;
-    survey self = {.digests = rwi_calloc(count, sizeof *self.digests),
-                   .hashes = rwi_calloc((size_t)rw_comm_size(comm), sizeof *self.hashes)};
-    bool allocated = self.digests && self.hashes;
-    rw_status status = rw_comm_agree(comm, WHAT, allocated ? RW_OK : RW_ERR_NOMEM);
-    if (status == RW_OK && allocated) {
-        status = rwi_run_digest_listing(run, listing, self.digests, &found->total);
+        return rw_comm_size(comm) > 1 ? rwi_run_digest_listing(run, listing, NULL, &found->common) : RW_OK;
+    survey self = {.digests = rwi_calloc(count, sizeof *self.digests)};
+    rw_status status = rw_comm_agree(comm, WHAT, self.digests ? RW_OK : RW_ERR_NOMEM);
+    if (status == RW_OK && self.digests) {
+        status = rwi_run_digest_listing(run, listing, self.digests, &found->common);
         if (status == RW_OK)
-            status = rw_comm_agree(comm, WHAT, describe_own(&self, listing->tensors, count));
-        if (status == RW_OK)
-            status = note_digests(comm, &self, line, key);
+            status = note_digests(comm, &self, describe_own(&self, listing->tensors, count), line, key);
     }
-    free(self.texts);
-    free(self.hashes);
+    rwi_distinct_release(&self.all);
     free(self.text);
     free(self.digests);
     return status;
@@ -100,24 +89,25 @@ rw_status rwi_run_trace_initial_tensors(rw_run *run)
 {
     rw_state_listing listing;
     RWI_TRY(rwi_run_list_state(run, &listing));
-    return digest_into(run, &listing, &run->trace->current, "initial");
+    return digest_into(run, &listing, &(rwi_state_digest){0}, &run->trace->current, "initial");
 }
 
 static rw_status report_drift(rw_run *run, rwi_trace_line *line)
 {
-    run->last_digest.kind = RWI_DIGEST_DRIFTED;
+    run->last_digest.is_common = false;
     char drift[RWI_MESSAGE_BYTES];
     snprintf(drift, sizeof drift, "%s", rw_last_error());
     bool is_first = rw_comm_rank(run->comm) == 0;
     RWI_TRY(rw_comm_agree(run->comm, WHAT,
                           line && is_first ? rwi_trace_note(line, "drift", rwi_json_message(drift)) : RW_OK));
     RWI_TRY(rwi_run_flush_trace(run, false));
-    if (!rwi_run_flag(run->options, "allow-drift"))
+    if (!run->settings.allow_drift)
         return rw_comm_agree(run->comm, WHAT,
                              rwi_fail(RW_ERR_MISMATCH,
-                                      "after step %" PRIu64 ", %s. Start again to resume from the last "
-                                      "checkpoint, or give --allow-drift",
-                                      run->progress.step, drift));
+                                      "after step %" PRIu64 ", %s. %s, or give --allow-drift",
+                                      run->progress.step, drift,
+                                      run->store ? "Start again to resume from the last checkpoint"
+                                                 : "Make every rank change the state alike"));
     if (is_first && !run->warned_of_drift)
         rwi_log(RW_LOG_WARNING, "after step %" PRIu64 ", %s", run->progress.step, drift);
     run->warned_of_drift = true;
@@ -129,6 +119,6 @@ rw_status rwi_run_trace_tensors(rw_run *run, const rw_state_listing *listing)
     rwi_run_trace *trace = run->trace;
     bool is_pending = trace && run->has_stepped && trace->pending_count > 0;
     rwi_trace_line *line = is_pending ? &trace->pending[trace->pending_count - 1] : NULL;
-    rw_status status = digest_into(run, listing, line, "tensors");
+    rw_status status = digest_into(run, listing, &run->last_digest, line, "tensors");
     return status == RW_ERR_MISMATCH ? report_drift(run, line) : status;
 }

@@ -6,12 +6,11 @@
 
 #include "base/clock.h"
 #include "base/memory.h"
+#include "base/parallel.h"
 #include "comm/comm.h"
 
-#include <errno.h>
 #include <inttypes.h>
 #include <poll.h>
-#include <pthread.h>
 #include <semaphore.h>
 #include <signal.h>
 #include <stdio.h>
@@ -79,18 +78,12 @@ rw_status rwi_watchdog_create(const rw_comm *comm, int64_t limit_ns, rwi_watchdo
     self->link = comm->link;
     self->limit_ns = limit_ns;
     self->owner = getpid();
-    gethostname(self->host, sizeof self->host - 1);
+    char host[sizeof self->host] = "";
+    gethostname(host, sizeof host - 1);
+    rw_printable(host, self->host, sizeof self->host);
     sem_init(&self->stop, 0, 0);
-
-    /* The program's signals are for the program's threads. */
-    sigset_t all, before;
-    sigfillset(&all);
-    pthread_sigmask(SIG_SETMASK, &all, &before);
-    int failure = pthread_create(&self->thread, NULL, watch, self);
-    pthread_sigmask(SIG_SETMASK, &before, NULL);
-    if (failure) {
+    if (!rwi_start_thread(&self->thread, watch, self)) {
         free(self);
-        errno = failure;
         return rwi_fail_errno(RW_ERR_SYSTEM, "cannot start the watchdog, which --no-watchdog turns off");
     }
     *out = self;

@@ -1,11 +1,11 @@
 /* vocab.json with merges.txt, and vocab.txt. */
 #include "text/load.h"
 
-#include "base/json.h"
 #include "base/log.h"
 #include "base/memory.h"
 #include "text/utf8.h"
 
+#include <jansson.h>
 #include <stdlib.h>
 #include <string.h>
 
@@ -181,8 +181,7 @@ static rw_status load_merges(rw_tokenizer *tokenizer, rwi_source merges)
 rw_status rwi_load_json_object(rwi_source source, json_t **out)
 {
     json_error_t error;
-    if (rwi_json_parse(source.text, source.bytes, 0, &error, out) == RW_ERR_NOMEM)
-        return rwi_fail(RW_ERR_NOMEM, "out of memory to read %s", source.name);
+    *out = json_loadb(source.text, source.bytes, 0, &error);
     if (json_is_object(*out))
         return RW_OK;
     if (!*out)

@@ -21,11 +21,14 @@ rwi_char rwi_utf8_last(const uint8_t *text, size_t bytes)
     return last.bytes == width ? last : (rwi_char){RWI_REPLACEMENT_CHARACTER, 1};
 }
 
+/* A NUL borrows when one is taken from it, which sets its top bit. */
 static bool is_ascii_32(const char *text)
 {
-    uint64_t words[4];
+    uint64_t words[4], tops = 0;
     memcpy(words, text, sizeof words);
-    return ((words[0] | words[1] | words[2] | words[3]) & 0x8080808080808080u) == 0;
+    for (size_t i = 0; i < RWI_COUNT(words); i++)
+        tops |= words[i] | (words[i] - 0x0101010101010101u);
+    return (tops & 0x8080808080808080u) == 0;
 }
 
 size_t rwi_utf8_valid_bytes(const char *text, size_t bytes)
@@ -36,7 +39,7 @@ size_t rwi_utf8_valid_bytes(const char *text, size_t bytes)
             at += 32;
         for (size_t stop = RWI_MIN(at + 32, bytes); at < stop;) {
             rwi_char next = rwi_utf8_first((const uint8_t *)text + at, bytes - at);
-            if (next.code == RWI_REPLACEMENT_CHARACTER && next.bytes == 1)
+            if (next.code == 0 || (next.code == RWI_REPLACEMENT_CHARACTER && next.bytes == 1))
                 return at;
             at += next.bytes;
         }
@@ -94,19 +97,6 @@ static const struct signature {
     SIGNATURE(0, "version https://git-lfs", "a Git LFS pointer", "fetch the file with git lfs pull"),
 };
 
-/* Without a mark, UTF-16 shows as NULs in many bytes of one parity, and in few of the other. */
-static const char *unmarked_utf16(const char *head, size_t bytes)
-{
-    size_t nuls[2] = {0, 0};
-    for (size_t i = 0; i < bytes; i++)
-        nuls[i % 2] += head[i] == '\0';
-    for (size_t side = 0; side < 2; side++) {
-        if (nuls[side] >= 2 && nuls[side] >= bytes / 32 && nuls[1 - side] <= nuls[side] / 4)
-            return side ? "UTF-16LE" : "UTF-16BE";
-    }
-    return NULL;
-}
-
 rw_status rwi_require_plain_text(const char *name, const char *head, size_t bytes)
 {
     bytes = RWI_MIN(bytes, RWI_SIGNATURE_BYTES);
@@ -115,10 +105,5 @@ rw_status rwi_require_plain_text(const char *name, const char *head, size_t byte
             memcmp(head + known->offset, known->magic, known->bytes) == 0)
             return rwi_fail(RW_ERR_FORMAT, "%s is %s, not UTF-8 text; %s", name, known->what, known->remedy);
     }
-    const char *encoding = unmarked_utf16(head, bytes);
-    if (encoding)
-        return rwi_fail(RW_ERR_FORMAT,
-                        "%s looks like %s, not UTF-8 text; convert it with iconv -f %s -t UTF-8", name,
-                        encoding, encoding);
     return RW_OK;
 }

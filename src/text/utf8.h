@@ -23,7 +23,7 @@ static inline rwi_char rwi_utf8_first(const uint8_t *text, size_t bytes)
 /* The last character of a text that is not empty. */
 rwi_char rwi_utf8_last(const uint8_t *text, size_t bytes);
 
-/* The length of the longest prefix that is valid UTF-8. */
+/* The length of the longest prefix that is valid UTF-8 and has no NUL, which UTF-16 is full of. */
 size_t rwi_utf8_valid_bytes(const char *text, size_t bytes);
 
 /* 3 if the text begins with a byte-order mark, otherwise 0. */

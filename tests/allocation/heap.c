@@ -42,12 +42,12 @@ static atomic_bool is_surveying;
 static uint64_t call_chains[MAX_SURVEYED];
 static atomic_long surveyed;
 
-/* hwloc does not check every allocation, and the dynamic loader ends the process when one fails. */
+/* hwloc and Jansson do not check every allocation, and the dynamic loader ends the process when one fails. */
 static int list_module(struct dl_phdr_info *info, size_t size, void *unused)
 {
     (void)size, (void)unused;
-    static const char *const checked[] = {"/libc.so",     "/libjansson", "/libyaml", "/libz.so",
-                                          "/libutf8proc", "/libasan",    "/libtsan"};
+    static const char *const checked[] = {"/libc.so",     "/libyaml", "/libz.so",
+                                          "/libutf8proc", "/libasan", "/libtsan"};
     bool is_checked = !*info->dlpi_name;
     for (size_t i = 0; i < sizeof checked / sizeof *checked; i++)
         is_checked |= strstr(info->dlpi_name, checked[i]) != NULL;

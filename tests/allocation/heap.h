@@ -1,4 +1,4 @@
-/* The process's allocator, replaced, so that Jansson's, libyaml's, zlib's and libc's calls can fail too. */
+/* The process's allocator, replaced, so that libyaml's, zlib's and libc's calls can fail too. */
 #ifndef TESTS_ALLOCATION_HEAP_H
 #define TESTS_ALLOCATION_HEAP_H
 

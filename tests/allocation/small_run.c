@@ -27,6 +27,8 @@ static rw_status take_step(rw_run *run, const rw_step *step, rw_tree_sum *sum, r
     weights.data = gradient;
     RWI_TRY(rw_run_trace_gradients(run, &weights, 1));
     RWI_TRY(rw_timers_stop(rw_run_timers(run), "step"));
+    RWI_TRY(rw_run_trace_hyperparameter(run, "lr", (double)step->index));
+    RWI_TRY(rw_run_log_scalar(run, rw_comm_rank(rw_run_comm(run)) ? "others" : "first", 1));
     return rw_run_end_step(run);
 }
 

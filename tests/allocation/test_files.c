@@ -193,6 +193,8 @@ static rw_status resolve_options(rw_comm *comm)
     MAKE(char, json, rw_options_to_json(copy, &json), rw_free);
     observe_text(json);
     RWI_TRY(rw_options_compare(options, json, "the copy", NULL, 0));
+    /* A page for people may lose a part when its buffer cannot grow. */
+    RWI_TRY(rw_options_set(copy, "note", "short"));
     MAKE(char, help, rw_options_help(copy, "usage", &help), rw_free);
     observe_text(help);
     MAKE(char, description, rw_options_describe(copy, &description), rw_free);
@@ -210,11 +212,45 @@ TEST(options)
     fail_each_allocation((scenario){.attempt = resolve_options, .ranks = 2, .is_long = true});
 }
 
+static const rw_option text_table[] = {
+    {"steps", RW_OPTION_INTEGERS, .min = "1"},
+    {"shard-files", RW_OPTION_TEXTS, .marks = RW_OPTION_CHANGES_RESULTS},
+    {"cache-dir", RW_OPTION_TEXT, .default_value = "$NO_SUCH_VARIABLE/cache"},
+    {"hf-token", RW_OPTION_TEXT, .default_value = "made-up"},
+};
+
+static rw_status read_sources(rw_comm *unused)
+{
+    (void)unused;
+    MAKE(rw_options, options, rw_options_create(&options), rw_options_destroy);
+    RWI_TRY(RW_OPTIONS_DECLARE(options, text_table));
+    RWI_TRY(rw_options_read_file(options, first_file));
+    MAKE(rw_options, copy, rw_options_copy(options, &copy), rw_options_destroy);
+    MAKE(char, json, rw_options_to_json(copy, &json), rw_free);
+    observe_text(json);
+    RWI_TRY(rw_options_compare(options, json, "the copy", NULL, 0));
+    rw_status status = rw_options_check(copy);
+    rank_expect(status != RW_OK);
+    return status == RW_ERR_INVALID ? RW_OK : status;
+}
+
+TEST(merges_paths_and_credentials)
+{
+    first_file = testing_write("run.yaml", "a: &a {steps: 1 2}\n<<: [*a, {steps: 3}]\n"
+                                           "b: {shard-files: [~/a, '${PATH}/b', 'db://me:made-up@host']}\n");
+    fail_each_allocation((scenario){.attempt = read_sources});
+}
+
 int main(void)
 {
     const struct CMUnitTest tests[] = {
-        cmocka_unit_test(base), cmocka_unit_test(text),    cmocka_unit_test(token_files),
-        cmocka_unit_test(hw),   cmocka_unit_test(metrics), cmocka_unit_test(options),
+        cmocka_unit_test(base),
+        cmocka_unit_test(text),
+        cmocka_unit_test(token_files),
+        cmocka_unit_test(hw),
+        cmocka_unit_test(metrics),
+        cmocka_unit_test(options),
+        cmocka_unit_test(merges_paths_and_credentials),
     };
     return cmocka_run_group_tests(tests, NULL, NULL);
 }

@@ -6,3 +6,5 @@ target_link_libraries(checkpoint-job PRIVATE rw_testing)
 add_dependencies(checkpoint-job file_faults)
 
 target_link_options(checkpoint_memory PRIVATE LINKER:--wrap=malloc,--wrap=calloc,--wrap=realloc,--wrap=fsync)
+target_link_options(checkpoint_growth PRIVATE
+  LINKER:--wrap=open64,--wrap=stat64,--wrap=lstat64,--wrap=access,--wrap=readdir64,--wrap=fsync)

@@ -7,6 +7,8 @@
  *   FAULT_AT     the number of the first operation to fail, from 1; 0 for none
  *   FAULT_MODE   error: that one fails with EIO          full: from then on, what needs space fails
  *                death: from then on, the caller dies    readonly: from then on, all fail
+ *   FAULT_LACKS  what the file system cannot do at all, as on a mount of a bucket: seek, reopen (to write,
+ *                without truncating), append, truncate or rename
  *
  * glibc's stdio does not pass through here, so a FILE's writes are not counted; its fsync() is. */
 #undef _FILE_OFFSET_BITS
@@ -93,13 +95,28 @@ static int injected_error(const operation *op)
     return op->number == first ? EIO : 0;
 }
 
-/* Returns false, with errno set, if the operation is to fail. */
-static bool begin(operation *op)
+static bool is_under_root(const operation *op)
 {
     const char *root = setting("FAULT_ROOT");
     size_t length = strlen(root);
+    return length && strncmp(op->path, root, length) == 0 && (!op->path[length] || op->path[length] == '/');
+}
+
+static bool is_lacking(const operation *op, int error)
+{
+    if (strcmp(setting("FAULT_LACKS"), op->verb) != 0 || !is_under_root(op))
+        return false;
+    errno = error;
+    return true;
+}
+
+/* Returns false, with errno set, if the operation is to fail. */
+static bool begin(operation *op)
+{
     op->counter = -1;
-    if (!length || strncmp(op->path, root, length) != 0 || (op->path[length] && op->path[length] != '/'))
+    if (is_lacking(op, ENOSYS))
+        return false;
+    if (!is_under_root(op))
         return true;
     op->counter = open_state("count");
     while (flock(op->counter, LOCK_EX) != 0) {
@@ -152,9 +169,12 @@ static operation *on_descriptor(operation *op, const char *verb, bool needs_spac
 static int open_file(const char *path, int flags, va_list args)
 {
     mode_t mode = flags & O_CREAT || (flags & O_TMPFILE) == O_TMPFILE ? va_arg(args, mode_t) : 0;
+    operation op;
+    bool reopens = (flags & O_ACCMODE) != O_RDONLY && !(flags & (O_TRUNC | O_EXCL));
+    if (reopens && is_lacking(on_path(&op, flags & O_APPEND ? "append" : "reopen", false, path, NULL), EPERM))
+        return -1;
     if (!(flags & O_CREAT))
         return (int)syscall(SYS_openat, AT_FDCWD, path, flags, mode);
-    operation op;
     return (int)finish(
         &op, ATTEMPT(on_path(&op, "create", true, path, NULL), SYS_openat, AT_FDCWD, path, flags, mode));
 }
@@ -180,6 +200,22 @@ EXPORT ssize_t write(int fd, const void *data, size_t bytes)
     size_t taken = op.counter >= 0 && bytes > 65536 ? bytes / 2 : bytes;
     return finish(&op, allowed ? syscall(SYS_write, fd, data, taken) : -1);
 }
+
+EXPORT off_t lseek(int fd, off_t offset, int whence)
+{
+    operation op;
+    bool refused = *setting("FAULT_LACKS") && is_lacking(on_descriptor(&op, "seek", false, fd), ESPIPE);
+    return refused ? -1 : syscall(SYS_lseek, fd, offset, whence);
+}
+EXPORT off64_t lseek64(int fd, off64_t offset, int whence) __attribute__((alias("lseek")));
+
+EXPORT int ftruncate(int fd, off_t length)
+{
+    operation op;
+    bool refused = is_lacking(on_descriptor(&op, "truncate", false, fd), EPERM);
+    return refused ? -1 : (int)syscall(SYS_ftruncate, fd, length);
+}
+EXPORT int ftruncate64(int fd, off64_t length) __attribute__((alias("ftruncate")));
 
 static void keep_content(const operation *op)
 {

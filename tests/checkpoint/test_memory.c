@@ -1,8 +1,11 @@
 /* Fails allocation N of a save and of a resume, for every N, Jansson's included. */
 #include "fixture.h"
 
+#include "checkpoint/store.h"
+
 #include <glob.h>
 #include <jansson.h>
+#include <math.h>
 
 static long allocations, failing;
 
@@ -133,6 +136,38 @@ TEST(a_save_is_whole_or_absent)
     tear_down(&setting);
 }
 
+/* Like a job's first, each save must read the step before, which may have been saved without counts. */
+TEST(a_lack_of_memory_never_costs_the_last_finite_step)
+{
+    scene setting = set_up("diverged");
+    float values[] = {0, 0, 0};
+    rw_tensor weights = {"model/w", RW_FLOAT32, flat_shard(3, 0, 3), values};
+    for (setting.info.step = 1; setting.info.step <= 2; setting.info.step++)
+        assert_ok(rw_store_save(setting.store, &setting.info, &weights, 1));
+    values[1] = NAN;
+    bool reached = true;
+    for (long number = 1; reached; number++, setting.info.step++) {
+        setting.store->latest.has_counts = false;
+        fail_allocation(number);
+        rw_status status = rw_store_save(setting.store, &setting.info, &weights, 1);
+        reached = stop_failing();
+        assert_true(status == RW_OK || reached);
+        if (status != RW_OK)
+            reopen(&setting, testing_path("diverged"));
+        /* A save that could not judge removes nothing, and each step left would add allocations to the next.
+         */
+        setting.info.step++;
+        assert_ok(rw_store_save(setting.store, &setting.info, &weights, 1));
+        assert_true(exists("diverged/checkpoints/step-000000002/manifest.json"));
+    }
+    char kept[64];
+    snprintf(kept, sizeof kept, "2 %d %d", (int)setting.info.step - 1, (int)setting.info.step);
+    assert_ok(rw_store_save(setting.store, &setting.info, &weights, 1));
+    assert_string_equal(steps_in(testing_path("diverged")), kept);
+    rw_shard_destroy((rw_shard *)weights.shard);
+    tear_down(&setting);
+}
+
 TEST(a_resume_never_takes_a_lack_of_memory_for_damage)
 {
     scene setting = set_up("resumes");
@@ -160,6 +195,7 @@ int main(void)
     json_set_alloc_funcs(__wrap_malloc, free);
     const struct CMUnitTest tests[] = {
         cmocka_unit_test(a_save_is_whole_or_absent),
+        cmocka_unit_test(a_lack_of_memory_never_costs_the_last_finite_step),
         cmocka_unit_test(a_resume_never_takes_a_lack_of_memory_for_damage),
     };
     return cmocka_run_group_tests(tests, NULL, NULL);

@@ -83,7 +83,11 @@ def test_a_silent_rank_ends_the_job_at_the_deadline_and_it_resumes(network, trai
     assert "state:      failed" in run(BIN / "rankwise", "status", training.run_dir).stdout
 
     saved = training.saved_step()
-    # On one host, because MPICH 4.0 over UCX's TCP can hang in MPI_Finalize; see docs/cluster.md.
-    output = run(*launcher("hydra", 3), *train, "--train-iters", saved + 15).stdout
+    resume = [*network.start(3), *train, "--train-iters", saved + 15, "--timeout", DEADLINE_S]
+    resumed = run(*resume, env=TCP_ONLY, check=False, timeout=120)
+    # MPICH 4.0 over UCX's TCP can hang in MPI_Finalize, and Hydra then kills the ranks that are still there.
+    assert resumed.returncode == 0 or "for MPI_Finalize" in resumed.stderr, resumed.stderr
+    assert "state:      finished" in run(BIN / "rankwise", "status", training.run_dir).stdout
+    output = resumed.stdout
     assert f"resumed after step {saved}\n" in output
     training.assert_equals_one_process(saved + 15, output)

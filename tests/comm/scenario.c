@@ -3,6 +3,7 @@
 #include "testing.h"
 
 #include <stdio.h>
+#include <stdlib.h>
 #include <unistd.h>
 
 static rw_status play(const char *name, rw_comm *comm)
@@ -22,8 +23,14 @@ static rw_status play(const char *name, rw_comm *comm)
     return rw_comm_barrier(comm, "step 7");
 }
 
+static void say_goodbye(void)
+{
+    puts("exit handlers ran");
+}
+
 int main(int argc, char **argv)
 {
+    atexit(say_goodbye);
     rw_comm *comm = NULL;
     rw_status status = RW_OK;
     /* The first round shows that MPI survives the closing of a communicator. */
@@ -36,6 +43,9 @@ int main(int argc, char **argv)
     printf("rank %d of %d on %s: %s\n", comm ? rw_comm_rank(comm) : -1, comm ? rw_comm_size(comm) : -1,
            comm ? rw_comm_name(comm) : "nothing", status == RW_OK ? "ok" : rw_last_error());
     fflush(stdout);
+    bool lingers = argc > 1 && strcmp(argv[1], "linger") == 0 && comm && rw_comm_rank(comm) == 1;
     rw_comm_destroy(comm);
+    if (lingers)
+        sleep(600);
     return status != RW_OK;
 }

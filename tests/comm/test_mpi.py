@@ -1,6 +1,8 @@
+import sys
+
 import pytest
 
-from harness import BUILD, MPI_LAUNCHERS, TEST_BIN, launcher, run
+from harness import BIN, BUILD, MPI_LAUNCHERS, TEST_BIN, TEST_LIB, launcher, run
 
 FAMILY = {"openmpi": "openmpi", "hydra": "mpich"}
 OTHER_FAMILY = {"openmpi": "mpich", "hydra": "openmpi"}
@@ -45,6 +47,53 @@ def test_an_abandoned_job_ends_with_the_reason(kind):
 def test_a_stalled_rank_is_named_at_the_deadline(kind):
     lines = play(launcher(kind, 2), "stall", RANKWISE_TIMEOUT=2)
     assert "rank 0 waited 2 s in step 7: no answer from rank 1" in lines[0]
+
+
+@each_mpi
+def test_mpi_init_ends_at_the_deadline(kind):
+    script = '[ "${PMI_RANK:-$PMIX_RANK}" = 1 ] && exec sleep 600; exec "$@"'
+    (line,) = play([*launcher(kind, 2), "sh", "-c", script, "sh"], "", RANKWISE_TIMEOUT=1)
+    assert "a rank has not joined MPI by the deadline" in line
+
+
+@each_mpi
+@pytest.mark.parametrize(
+    ("scenario", "awaited"), [("", "MPI_Finalize"), ("linger", "the other ranks to exit")]
+)
+def test_mpi_s_end_has_a_deadline_and_the_program_s_exit_is_whole(kind, scenario, awaited):
+    stuck = [] if scenario else ["env", f"LD_PRELOAD={TEST_LIB / 'stuck_finalize.so'}"]
+    report = ["sh", "-c", '"$@"; echo "exit status $?"', "sh"]
+    env = {"RANKWISE_PLUGIN_DIR": PLUGINS, "RANKWISE_TIMEOUT": 4}
+    command = [*launcher(kind, 2), *report, *stuck, TEST_BIN / "comm_scenario", scenario]
+    result = run(*command, env=env, check=False, timeout=60)
+    assert f"waited 4 s for {awaited}, and exits" in result.stderr
+    assert result.stdout.count("exit handlers ran") == (1 if scenario else 2)
+    assert f"exit status {1 if scenario else 0}" in result.stdout
+
+
+@pytest.mark.parametrize(
+    "program",
+    [
+        [BIN / "rankwise-train", "--data", __file__, "--train-iters=1", "--timeout=0.5"],
+        [sys.executable, "-c", "import rankwise; rankwise.Run(timeout=0.5, micro_batch_size=1)"],
+    ],
+)
+def test_a_run_s_timeout_bounds_mpi_init(program):
+    script = '[ "$PMI_RANK" = 1 ] && exec sleep 600; exec "$@"'
+    result = run(*launcher("hydra", 2), "sh", "-c", script, "sh", *program, check=False, timeout=60)
+    assert "a rank has not joined MPI by the deadline" in result.stderr
+
+
+def test_a_job_fails_if_a_rank_that_works_alone_before_closing_is_left_behind(tmp_path):
+    program = f"""
+import time, rankwise as rw
+with rw.Run(run_dir={str(tmp_path)!r}, micro_batch_size=1, bind="none") as run:
+    run.comm.barrier()
+    run.comm.timeout_s = 0.5
+    time.sleep(600 if run.rank == 0 else 0)
+"""
+    result = run(*launcher("hydra", 2), sys.executable, "-c", program, check=False, timeout=60)
+    assert result.returncode != 0 and "no answer from rank 0" in result.stderr
 
 
 @each_mpi

@@ -8,6 +8,7 @@ typedef struct CUgraph_st *extra_graph;
 typedef struct CUgraphExec_st *extra_graph_exec;
 
 #define EXTRA_CONSTANTS(X)                                                                                   \
+    X(EXTRA_BLOCKING, CU_STREAM_DEFAULT, 0)                                                                  \
     X(EXTRA_NON_BLOCKING, CU_STREAM_NON_BLOCKING, 1)                                                         \
     X(EXTRA_CAPTURE_GLOBAL, CU_STREAM_CAPTURE_MODE_GLOBAL, 0)                                                \
     X(EXTRA_INVALID_VALUE, CUDA_ERROR_INVALID_VALUE, 1)                                                      \

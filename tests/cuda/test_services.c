@@ -82,7 +82,7 @@ TEST(a_running_timer_is_read_and_a_reset_drops_what_is_queued)
     rw_timers_destroy(t.timers);
 }
 
-TEST(timers_leave_a_capture_alone)
+TEST(timers_leave_a_capture_on_any_stream_alone)
 {
     for (rw_cuda_timing timing = RW_CUDA_EVENTS; timing <= RW_CUDA_SYNCHRONIZE; timing++) {
         timed t = new_timed(timing);
@@ -91,6 +91,15 @@ TEST(timers_leave_a_capture_alone)
         time_a_kernel(&t);
         assert_reads(&t, 0);
         capture(t.stream, &graph);
+        cuGraphDestroy(graph);
+
+        rw_cuda_stream side = new_stream(0);
+        double seconds;
+        capture(side, NULL);
+        time_a_kernel(&t);
+        assert_ok(rw_timer_elapsed(t.timer, true, &seconds));
+        assert_true(seconds > 0);
+        capture(side, &graph);
         cuGraphDestroy(graph);
         rw_timers_destroy(t.timers);
     }
@@ -202,7 +211,7 @@ int main(void)
         cmocka_unit_test(event_timers_wait_only_when_read),
         cmocka_unit_test(finished_events_are_used_again_without_a_read),
         cmocka_unit_test(a_running_timer_is_read_and_a_reset_drops_what_is_queued),
-        cmocka_unit_test(timers_leave_a_capture_alone),
+        cmocka_unit_test(timers_leave_a_capture_on_any_stream_alone),
         cmocka_unit_test(the_synchronising_mode_waits_at_each_start_and_stop),
         cmocka_unit_test(exhausted_memory_is_an_error),
         cmocka_unit_test(many_digests_wait_once_a_batch),

@@ -12,7 +12,7 @@ CHECKS = Path(__file__).with_name("torch_checks.py")
 
 
 def test_one_rank_and_three_pass_and_reach_the_same_weights(on_the_double):
-    command = sys.executable, CHECKS, "double"
+    command = sys.executable, CHECKS, "--gpus=3"
     place = {"WORLD_SIZE": 3, "MASTER_ADDR": "127.0.0.1", "MASTER_PORT": free_port()}
     names = ["sums", "a_resumed_run", "a_rank_that_stalls_in_a_sum"]
     with contextlib.ExitStack() as stack:
@@ -25,10 +25,10 @@ def test_one_rank_and_three_pass_and_reach_the_same_weights(on_the_double):
         errors for _, errors in outputs
     )
     (alone, _), (three, _) = outputs[:2]
-    assert (alone.count("ok\n"), three.count("ok\n")) == (5, 3)
+    assert (alone.count("ok\n"), three.count("ok\n")) == (7, 3)
     assert re.search(r"weights digest: \w+", alone)[0] in three
 
 
 @pytest.mark.slow
 def test_compiled_dropout_reaches_the_kernels(on_the_double):
-    assert "ok" in run(sys.executable, CHECKS, "double", "compiled_dropout", env=on_the_double).stdout
+    assert "ok" in run(sys.executable, CHECKS, "compiled_dropout", env=on_the_double).stdout

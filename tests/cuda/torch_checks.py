@@ -1,50 +1,53 @@
 """The PyTorch checks of scripts/test-gpu, which need no pytest. Run it alone, or on several ranks.
 
-torch_checks.py cuda            on real GPUs
-torch_checks.py double          CPU tensors pass for CUDA ones, on the driver's double; graphs are left out
-torch_checks.py double CHECK... only those
+On the driver's double, CPU tensors pass for CUDA ones and gloo for NCCL, and graphs are left out.
 """
 
+import argparse
 import ctypes
+import functools
 import math
 import os
 import shutil
 import sys
 import tempfile
 import time
+from unittest import mock
 
 import numpy as np
 import torch
+import torch.distributed as dist
 
 import rankwise as rw
 import rankwise.torch as rwt
 from rankwise import cuda
 from rankwise.errors import CommError, DeadlineError, InvalidError, MismatchError
-from rankwise.torch import fill, gpu, gradients
-from rankwise.torch.attached import raw_bytes, tensor_digest, type_name
-from rankwise.torch.device_sum import DeviceSum
-from rankwise.torch.gradients import HostSum
+from rankwise.torch import fill, gpu, tensors
+from rankwise.torch.gradients.buckets import HostSum
+from rankwise.torch.gradients.device import DeviceSum
+from rankwise.torch.tensors import raw_bytes, tensor_digest, type_name
 
 FLOATS = (torch.float32, torch.float64, torch.bfloat16, torch.float16)
 KEY = rw.Key(7)
 
 
-def pass_cpu_tensors_for_cuda_ones():
+def pass_cpu_tensors_for_cuda_ones(number):
     driver = ctypes.CDLL(os.environ["RANKWISE_CUDA_DRIVER"])
-    describe, kept = gpu.as_device_array, {}
+    kept = {}
 
-    def adopt(tensor):
-        storage = tensor.untyped_storage()
+    def adopt(kind, *fields, owner, **more):
+        storage = owner.untyped_storage()
         if storage.data_ptr() not in kept:
             kept[storage.data_ptr()] = storage  # Its address must never come back as the host's.
             driver.double_adopt(ctypes.c_void_p(storage.data_ptr()), ctypes.c_size_t(storage.nbytes()))
-        return describe(tensor)
+        return kind(*fields, owner=owner, **more)
 
-    gpu.as_device_array = adopt
+    tensors.GpuTensor = functools.partial(adopt, cuda.GpuTensor)
+    tensors.DeviceArray = functools.partial(adopt, cuda.DeviceArray)
     gpu.current_stream = lambda device: cuda.Stream()
     gpu.has_kernels_for = lambda device: True
-    gradients.can_sum_on = lambda device, comm: True
-    fill.BACKENDS["cpu"] = fill._fill_on_gpu
+    gpu.identify = lambda device: f"GPU-{number}"
+    dist.get_backend_config = lambda: "cpu:nccl"
     return kept
 
 
@@ -137,6 +140,25 @@ def timers(device):
     assert timed("work").elapsed() > 0
 
 
+def timers_beside_a_graph(device):
+    x = torch.ones(1000, device=device)
+    for synchronize in False, True:
+        timed, graph = rw.Timers(), torch.cuda.CUDAGraph()
+        gpu.time_on_gpu(timed, device, synchronize=synchronize)
+        with torch.cuda.graph(graph):
+            timed("captured").start()
+            y = x * 2
+            timed("captured").stop()
+        graph.replay()
+        assert y.sum().item() == 2000
+    side = torch.cuda.Stream()
+    timed("elsewhere").start()
+    with torch.cuda.stream(side):
+        torch.cuda._sleep(10**8)
+    timed("elsewhere").stop()
+    assert side.query()
+
+
 def leaf_pieces(leaf, elements, dtype):
     """Values of mixed size, with gaps, zeros of both signs, subnormals, infinities and NaNs with payloads."""
     random = np.random.default_rng(leaf)
@@ -176,25 +198,39 @@ def sums(device):
         assert "leaves" in expect_error(MismatchError, ours.finish)
 
 
-def train(device, **options):
-    inputs = torch.from_numpy(rw.random.normal(KEY, (40, 8)))
-    with rwt.Run(
-        seed=1, global_batch_size=10, micro_batch_size=2, train_iters=6, device=device, **options
-    ) as run:
-        layers = torch.nn.Linear(8, 16), torch.nn.Tanh(), rwt.Dropout(0.2), torch.nn.Linear(16, 1)
-        model = torch.nn.Sequential(*layers).to(device)
-        model.register_buffer("constant", torch.arange(3, device=device))
-        model.register_buffer("empty", torch.zeros(0, 2, device=device))
-        model.register_buffer("strided", torch.ones(2, 3, dtype=torch.complex64, device=device).t())
+def small_net():
+    layers = torch.nn.Linear(8, 16), torch.nn.Tanh(), rwt.Dropout(0.2), torch.nn.Linear(16, 1)
+    model = torch.nn.Sequential(*layers)
+    model.register_buffer("constant", torch.arange(3))
+    model.register_buffer("empty", torch.zeros(0, 2))
+    model.register_buffer("strided", torch.ones(2, 3, dtype=torch.complex64).t())
+    return model
+
+
+def normalized_net():
+    return torch.nn.Sequential(
+        *(torch.nn.Conv2d(3, 8, 3), torch.nn.BatchNorm2d(8), torch.nn.ReLU()),
+        *(torch.nn.Conv2d(8, 8, 3), torch.nn.BatchNorm2d(8, momentum=0.3), torch.nn.Flatten()),
+        *(torch.nn.Linear(128, 16), torch.nn.BatchNorm1d(16, momentum=None), torch.nn.Linear(16, 1)),
+    )
+
+
+def train(device, build, samples, loading, **options):
+    """The steps taken, and the digest of the parameters, the buffers and the optimizer."""
+    spy = mock.patch.object(DeviceSum, "finish", autospec=True, side_effect=DeviceSum.finish)
+    sizes = {"global_batch_size": 20, "micro_batch_size": 4, "train_iters": 6}
+    with rwt.Run(seed=1, device=device, **sizes, **options) as run, spy as device_sums:
+        assert device.type == "cpu" or torch.cuda.current_device() == device.index
+        model = build().to(device)
         optimizer = torch.optim.AdamW(model.parameters())
         run.attach(model=model, optimizer=optimizer)
         steps = 0
-        for step in run.steps(inputs):
+        for step in run.steps(samples, **loading):
             for x in step:
                 (model(x).square().mean() / step.num_microbatches).backward()
             optimizer.step()
             steps += 1
-        assert all(isinstance(bucket.sum, DeviceSum) for bucket in run._gradients._buckets)
+        assert device_sums.called != ranks_share_a_gpu()
         by_host = sum(
             rw.digests.named_digest(name, tensor_digest(x)) for name, x in model.state_dict().items()
         )
@@ -202,19 +238,52 @@ def train(device, **options):
         return steps, run.digest()
 
 
-def a_resumed_run(device):
+def train_whole_and_resumed(*script, **loading):
+    """scripts/test-gpu compares the digest that this prints between numbers of ranks."""
     with rwt.process_group_comm() as comm:
         directory = comm.gather(tempfile.mkdtemp().encode() if comm.rank == 0 else b"")[0].decode()
         try:
-            steps, expected = train(device, run_dir=f"{directory}/whole")
+            steps, expected = train(*script, loading, run_dir=f"{directory}/whole")
             assert steps == 6
-            assert train(device, run_dir=f"{directory}/resumed", exit_interval=4)[0] == 4
-            assert train(device, run_dir=f"{directory}/resumed") == (2, expected)
+            assert train(*script, loading, run_dir=f"{directory}/resumed", exit_interval=4)[0] == 4
+            assert train(*script, loading, run_dir=f"{directory}/resumed") == (2, expected)
             if comm.rank == 0:
                 print(f"  weights digest: {expected:016x}")
         finally:
             if comm.rank == 0:
                 shutil.rmtree(directory)
+
+
+def a_resumed_run(device):
+    train_whole_and_resumed(device, small_net, torch.from_numpy(rw.random.normal(KEY, (40, 8))))
+
+
+def batch_norm(device):
+    train_whole_and_resumed(device, normalized_net, torch.from_numpy(rw.random.normal(KEY, (40, 3, 8, 8))))
+
+
+def draws_while_loading(device):
+    class Noise:
+        def __len__(self):
+            return 40
+
+        def __getitem__(self, index):
+            return index + torch.randn(8, device=device)
+
+    def collate(samples):
+        return torch.stack(samples) * torch.rand((), device=device)
+
+    train_whole_and_resumed(device, small_net, Noise(), collate_fn=collate)
+
+
+def the_programs_own_collectives(device):
+    assert (dist.get_backend_config() == "cpu:gloo,cuda:nccl") != ranks_share_a_gpu()
+    for place in device, "cpu":
+        ones = torch.ones(3, device=place)
+        dist.all_reduce(ones)
+        assert ones.tolist() == [dist.get_world_size()] * 3
+    dist.barrier()
+    dist.destroy_process_group(dist.new_group(backend="gloo"))
 
 
 def a_rank_that_stalls_in_a_sum(device):
@@ -232,15 +301,33 @@ def a_rank_that_stalls_in_a_sum(device):
         assert "a tree sum on the device" in expect_error((DeadlineError, CommError), summer.finish)
 
 
-def main(mode, *names):
-    adopted = pass_cpu_tensors_for_cuda_ones() if mode == "double" else None
-    rwt.init_process_group("gloo" if mode == "double" else None)
-    device = torch.device("cpu") if mode == "double" else rwt.local_device()
-    checks = [sums, a_resumed_run]
+def ranks_share_a_gpu():
+    return rwt.get_world_size() > ARGUMENTS.gpus
+
+
+def usual_checks(on_the_double):
+    checks = [a_resumed_run, batch_norm, draws_while_loading]
+    checks += [] if ranks_share_a_gpu() else [sums]
+    checks += [] if on_the_double else [the_programs_own_collectives]
     if rwt.get_world_size() == 1:
         checks += [draws, dropout_under_autograd, timers]
-        checks += [the_current_stream, graphs, compiled_dropout] if mode == "cuda" else []
-    for check in [globals()[name] for name in names] or checks:
+        checks += [] if on_the_double else [the_current_stream, graphs, timers_beside_a_graph]
+        checks += [] if on_the_double or ARGUMENTS.quick else [compiled_dropout]
+    return checks
+
+
+def main():
+    driver = os.environ.get("RANKWISE_CUDA_DRIVER")
+    on_the_double = bool(driver) and hasattr(ctypes.CDLL(driver), "double_adopt")
+    if not on_the_double and not torch.cuda.is_available():
+        sys.exit(f"torch {torch.__version__} sees no GPU; install a build of it that suits the driver")
+    rank = rw.env.discover().rank
+    number = rank % ARGUMENTS.gpus
+    device = torch.device("cpu") if on_the_double else torch.device("cuda", number)
+    os.environ.setdefault("CUBLAS_WORKSPACE_CONFIG", ":4096:8")
+    rwt.init_process_group(device=device, timeout=200)
+    adopted = pass_cpu_tensors_for_cuda_ones(number) if on_the_double else None
+    for check in [globals()[name] for name in ARGUMENTS.checks] or usual_checks(on_the_double):
         check(device)
         if rwt.get_rank() == 0:
             print(f"  {check.__name__.replace('_', ' '):<32}ok", flush=True)
@@ -248,4 +335,9 @@ def main(mode, *names):
 
 
 if __name__ == "__main__":
-    main(*sys.argv[1:])
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("checks", nargs="*", help="only these")
+    parser.add_argument("--gpus", type=int, default=1, help="the ranks wrap around this many")
+    parser.add_argument("--quick", action="store_true", help="leave out torch.compile")
+    ARGUMENTS = parser.parse_args()
+    main()

@@ -161,8 +161,8 @@ TEST(damaged_schedules_are_refused)
     for (size_t i = 0; i < sizeof damaged / sizeof *damaged; i++)
         assert_fails(rw_schedule_parse(damaged[i], &schedule), RW_ERR_FORMAT, "not a schedule");
 
-    const char *stages[] = {"0",   ":",    "0:",    ":2",     "0:2:2",     "0:K",
-                            "0:_", "-1:2", "0:nan", "0:0x10", "0:2 1e30:4"};
+    const char *stages[] = {"0",    ":",     "0:",     ":2",         "0:2:2",        "0:K",    "0:_",
+                            "-1:2", "0:nan", "0:0x10", "0:2 1e30:4", "0:2 10.000:4", "0:1.024"};
     rw_batch_options options = RW_BATCH_OPTIONS_INIT;
     options.micro_batch_size = 2;
     for (size_t i = 0; i < sizeof stages / sizeof *stages; i++) {
@@ -172,6 +172,21 @@ TEST(damaged_schedules_are_refused)
     options.step_schedule = " , ";
     assert_fails(rw_schedule_create(&options, &schedule), RW_ERR_INVALID, "for the start");
     assert_null(schedule);
+}
+
+TEST(a_ramp_of_very_many_sizes_is_refused_unless_it_leaps_over_them)
+{
+    rw_schedule *schedule;
+    assert_fails(rw_schedule_parse("micro=1 global=2000000001 rampup=1,1,4000000000000000000", &schedule),
+                 RW_ERR_OVERFLOW, "2000000000 increments");
+
+    assert_ok(rw_schedule_parse("micro=1 global=2000000001 rampup=1,1,500000000000", &schedule));
+    uint64_t stop = 600000000000, counted, steps = 0;
+    for (uint64_t position = 0; position < stop; steps++)
+        position += (uint64_t)rw_schedule_batch_size(schedule, position);
+    assert_ok(rw_schedule_count_steps(schedule, 0, stop, &counted));
+    assert_int_equal(counted, steps);
+    rw_schedule_destroy(schedule);
 }
 
 /* tests/python/test_schedule.py checks every recorded result. */
@@ -230,6 +245,7 @@ int main(void)
         cmocka_unit_test(skipping_steps_equals_taking_them),
         cmocka_unit_test(microbatch_ranges_are_contiguous_and_level),
         cmocka_unit_test(damaged_schedules_are_refused),
+        cmocka_unit_test(a_ramp_of_very_many_sizes_is_refused_unless_it_leaps_over_them),
         cmocka_unit_test(a_failed_update_changes_nothing),
         cmocka_unit_test(no_worker_seed_repeats_in_a_large_job_or_the_next_seed),
     };

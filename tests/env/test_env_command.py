@@ -148,6 +148,58 @@ def test_a_job_scripts_node_rank_that_does_not_fit_is_a_warning(text):
     assert "NODE_RANK=1" in result.stderr
 
 
+def tasks(rank, count):
+    """A Slurm step with one task on each node."""
+    step = (
+        f"SLURM_STEP_ID=0 SLURM_PROCID={rank} SLURM_STEP_NUM_TASKS={count} SLURM_STEP_NODELIST=n[1-{count}]"
+    )
+    return f"{step} SLURM_LOCALID=0 SLURM_GTIDS={rank} SLURM_NODEID={rank} SLURM_STEP_NUM_NODES={count}"
+
+
+SAGEMAKER = 'SM_HOSTS=["a","b"] SM_CURRENT_HOST=b SM_DISTRIBUTION_INSTANCE_GROUPS='
+
+
+@pytest.mark.parametrize(
+    ("text", "expected"),
+    [
+        ("WORLD_SIZE=8 NODE_RANK=0 LOCAL_RANK=0", ("lightning", 0, 8, 0)),
+        ("WORLD_SIZE=8 NODE_RANK=0 LOCAL_RANK=3", ("lightning", 3, 8, 3)),
+        ("WORLD_SIZE=8 NODE_RANK=1 LOCAL_RANK=3", ("lightning", 7, 8, 3)),
+        ("WORLD_SIZE=4 NODE_RANK=3 LOCAL_RANK=0", ("lightning", 3, 4, 0)),
+        ("WORLD_SIZE=8 NODE_RANK=1 LOCAL_RANK=1 LOCAL_WORLD_SIZE=2", ("lightning", 3, 8, 1)),
+        (f"WORLD_SIZE=2 NODE_RANK=0 LOCAL_RANK=1 {tasks(0, 1)}", ("lightning", 1, 2, 1)),
+        (f"WORLD_SIZE=8 NODE_RANK=1 LOCAL_RANK=1 {tasks(1, 2)}", ("lightning", 5, 8, 1)),
+        ("WORLD_SIZE=4 NODE_RANK=1 LOCAL_RANK=1 JOB_COMPLETION_INDEX=1", ("lightning", 3, 4, 1)),
+        (f"WORLD_SIZE=2 NODE_RANK=0 LOCAL_RANK=0 {tasks(1, 2)}", ("slurm", 1, 2, 0)),
+        (f"WORLD_SIZE=2 RANK=0 {tasks(0, 1)}", ("env", 0, 2, None)),
+        (f"WORLD_SIZE=2 RANK=1 {tasks(0, 1)}", ("env", 1, 2, None)),
+        (f"WORLD_SIZE=2 RANK=0 LOCAL_RANK=0 RAY_RAYLET_PID=9 {tasks(1, 4)}", ("env", 0, 2, 0)),
+        ("SLURM_STEP_ID=-6 SLURM_PROCID=0 SLURM_NTASKS=4", ("none", 0, 1, 0)),
+        ("PET_NNODES=1 PET_NPROC_PER_NODE=auto", ("none", 0, 1, 0)),
+        (f"{SAGEMAKER}[] SM_CURRENT_INSTANCE_GROUP=all", ("sagemaker", 1, 2, 0)),
+        (f'{SAGEMAKER}["gpu"] SM_CURRENT_INSTANCE_GROUP=data', ("none", 0, 1, 0)),
+    ],
+)
+def test_spawners_and_the_launchers_around_them(text, expected):
+    found = discover(assignments(text))
+    assert (found["launcher"], found["rank"], found["world_size"], found["local_rank"]) == expected
+
+
+@pytest.mark.parametrize(
+    ("text", "cause"),
+    [
+        ("WORLD_SIZE=8 NODE_RANK=1 LOCAL_RANK=1", "set LOCAL_WORLD_SIZE"),
+        ("WORLD_SIZE=7 NODE_RANK=1 LOCAL_RANK=1", "set LOCAL_WORLD_SIZE"),
+        ("WORLD_SIZE=2 NODE_RANK=0 LOCAL_RANK=2", "must be less than the world size"),
+        (f"WORLD_SIZE=8 RANK=0 {tasks(0, 2)}", "set LOCAL_RANK too"),
+        ("PET_NNODES=1:4", "under torchrun"),
+        ("PET_NNODES=2 JOB_COMPLETION_INDEX=1", "under torchrun"),
+    ],
+)
+def test_a_spawner_that_leaves_the_rank_open_is_refused(text, cause):
+    assert_refused(assignments(text), cause)
+
+
 def test_node_restarts_and_port():
     fields = ["node_rank", "node_count", "restart_count", "master_port"]
     found = discover(STEP | {"SLURM_RESTART_COUNT": 2})

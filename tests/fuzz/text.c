@@ -1,8 +1,8 @@
 /* Vocabularies, text and token files. */
 #include "fuzz.h"
 
-#include "data/tokens/json_line.h"
 #include "text/utf8.h"
+#include "tokens/json_line.h"
 
 #include <jansson.h>
 #include <stdio.h>

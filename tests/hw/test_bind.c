@@ -140,6 +140,26 @@ TEST(a_rank_beyond_the_node_is_refused)
     assert_fails(rw_bind(&options, NULL), RW_ERR_INVALID, "local rank 2 of 2");
 }
 
+TEST(variables_that_miss_ranks_which_have_met_are_not_believed)
+{
+    rw_bind_options options = RW_BIND_OPTIONS_INIT;
+    options.again = true;
+    options.known_world_size = 2;
+    /* First no variable speaks of the ranks, and then one is left alone, as by Lightning's ddp_spawn. */
+    for (int round = 0; round < 2; round++) {
+        rw_binding *binding;
+        assert_ok(rw_bind(&options, &binding));
+        assert_string_equal(binding->outcome, "unbound");
+        assert_int_equal(binding->local_rank, RW_UNKNOWN);
+        assert_int_equal(binding->threads, 1);
+        rw_free(binding);
+        setenv("LOCAL_RANK", "1", 1);
+    }
+    options.known_world_size = 1;
+    assert_fails(rw_bind(&options, NULL), RW_ERR_INVALID, "LOCAL_RANK=1");
+    unsetenv("LOCAL_RANK");
+}
+
 int main(void)
 {
     setenv("CUDA_VISIBLE_DEVICES", "", 1);
@@ -147,6 +167,7 @@ int main(void)
     const struct CMUnitTest tests[] = {
         cmocka_unit_test(running_threads_are_bound_once_or_again_from_the_original_mask),
         cmocka_unit_test(a_rank_beyond_the_node_is_refused),
+        cmocka_unit_test(variables_that_miss_ranks_which_have_met_are_not_believed),
     };
     return cmocka_run_group_tests(tests, NULL, NULL);
 }

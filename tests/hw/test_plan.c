@@ -162,6 +162,39 @@ TEST(bad_requests_are_named)
     assert_fails(rw_topology_create(&options, &topology), RW_ERR_INVALID, "socks:2");
 }
 
+static void an_imagined_machine_past_a_limit_is_refused_before_it_is_built(void **state)
+{
+    (void)state;
+    static const char *const huge[] = {
+        "core:10000 pu:2",
+        "package:3 core:1024 pu:3",
+        "100 100 100",
+        "Package:0x100(memory=1GB) [numa] core:0400 pu:1",
+        "core:4294967296 pu:4294967296",
+        "core:-1 pu:1",
+        "pu:1025",
+        "l1i:1024 pu:8",
+        "pu:2(indexes=0,4000000000)",
+        "pu:2(indexes=0,-1)",
+        "package:8 core:1024 [numa][numa] pu:1",
+        "8 1024 1 1 1 1 1 1 1 1",
+    };
+    rw_topology *topology;
+    rw_topology_options options = RW_TOPOLOGY_OPTIONS_INIT;
+    for (size_t i = 0; i < COUNT(huge); i++) {
+        options.synthetic = huge[i];
+        assert_fails(rw_topology_create(&options, &topology), RW_ERR_OVERFLOW, "at most 8192 CPUs");
+    }
+    setenv("HWLOC_SYNTHETIC", huge[0], 1);
+    assert_fails(rw_topology_create(NULL, &topology), RW_ERR_OVERFLOW, huge[0]);
+    unsetenv("HWLOC_SYNTHETIC");
+
+    options.synthetic = "package:16 [numa(memory=64GB)] l3:8(size=32MB) core:32 pu:2(indexes=2*4096:1*2)";
+    assert_ok(rw_topology_create(&options, &topology));
+    assert_int_equal(topology->allowed_cpu_count, 8192);
+    rw_topology_destroy(topology);
+}
+
 int main(void)
 {
     unsetenv("CUDA_VISIBLE_DEVICES");
@@ -172,6 +205,7 @@ int main(void)
         cmocka_unit_test(threads_fit_the_rank_s_share),
         cmocka_unit_test(any_cpuset_with_enough_cores_gives_disjoint_whole_cores),
         cmocka_unit_test(bad_requests_are_named),
+        cmocka_unit_test(an_imagined_machine_past_a_limit_is_refused_before_it_is_built),
     };
     return cmocka_run_group_tests(tests, NULL, NULL);
 }

@@ -58,6 +58,8 @@ def test_gpus_are_described():
         ([], with_gpus("") | {"CUDA_VISIBLE_DEVICES": "0,0"}, "hides every GPU", "each GPU once"),
         ([], {"OMP_NUM_THREADS": 9999}, "OMP_NUM_THREADS is 9999", "lower it"),
         ([], {"RANK": 0, "WORLD_SIZE": 2}, "rank 0's host", "MASTER_ADDR"),
+        ([], {"GLOO_SOCKET_IFNAME": "lo,^docker0"}, 'no interface "^docker0"', "GLOO_SOCKET_IFNAME"),
+        ([], {"RANK": 0, "WORLD_SIZE": 2, "LOCAL_WORLD_SIZE": 1}, 'interface "lo"', "GLOO_SOCKET_IFNAME"),
         ([TEST_BIN / "forbid", "sched_setaffinity"], {}, "forbids binding", "RANKWISE_BIND=none"),
     ],
 )
@@ -66,6 +68,16 @@ def test_a_warning_has_its_remedy_beside_it_and_fails_only_if_strict(starter, va
     (place,) = (index for index, line in enumerate(lines) if "WARNING" in line and message in line)
     assert remedy in lines[place + 1]
     assert run(*starter, *DOCTOR, "--strict", env=variables, check=False).returncode == 1
+
+
+def test_a_host_name_that_gloo_would_offer_as_loopback_is_a_warning():
+    renamed = ["unshare", "--uts", "sh", "-c", 'echo localhost >/proc/sys/kernel/hostname && exec "$@"', "sh"]
+    if run(*renamed, "true", check=False).returncode:
+        pytest.skip("renaming the host in a namespace needs root")
+    variables = {"RANK": 0, "WORLD_SIZE": 2, "MASTER_ADDR": "127.0.0.1", "GLOO_SOCKET_IFNAME": None}
+    (message,) = messages(examine(*renamed, env=variables), "launcher")
+    assert "no address that other nodes can reach" in message
+    assert messages(examine(*renamed, env=variables | {"LOCAL_WORLD_SIZE": 2}), "launcher") == []
 
 
 def test_bad_variables_are_an_error_and_the_rest_is_still_examined():

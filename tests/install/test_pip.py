@@ -182,7 +182,10 @@ def uninterrupted(work):
     return digest(train(sys.executable, work / "uninterrupted"))
 
 
-@pytest.mark.parametrize("source", ["wheel", "sdist", "git"])
+# The wheel is built from the sdist. Each of the other routes builds the library again.
+@pytest.mark.parametrize(
+    "source", ["wheel", *(pytest.param(name, marks=pytest.mark.exhaustive) for name in ("sdist", "git"))]
+)
 def test_it_imports_without_torch_and_with_it_trains_stops_and_resumes(
     install, uninterrupted, tmp_path, source
 ):

@@ -4,7 +4,7 @@
 
 #include "base/memory.h"
 #include "comm/comm.h"
-#include "data/tokens/json_line.h"
+#include "tokens/json_line.h"
 
 #include <rankwise/rankwise.h>
 

@@ -54,6 +54,13 @@ TEST(text_is_never_taken_for_another_type)
     assert_value(*state, "run-dir", "\"\xF0\x9F\x98\x80 \\\\ud83d /* x */\"");
 }
 
+TEST(blanks_around_a_choice_do_not_matter)
+{
+    assert_ok(read_text(*state, "{\"timing-log-option\": \" Max \"}"));
+    assert_value(*state, "timing-log-option", "\"max\"");
+    assert_fails(read_text(*state, "timing-log-option: max all"), RW_ERR_INVALID, "choose one of");
+}
+
 TEST(mistakes_get_their_file_and_line_and_change_nothing)
 {
     const struct {
@@ -80,6 +87,9 @@ TEST(mistakes_get_their_file_and_line_and_change_nothing)
         {"seed: *nowhere\n", RW_ERR_FORMAT, "*nowhere"},
         {"allow-change: &self [*self]\n", RW_ERR_FORMAT, "*self"},
         {"# a\nseed:\xC2\xA0 1\nlr: 1\n", RW_ERR_FORMAT, "no-break space"},
+        {"a:\n  seed:\xC2\xA0"
+         "1\n  lr: 1\n",
+         RW_ERR_FORMAT, "no-break space"},
         {"a:\n\tseed: 1\n", RW_ERR_FORMAT, "spaces, not tabs"},
         {"```yaml\nseed: 1\n```\n", RW_ERR_FORMAT, "Markdown fence"},
         {"seed=1\n", RW_ERR_FORMAT, "run.yaml:1: expected lines such as"},
@@ -115,7 +125,7 @@ TEST(bombs_and_deep_nesting_are_refused)
                  RW_ERR_OVERFLOW, "limit of 8 levels");
     assert_fails(read_repeated(*state, "", "{a: ", 200000, ""), RW_ERR_OVERFLOW, "limit of 8 levels");
     assert_fails(read_repeated(*state, "allow-change: ", "[", 900000, ""), RW_ERR_FORMAT, "nested");
-    assert_fails(read_repeated(*state, "{", "/* ", 300000, ""), RW_ERR_INVALID, "run.yaml:1");
+    assert_fails(read_repeated(*state, "{", "/* ", 300000, ""), RW_ERR_FORMAT, "from line 1");
     assert_fails(read_repeated(*state, "", "# padding\n", 110000, ""), RW_ERR_OVERFLOW, "limit of 1048576");
     assert_fails(read_repeated(*state, "allow-change: [", "&a x,", 2000, "]"), RW_ERR_OVERFLOW, "anchors");
     assert_fails(read_repeated(*state,
@@ -179,6 +189,7 @@ int main(void)
     const struct CMUnitTest tests[] = {
         WITH_OPTIONS(a_file_reads_the_same_however_it_is_saved),
         WITH_OPTIONS(text_is_never_taken_for_another_type),
+        WITH_OPTIONS(blanks_around_a_choice_do_not_matter),
         WITH_OPTIONS(mistakes_get_their_file_and_line_and_change_nothing),
         WITH_OPTIONS(bombs_and_deep_nesting_are_refused),
         WITH_OPTIONS(a_mapping_has_at_most_256_sections),

@@ -216,3 +216,31 @@ def test_every_rank_learns_who_disagrees():
     plugins = {"RANKWISE_PLUGIN_DIR": BUILD / "lib" / "rankwise"}
     message = run(*launcher("hydra", 3), sys.executable, "-c", script, env=plugins).stdout
     assert "seed" in message and "99" in message and "rank 2" in message and "run-dir" not in message
+
+
+@pytest.mark.parametrize(
+    "words",
+    [
+        *(["--num-layers", text] for text in ["10.000", "10,000", "1.000.000", "1,000,000", "+1.500"]),
+        ["--seed", "1.234"],
+        *(["--milestones", text] for text in ["10,000", "5 10.000", "10 000", "1,500 2,500", "1,500, 2,500"]),
+        ["--milestones", "1,500", "2,500"],
+    ],
+)
+def test_a_mark_between_thousands_is_refused_as_ambiguous(words):
+    with pytest.raises(InvalidError, match="ambiguous"):
+        program().parse(words)
+
+
+def test_numbers_that_only_resemble_those_are_read():
+    args = program().parse(
+        ["--num-layers", "10.0", "--seed", "1.000e3", "--lr", "10.000", "--milestones", "100,200,0"]
+    )
+    assert (args.num_layers, args.seed, args.lr, args.milestones) == (10, 1000, 10, [100, 200, 0])
+
+
+@pytest.mark.parametrize("words", [["--local-rank=1"], ["--local_rank=1"], ["--local_rank", "1"]])
+def test_the_flag_that_launchers_add_is_passed_over_or_kept(words):
+    assert program().parse([*words, "--seed", "3"]).to_dict() == program(seed=3).to_dict()
+    assert program().parse_known(words) == words
+    assert Options(Option("local_rank", int)).parse(words).local_rank == 1

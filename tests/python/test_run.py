@@ -53,7 +53,7 @@ def test_numpy_trains_to_the_same_bits_across_ranks_and_a_resume(tmp_path):
 def test_a_state_that_cannot_be_saved_fails_on_every_rank_with_its_name():
     def body(comm):
         with rw.Run(comm=comm, **OPTIONS) as handle:
-            handle.attach(notes={"file": sys.stdin if comm.rank else None})
+            handle.attach(notes={"file": sys.__stdin__ if comm.rank else None})
 
     assert all('cannot save "notes/file"' in str(error) for error in on_ranks(2, body))
 
@@ -77,6 +77,46 @@ def test_auto_resume_stops_the_run_and_asks_for_another(tmp_path):
     cluster = Cluster()
     assert train(run_dir=tmp_path, auto_resume=cluster, adlr_autoresume_interval=3)[0] == rw.EXIT_STOPPED
     assert (cluster.calls, rw.checkpoint.saved_steps(tmp_path)) == (["init", "asked", "asked", "resume"], [6])
+
+
+class BrokenCluster:
+    def __init__(self, *broken):
+        for hook in broken:
+            setattr(self, hook, lambda: 1 / 0)
+
+
+def test_a_hooks_exception_is_raised_as_it_was_or_else_only_logged(tmp_path, caplog):
+    with pytest.raises(ZeroDivisionError) as caught:
+        train(auto_resume=BrokenCluster("init"))
+    assert caught.traceback[-1].name == "<lambda>"
+
+    class Tired:
+        fails = False
+        load_state_dict = None
+
+        def state_dict(self):
+            return {}["gone"] if self.fails else {}
+
+    cluster, tired = BrokenCluster("termination_requested", "request_resume"), Tired()
+    options = {"auto_resume": cluster, "adlr_autoresume_interval": 1, "exit_interval": 3}
+    assert train(run_dir=tmp_path / "stops", **options)[0] == rw.EXIT_STOPPED
+    assert caplog.text.count("ZeroDivisionError") >= 2
+    with (
+        rw.Run(run_dir=tmp_path / "fails", **OPTIONS, **options) as handle,
+        pytest.raises(KeyError, match="gone"),
+    ):
+        handle.attach(tired=tired)
+        for step in handle.steps():
+            tired.fails = step.index == 2
+
+
+def test_the_mesh_is_the_librarys_and_its_groups_outlive_the_run():
+    def body(comm):
+        with rw.Run(comm=comm, tensor_model_parallel_size=2, **OPTIONS) as handle:
+            groups = handle.dp_comm, handle.tp_comm
+        return handle.mesh.axes, [group.allgather(comm.rank).tolist() for group in groups]
+
+    assert on_ranks(4, body)[3] == ({"pp": 1, "dp": 2, "tp": 2}, [[1, 3], [2, 3]])
 
 
 def test_megatrons_userlib_is_found_through_submit_scripts(tmp_path, monkeypatch):
@@ -178,3 +218,25 @@ def test_any_object_stands_in_for_a_tokenizer_that_we_lack():
 def test_a_misspelt_option_gets_a_suggestion():
     with pytest.raises(InvalidError, match=r"train[-_]iters"):
         rw.Run(micro_batch_size=1, train_itres=3)
+
+
+def test_a_resume_restores_in_place_only_what_was_still_attached_and_drops_nothing(tmp_path):
+    def train(folder, names=("weights", "best"), **options):
+        with rw.Run(comm=rw.Comm.single(), run_dir=tmp_path / folder, **OPTIONS, **options) as handle:
+            weights, history = np.zeros(2), []
+            state = {"weights": weights, "best": {"weights": weights, "history": history}}
+            handle.attach(**{name: state[name] for name in names})
+            for step in handle.steps(4):
+                weights += 1
+                history.append(step.index)
+                if step.index == 0:
+                    state["best"]["weights"] = weights.copy()
+            handle.save()
+        return weights.tolist(), state["best"]["weights"].tolist(), history
+
+    train("cut", exit_interval=2)
+    with pytest.raises(rw.errors.StateError, match='holds "best", which is not attached'):
+        train("cut", ["weights"])
+    assert train("branch", ["weights"], load=tmp_path / "cut")[0] == train("whole")[0]
+    assert train("cut") == train("other")
+    assert train("cut", ["weights"])[0] == train("whole")[0]

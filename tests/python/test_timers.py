@@ -72,6 +72,18 @@ def test_the_line_and_the_scalars_are_megatrons(capsys):
     assert re.fullmatch(r"time \(ms\) \| forward: [1-9][\d.]+ \| backward: 0\.00", timers.line())
 
 
+def test_log_takes_megatrons_keywords(capsys, monkeypatch):
+    monkeypatch.setenv("RANK", "0")
+    monkeypatch.setenv("WORLD_SIZE", "2")
+    timers = Timers()
+    timers.log(names=["a"], rank=None, normalizer=1.0, reset=True, barrier=True)
+    assert capsys.readouterr().out == ""
+    timers.log(["a"], rank=0)
+    assert capsys.readouterr().out == "time (ms)\n"
+    with pytest.raises(InvalidError, match="rank 2 cannot log"):
+        timers.log(["a"], rank=2)
+
+
 def test_the_hook_runs_at_each_edge_and_its_error_comes_through():
     calls = []
     timers = Timers(synchronize=lambda: calls.append(1))
@@ -132,8 +144,13 @@ def test_a_report_across_real_ranks_names_the_straggler():
             if comm.rank == 0:
                 rows = [report[name]._asdict() for name in ("work", "save")]
                 print(json.dumps([*rows, str(report)]), flush=True)
-            comm.barrier()
-            timers.log(["save"])
+            timers.log(["save"], barrier=True)
+            try:
+                timers.log([], barrier=True) if comm.rank else comm.barrier()
+            except Error as error:
+                assert "reading the timers" in str(error)
+            else:
+                raise AssertionError("there was no barrier")
     """
     plugins = {"RANKWISE_PLUGIN_DIR": BUILD / "lib" / "rankwise"}
     output = run(*launcher("hydra", 3), sys.executable, "-c", script, env=plugins).stdout

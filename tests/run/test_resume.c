@@ -164,6 +164,58 @@ TEST(load_continues_another_run_only_while_this_one_has_no_step)
                  RW_ERR_MISMATCH, "seed");
 }
 
+TEST(a_load_that_the_runs_own_steps_would_override_is_refused)
+{
+    toy_ok((toy_plan){"back", "--save-interval 2 --exit-interval 6"});
+    toy_ok((toy_plan){"stranger", "--exit-interval 1"});
+    const char *ignored[] = {"back/checkpoints/step-000000002", "back/checkpoints/step-000000003",
+                             "stranger"};
+    for (int i = 0; i < 3; i++)
+        assert_fails(toy_run((toy_plan){"back", with_path("--load", ignored[i]), 2}).status, RW_ERR_STATE,
+                     "from its own step 6. To start from what --load names, give a new --run-dir");
+    assert_string_equal(toy_saved_steps("back"), "2 4 6");
+    assert_int_equal(toy_ok((toy_plan){"back", with_path("--load", "back/")}).first_step, 6);
+}
+
+TEST(a_load_that_was_obeyed_may_be_repeated_and_loses_nothing)
+{
+    const char *own = "again/checkpoints/step-000000002", *words = "--exit-interval 2 --keep-last 1 --load";
+    toy_ok((toy_plan){"again", "--exit-interval 2"});
+    assert_int_equal(toy_ok((toy_plan){"again", with_path(words, own)}).first_step, 2);
+    /* By now retention has removed that step. A start without --load in between does not forget it. */
+    assert_int_equal(toy_ok((toy_plan){"again", with_path(words, own), 2}).first_step, 4);
+    toy_ok((toy_plan){"again", "--exit-interval 2"});
+    assert_int_equal(toy_ok((toy_plan){"again", with_path(words, own)}).first_step, 8);
+
+    toy_ok((toy_plan){"heir", with_path("--exit-interval 11 --load", "again")});
+    assert_int_equal(toy_ok((toy_plan){"heir", with_path("--load", "heir/../again/")}).first_step, 11);
+}
+
+TEST(an_earlier_step_of_this_run_may_be_named_again_only_by_a_restart)
+{
+    const char *own = "twice/checkpoints/step-000000004";
+    toy_ok((toy_plan){"twice", "--train-iters 4"});
+    assert_int_equal(toy_ok((toy_plan){"twice", with_path("--train-iters 8 --load", own)}).first_step, 4);
+    toy_ok((toy_plan){"twice", with_path("--train-iters 8 --load", own), 2});
+    assert_fails(toy_run((toy_plan){"twice", with_path("--train-iters 9 --load", own)}).status, RW_ERR_STATE,
+                 "its own step 8");
+    toy_plan changed = {"twice", with_path("--train-iters 8 --seed 9 --allow-change seed --load", own)};
+    assert_fails(toy_run(changed).status, RW_ERR_STATE, "its own step 8");
+    assert_string_equal(toy_saved_steps("twice"), "4 8");
+}
+
+TEST(a_step_that_has_moved_is_told_from_another_of_its_name)
+{
+    toy_ok((toy_plan){"origin", "--exit-interval 4"});
+    toy_ok((toy_plan){"namesake", "--exit-interval 4"});
+    toy_ok((toy_plan){"branch", with_path("--exit-interval 6 --load", "origin/checkpoints/step-000000004")});
+    assert_int_equal(rename(testing_path("origin"), testing_path("moved")), 0);
+    toy_plan other = {"branch", with_path("--load", "namesake/checkpoints/step-000000004"), 2};
+    assert_fails(toy_run(other).status, RW_ERR_STATE, "its own step 6");
+    toy_plan same = {"branch", with_path("--load", "moved/checkpoints/step-000000004"), 2};
+    assert_int_equal(toy_ok(same).first_step, 6);
+}
+
 TEST(a_damaged_step_is_redone_and_the_trace_with_it)
 {
     uint64_t expected = toy_ok((toy_plan){"hurt", "--save-interval 4"}).digest;
@@ -206,6 +258,56 @@ TEST(every_rank_learns_that_a_saved_step_has_changed)
         assert_non_null(strstr(result.outcomes[rank].error, "changed since step 2 was saved"));
 }
 
+static rw_status list_with_unchecked(void *tensors, rw_state_listing *out)
+{
+    *out = (rw_state_listing){.tensors = tensors, .count = 2, .unchecked_count = 1};
+    return RW_OK;
+}
+
+static rw_status load_nothing(void *context, rw_checkpoint *checkpoint, const char *json)
+{
+    (void)context;
+    (void)checkpoint;
+    (void)json;
+    return RW_OK;
+}
+
+TEST(a_second_save_notices_a_change_to_an_unchecked_tensor)
+{
+    rw_options *options;
+    rw_shard *shard;
+    rw_run *run;
+    assert_ok(toy_options(with_path("--run-dir", "unchecked"), &options));
+    assert_ok(rw_shard_create_whole((int64_t[]){1}, 1, NULL, &shard));
+    assert_ok(rw_run_open(options, NULL, &run));
+    float weight = 1, mean = 2;
+    rw_tensor tensors[] = {{"weight", RW_FLOAT32, shard, &weight}, {"mean", RW_FLOAT32, shard, &mean}};
+    assert_ok(rw_run_attach_state(
+        run, &(rw_run_state){sizeof(rw_run_state), tensors, list_with_unchecked, load_nothing}));
+    assert_ok(rw_run_save(run));
+    assert_ok(rw_run_save(run));
+    mean = 3;
+    assert_fails(rw_run_save(run), RW_ERR_STATE, "NOT saved");
+    rw_run_close(run);
+    rw_shard_destroy(shard);
+    rw_options_destroy(options);
+}
+
+static rw_status drift_in_step_3(toy *self, uint64_t step, void *context)
+{
+    (void)context;
+    self->whole[0] += step == 3 && self->rank == 1;
+    return RW_OK;
+}
+
+TEST(replicas_are_compared_when_a_run_without_a_directory_ends)
+{
+    assert_fails(toy_run((toy_plan){NULL, "", 2, .hook = drift_in_step_3}).status, RW_ERR_MISMATCH,
+                 "after step 12, replicas of \"model/whole\" differ");
+    assert_fails(toy_run((toy_plan){NULL, "--exit-interval 5", 2, .hook = drift_in_step_3}).status,
+                 RW_ERR_MISMATCH, "after step 5, replicas of \"model/whole\" differ");
+}
+
 int main(void)
 {
     const struct CMUnitTest tests[] = {
@@ -221,6 +323,12 @@ int main(void)
         cmocka_unit_test(load_continues_another_run_only_while_this_one_has_no_step),
         cmocka_unit_test(load_names_the_older_steps_when_the_newest_is_damaged),
         cmocka_unit_test(every_rank_learns_that_a_saved_step_has_changed),
+        cmocka_unit_test(a_load_that_the_runs_own_steps_would_override_is_refused),
+        cmocka_unit_test(a_load_that_was_obeyed_may_be_repeated_and_loses_nothing),
+        cmocka_unit_test(a_second_save_notices_a_change_to_an_unchecked_tensor),
+        cmocka_unit_test(replicas_are_compared_when_a_run_without_a_directory_ends),
+        cmocka_unit_test(an_earlier_step_of_this_run_may_be_named_again_only_by_a_restart),
+        cmocka_unit_test(a_step_that_has_moved_is_told_from_another_of_its_name),
         cmocka_unit_test(a_damaged_step_is_redone_and_the_trace_with_it),
     };
     return cmocka_run_group_tests(tests, NULL, NULL);

@@ -6,6 +6,7 @@
 
 #include <rankwise/job.h>
 
+#include "base/clock.h"
 #include <signal.h>
 #include <stdatomic.h>
 #include <stdio.h>
@@ -106,6 +107,34 @@ TEST(more_signals_during_the_save_do_not_spoil_it)
     toy_result resumed = toy_ok((toy_plan){"storm"});
     assert_int_equal(resumed.first_step, 3);
     assert_int_equal(resumed.digest, toy_ok((toy_plan){0}).digest);
+}
+
+static rw_status log_and_press_ctrl_c(toy *self, uint64_t step, void *context)
+{
+    (void)context;
+    if (step == 3 && self->rank == 1)
+        raise(SIGINT);
+    return rw_run_log_scalar(self->run, self->rank ? "others" : "first", 1);
+}
+
+static rw_status note_request(void *asked)
+{
+    *(bool *)asked = true;
+    return RW_OK;
+}
+
+TEST(ctrl_c_saves_and_tells_every_rank_and_is_not_requeued)
+{
+    signal(SIGINT, SIG_DFL);
+    bool asked = false;
+    rw_auto_resume service = {sizeof service, &asked, .request_resume = note_request};
+    toy_result result = toy_ok((toy_plan){"pressed", "--exit-signal-handler", 3, .auto_resume = &service,
+                                          .hook = log_and_press_ctrl_c});
+    assert_stopped(&result, 3, RW_STOP_SIGNAL, 3);
+    for (int rank = 0; rank < 3; rank++)
+        assert_true(result.progress[rank].interrupted && result.progress[rank].saved);
+    assert_false(asked);
+    assert_true(signal(SIGINT, SIG_DFL) == SIG_DFL);
 }
 
 TEST(the_list_of_signals_has_a_limit)
@@ -309,6 +338,7 @@ int main(void)
         cmocka_unit_test(one_ranks_request_saves_and_stops_them_all),
         cmocka_unit_test(a_chosen_signal_stops_the_run_and_its_earlier_handler_comes_back),
         cmocka_unit_test(more_signals_during_the_save_do_not_spoil_it),
+        cmocka_unit_test(ctrl_c_saves_and_tells_every_rank_and_is_not_requeued),
         cmocka_unit_test(the_list_of_signals_has_a_limit),
         cmocka_unit_test(a_duration_stops_the_run),
         cmocka_unit_test(the_time_limit_leaves_the_margin),

@@ -72,9 +72,18 @@ TEST(more_steps_than_are_held_back_all_arrive)
 
 static rw_status crash_in_step_11(toy *self, uint64_t step, void *context)
 {
-    (void)self;
     (void)context;
+    /* A crash also has each rank write what it alone has logged. */
+    RWI_TRY(rw_run_log_scalar(self->run, self->rank ? "others" : "first", 1));
     return step == 11 ? rw_set_error(RW_ERR_SYSTEM, "crashed") : RW_OK;
+}
+
+TEST(the_ranks_parts_of_a_crashed_trace_add_up_on_any_layout)
+{
+    toy_plan crashed = {"parts", "--tensor-model-parallel-size 2 --pipeline-model-parallel-size 2", 8,
+                        .hook = crash_in_step_11};
+    assert_fails(toy_run(crashed).status, RW_ERR_SYSTEM, "crashed");
+    assert_int_equal(assert_parts("parts", "reference", 0, RW_DIFF_SAME, "same")->steps_compared, 10);
 }
 
 static void append_to_trace(const char *path, const char *bytes, size_t count)
@@ -259,6 +268,7 @@ int main(void)
     const struct CMUnitTest tests[] = {
         cmocka_unit_test(the_trace_is_a_line_a_step_with_the_same_bytes_on_every_layout),
         cmocka_unit_test(more_steps_than_are_held_back_all_arrive),
+        cmocka_unit_test(the_ranks_parts_of_a_crashed_trace_add_up_on_any_layout),
         cmocka_unit_test(a_resume_cuts_back_lost_steps_and_a_torn_tail),
         cmocka_unit_test(steps_without_a_trace_are_reported_as_missing),
         cmocka_unit_test(other_data_is_blamed_on_the_data),

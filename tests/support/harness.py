@@ -3,6 +3,7 @@
 import contextlib
 import csv
 import os
+import secrets
 import shutil
 import signal
 import socket
@@ -37,16 +38,24 @@ def external_data(name):
 
 
 def free_port():
-    with socket.socket() as probe:
-        probe.bind(("127.0.0.1", 0))
-        return probe.getsockname()[1]
+    """One below those that the kernel hands out, which any connection could take first, and this worker's alone."""
+    worker = int(os.environ.get("PYTEST_XDIST_WORKER", "gw0").removeprefix("gw"))
+    while True:
+        port = 10000 + worker % 5 * 2000 + secrets.randbelow(2000)
+        with contextlib.suppress(OSError), socket.create_server(("127.0.0.1", port)):
+            return port
 
 
 def launcher(kind, ranks):
-    """The words that start a program on `ranks` local ranks. Skips the test if the launcher is missing."""
+    """The words that start a program on `ranks` local ranks. Skips the test if the launcher is missing.
+
+    "fork" is a cheap stand-in for "torchrun", for tests that are not about launching; see forked_ranks.py.
+    """
     if kind == "none":
         assert ranks == 1
         return []
+    if kind == "fork":
+        return [sys.executable, Path(__file__).with_name("forked_ranks.py"), ranks, free_port()]
     if kind == "torchrun":
         pytest.importorskip("torch")
         place = ["--master-addr=127.0.0.1", f"--master-port={free_port()}", f"--nproc-per-node={ranks}"]

@@ -111,6 +111,41 @@ def everything_resumes(folder):
     return whole
 
 
+@scenario(INVARIANT)
+def a_plain_loop_over_the_parts(folder):
+    def collate(samples):
+        x, y = torch.utils.data.default_collate(samples)
+        return x + torch.rand(()), y
+
+    with open_run(seed=3, global_batch_size=4) as run:
+        expected = network()
+        fit(run, expected, collate_fn=collate, after=lambda _: expected[0].bias.data.add_(torch.rand(16)))
+
+    schedule, seeds, consumed = rw.Schedule(micro_batch_size=2, global_batch_size=4), rwt.Seeds(3), 0
+    with rwt.process_group_comm() as comm:
+        seeds.start()
+        model = network()
+        optimizer = torch.optim.AdamW(model.parameters(), 0.05)
+        gradients = rwt.GradientSum(model.parameters(), comm)
+        for steps, workers in (range(4), 0), (range(4, 6), 1):
+            with rwt.Order(
+                Noisy(), 3, schedule, comm, consumed=consumed, collate_fn=collate, num_workers=workers
+            ) as order:
+                for index, (batch, microbatches) in zip(steps, order, strict=False):
+                    gradients.begin(batch)
+                    for position, inputs in microbatches:
+                        seeds.microbatch(position)
+                        (loss_of(model, inputs) / batch.num_microbatches).backward()
+                        gradients.add()
+                    assert gradients.finish(1 << comm.rank) == 2**comm.size - 1
+                    seeds.update(index)
+                    optimizer.step()
+                    model[0].bias.data.add_(torch.rand(16))
+            consumed = order.consumed
+    torch.testing.assert_close(model.state_dict(), expected.state_dict(), rtol=0, atol=0)
+    return model[0].weight.tolist()
+
+
 class Odd(nn.Module):
     def __init__(self):
         super().__init__()
@@ -217,7 +252,7 @@ def two_passes_and_a_growing_batch(folder):
 
 
 @scenario(INVARIANT)
-def batch_norm_parameters(folder):
+def batch_norm_and_its_average(folder):
     def train(**options):
         with open_run(folder, trace_interval=1, **options) as run:
             model = nn.Sequential(nn.BatchNorm1d(6), network())
@@ -228,12 +263,59 @@ def batch_norm_parameters(folder):
                     average[name] += value
 
             fit(run, model, after=after, also={"average": average})
-            return rw.digest_tensors(
-                {name: value.detach().numpy() for name, value in model.named_parameters()}
-            )
+            return run.digest()
 
     train(exit_interval=3)
     return train()
+
+
+@scenario(INVARIANT)
+def compiled_batch_norm_called_twice(folder):
+    torch.compiler.reset()
+    with open_run() as run:
+        model = nn.Sequential(nn.BatchNorm1d(6), nn.Linear(6, 3), nn.BatchNorm1d(3, momentum=None))
+        model[0].compile(backend="aot_eager")
+        return fit(
+            run, model, lambda model, batch: loss_of(model, batch) + model(batch[0] + 1).square().mean()
+        )
+
+
+@scenario(INVARIANT)
+def samples_drawn_by_rank_0_in_training_mode(folder):
+    with open_run() as run:
+        model = nn.Sequential(nn.utils.spectral_norm(nn.Linear(6, 6)), nn.BatchNorm1d(6), network())
+        return fit(run, model, after=lambda step: run.rank == 0 and model(torch.eye(6)))
+
+
+@scenario(INVARIANT)
+def parameters_in_another_order_on_each_rank(folder):
+    with open_run(folder) as run:
+        model = network()
+        listed = list(model.parameters())
+        fit(run, model, optimizer=torch.optim.Adam(listed[run.rank :] + listed[: run.rank], 0.05))
+        return run.digest()
+
+
+@scenario(INVARIANT)
+def resnet_18(folder):
+    from transformers import ResNetConfig, ResNetForImageClassification
+
+    config = ResNetConfig(
+        layer_type="basic", depths=[2, 2, 2, 2], hidden_sizes=[64, 128, 256, 512], num_labels=3
+    )
+
+    def loss(model, batch):
+        return model(batch[0].repeat(1, 512).view(-1, 3, 32, 32), labels=batch[1]).loss
+
+    def train(folder, **options):
+        with open_run(folder, train_iters=2, global_batch_size=8, keep_last=1, **options) as run:
+            model = ResNetForImageClassification(config)
+            digest = fit(run, model, loss, optimizer=torch.optim.SGD(model.parameters(), 0.01))
+            return digest, run.evaluate(Noisy(), lambda batch: {"loss": loss(model, batch)}, batch_size=8)
+
+    if rwt.get_world_size() > 1:
+        train(folder, exit_interval=1)
+    return train(folder)
 
 
 @scenario(INVARIANT)
@@ -318,6 +400,80 @@ def a_flipped_bit(folder):
                 model[0].weight.data.view(torch.int32)[2, 3] ^= 1
 
         fit(run, model, after=flip)
+
+
+def spoil_rank_1(model):
+    model[0].weight.data += rwt.get_rank() == 1
+
+
+@scenario(FAULTS)
+def drift_without_a_run_directory(folder):
+    with open_run() as run:
+        fit(run, model := network(), after=lambda step: spoil_rank_1(model))
+
+
+@scenario(FAULTS)
+def drift_before_a_break(folder):
+    with open_run() as run:
+        run.attach(model=(model := network()))
+        for _ in run.steps(Noisy()):
+            spoil_rank_1(model)
+            break
+
+
+@scenario(FAULTS)
+def a_break_at_two_points(folder):
+    with open_run(folder) as run:
+        run.attach(model=network(), notes=(notes := {"steps": 0}))
+        for step in run.steps(Noisy()):
+            list(step)
+            if (step.index, run.rank) == (2, 1):
+                break
+            notes["steps"] += 1
+            if step.index == 2:
+                break
+
+
+@scenario(FAULTS)
+def synchronized_batch_norm(folder):
+    with open_run() as run:
+        fit(run, nn.Sequential(nn.SyncBatchNorm(6), network()))
+
+
+@scenario(FAULTS)
+def statistics_from_a_ranks_own_batch(folder):
+    with open_run() as run:
+        model = nn.Sequential(nn.BatchNorm1d(6), network())
+        fit(run, model, after=lambda step: model(torch.eye(6) + run.rank))
+
+
+@scenario(FAULTS)
+def a_gradient_from_a_ranks_own_batch(folder):
+    with open_run() as run:
+        run.attach(model=(model := network()))
+        for step in run.steps(Noisy()):
+            model(torch.eye(6) + run.rank).sum().backward()
+            list(step)
+
+
+@scenario(FAULTS)
+def a_counter_that_starts_late(folder):
+    """With one micro-batch on each rank, the replicas never differ."""
+    with open_run(global_batch_size=6) as run:
+        model = network()
+        model.register_buffer("count", torch.zeros(()))
+        fit(run, model, lambda *given: loss_of(*given) + model.count.data.add_(run.progress.step > 2))
+
+
+@scenario(FAULTS)
+def a_generator_that_is_drawn_from_late(folder):
+    with open_run(global_batch_size=6) as run:
+        generator = torch.Generator()
+
+        def loss(*given):
+            return loss_of(*given) + (torch.rand((), generator=generator) if run.progress.step > 2 else 0)
+
+        fit(run, network(), loss, also={"noise": generator})
 
 
 @scenario(FAULTS)

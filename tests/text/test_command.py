@@ -82,6 +82,17 @@ def test_bad_usage(command, flags, message):
     assert (result.returncode, message in result.stderr) == (2, True), result.stderr
 
 
+def test_an_input_is_the_file_of_exactly_that_name(command, tmp_path, formats, bpe):
+    names = ["a,b.txt", "caf\udce9.txt"]
+    for name, text in [("a", "no\n"), ("b.txt", "no\n"), (names[0], "one\n"), (names[1], "two\n")]:
+        (tmp_path / name).write_text(text)
+    harness.run(*command, "--quiet", "--input", *names, cwd=tmp_path)
+    assert [bpe.decode(ids) for ids in formats.read_megatron(tmp_path / "out/corpus")[1]] == [
+        "one\n",
+        "two\n",
+    ]
+
+
 def test_a_terminal_shows_progress(command, tmp_path):
     (tmp_path / "a").write_text("one\n" * 50_000)
     screen, terminal = pty.openpty()

@@ -202,7 +202,7 @@ def test_wordpiece_treats_every_character_alike(tmp_path, reference, lowercase, 
     """With each character in the vocabulary, the ids show what it became, and whether it ended the word."""
     if reference is megatron_wordpiece:  # It is slow, and blocks of ideographs end at multiples of 16.
         assigned = [c for c in assigned if ord(c) % 16 in (0, 15) or "UNIFIED" not in unicodedata.name(c, "")]
-    letters = [c for c in assigned if not c.isspace()]
+    letters = [c for c in assigned if not c.isspace() and c != "\0"]  # A vocabulary may hold no NUL.
     vocab = tmp_path / "vocab.txt"
     vocab.write_text("\n".join(["[UNK]", "[CLS]", "[SEP]", *letters, *(f"##{c}" for c in letters)]), "utf-8")
     # Marks are sorted around two that are kept, and a capital sigma's form depends on its neighbours.

@@ -86,16 +86,15 @@ def test_harmless_changes_give_the_clean_result(convert, clean):
     ("content", "message"),
     [
         ("one\n".encode("utf-16"), "is UTF-16.*iconv"),
-        ("one\n".encode("utf-16-le"), "looks like UTF-16LE"),
         ("one\n".encode("utf-32"), "is UTF-32"),
-        (gzip.compress("one\n".encode("utf-16")), "is UTF-16"),
+        (gzip.compress("one\n".encode("utf-16"), mtime=0), "is UTF-16"),
         (lzma.compress(b"one\n"), "compressed with xz"),
         (bz2.compress(b"one\n"), "compressed with bzip2"),
         (b"\x28\xb5\x2f\xfd\x04\x58", "compressed with zstd"),
         (b"PK\x03\x04\x14\0", "zip archive"),
         (b"PAR1\x15\x04", "Parquet"),
-        (gzip.compress(b"one\n" * 99)[:-5], "truncated"),
-        (gzip.compress(b"one\n")[:-8] + bytes(8), "incorrect data check"),
+        (gzip.compress(b"one\n" * 99, mtime=0)[:-5], "truncated"),
+        (gzip.compress(b"one\n", mtime=0)[:-8] + bytes(8), "incorrect data check"),
         (b" \n\n", "nothing is written"),
         (b'{"quoted," she said}', "--input-format lines reads plain text"),
     ],
@@ -107,6 +106,18 @@ def test_other_files_are_named_for_what_they_are(convert, tmp_path, content, mes
     if "nothing is written" not in message and "--input-format" not in message:
         with pytest.raises(errors.FormatError, match=f"input.txt.*{message}"):
             read_corpus(tmp_path / "input.txt", must_be_utf8=False)
+
+
+@pytest.mark.parametrize(
+    ("content", "place"),
+    [("one\n".encode("utf-16-le"), 2), ("one\n".encode("utf-16-be"), 1), (b"a" * 70 + b"\0" + b"a" * 70, 71)],
+)
+def test_a_nul_is_named_by_its_place(convert, tmp_path, content, place):
+    message = rf"input.txt.*line 1.*\(0x00\) at byte {place}; .*iconv"
+    with pytest.raises(errors.FormatError, match=message):
+        convert(content)
+    with pytest.raises(errors.FormatError, match=message):
+        read_corpus(tmp_path / "input.txt", must_be_utf8=True)
 
 
 @pytest.mark.parametrize("first", [b"broken", b"{}", b" { } ", b'["x"]', b'xt": "cut"}', b"\xff", b"a\n\nb"])

@@ -57,8 +57,8 @@ def test_a_blank_line_inside_vocab_txt_takes_an_id(tmp_path, caplog):
     ("content", "message"),
     [
         ("[UNK]\na\n".encode("utf-16"), "is UTF-16"),
-        ("[UNK]\na\n".encode("utf-16-be"), "looks like UTF-16BE"),
-        (gzip.compress(b"[UNK]\n"), "compressed with gzip"),
+        ("[UNK]\na\n".encode("utf-16-be"), r"line 1: invalid UTF-8 \(0x00\)"),
+        (gzip.compress(b"[UNK]\n", mtime=0), "compressed with gzip"),
         (b"version https://git-lfs.github.com/spec/v1\n", "Git LFS pointer"),
         (b"\n\x0e\n\x05<unk>\x15\0\0\0\0", "SentencePiece"),
         (b"[UNK]\na\ncaf\xe9\n", r"line 3: invalid UTF-8 \(0xE9\)"),

@@ -1,7 +1,7 @@
 /* A limit of the token writer that no corpus of a test's size reaches. */
 #include "testing.h"
 
-#include "data/tokens/writer.h"
+#include "tokens/writer.h"
 
 #include <unistd.h>
 

@@ -11,8 +11,8 @@ import pytest
 from harness import TEST_LIB, read_vectors
 from rankwise import hw
 
-pytest.importorskip("torch")
-from rankwise.torch import environment
+torch = pytest.importorskip("torch")
+from rankwise.torch import environment  # noqa: E402
 
 ROWS = read_vectors("env_values.tsv")
 
@@ -83,3 +83,62 @@ def test_affinity_is_set_once_unless_overridden(caplog):
         finally:
             os._exit(status)
     assert os.waitpid(child, 0)[1] == 0
+
+
+def test_nccls_exclusion_lists_are_kept_and_a_skipped_variable_is_logged(caplog):
+    variables = {"NCCL_SOCKET_IFNAME": "^lo,docker0", "NCCL_IB_HCA": "^=mlx5_0:1", "OTHER": "x<secret"}
+    with pytest.warns(UserWarning, match="OTHER"):
+        lines = environment.convert_dict_to_env_variables(variables)
+    assert lines == ["NCCL_SOCKET_IFNAME=^lo,docker0\n", "NCCL_IB_HCA=^=mlx5_0:1\n"]
+    assert "OTHER" in caplog.text and "secret" not in caplog.text
+
+
+def test_a_patched_or_cleared_environment_comes_back_after_an_error(monkeypatch):
+    monkeypatch.setenv("KEPT", "before")
+    before = dict(os.environ)
+    with pytest.raises(KeyError, match="stop"), environment.patch_environment(kept=1, added="x"):
+        assert (os.environ.pop("KEPT"), os.environ["ADDED"]) == ("1", "x")
+        raise KeyError("stop")
+    with pytest.raises(ValueError, match="null"), environment.patch_environment(kept=1, bad="\0"):
+        pass
+    with pytest.raises(KeyError, match="stop"), environment.clear_environment():
+        assert not os.environ
+        os.environ["ADDED"] = "x"
+        raise KeyError("stop")
+    assert os.environ == before
+
+
+def test_accelerates_variables_are_purged_after_functions_and_inherited_tests(monkeypatch):
+    monkeypatch.setenv("ACCELERATE_KEPT", "before")
+    monkeypatch.setenv("OTHER", "before")
+    heirs = []
+
+    def meddle(*_):
+        del os.environ["ACCELERATE_KEPT"]
+        os.environ.update(ACCELERATE_ADDED="1", OTHER="after")
+        return 7
+
+    @environment.purge_accelerate_environment
+    class Base:
+        test_own = meddle
+
+        def __init_subclass__(cls, tag):
+            heirs.append(tag)
+
+    class Heir(Base, tag="heir"):
+        test_static = staticmethod(meddle)
+
+    for call in environment.purge_accelerate_environment(meddle), Heir().test_own, Heir().test_static:
+        assert call() == call() == 7
+        assert os.environ["ACCELERATE_KEPT"] == "before" and "ACCELERATE_ADDED" not in os.environ
+    assert (os.environ["OTHER"], heirs) == ("after", ["heir"])
+
+
+@pytest.mark.parametrize(
+    ("built_for", "answer"), [(None, ("cpu", "NO")), ("cuda", ("cuda", "MULTI_GPU")), ("mps", ("mps", "NO"))]
+)
+def test_the_device_type_is_torchs_own(monkeypatch, built_for, answer):
+    monkeypatch.setattr(
+        torch.accelerator, "current_accelerator", lambda: built_for and torch.device(built_for)
+    )
+    assert environment.get_current_device_type() == answer

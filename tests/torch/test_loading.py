@@ -13,7 +13,7 @@ from rankwise.errors import InvalidError, MismatchError, StateError
 from rankwise.key import Key
 
 torch = pytest.importorskip("torch")
-from torch.utils.data import DataLoader, IterableDataset  # noqa: E402
+from torch.utils.data import ConcatDataset, DataLoader, IterableDataset, StackDataset, Subset, random_split  # noqa: E402
 
 from rankwise.torch.data import DistributedSampler, SeededDataset, get_worker_init_fn  # noqa: E402
 from rankwise.torch.generators import seed_all  # noqa: E402
@@ -51,17 +51,26 @@ def test_workers_are_seeded_by_rank_epoch_and_worker(monkeypatch):
             get_worker_init_fn(*arguments)
 
 
+def test_a_sampler_made_before_lightning_has_started_its_ranks_is_refused(monkeypatch):
+    for name, value in {"LOCAL_RANK": "1", "NODE_RANK": "0", "WORLD_SIZE": "2"}.items():
+        monkeypatch.setenv(name, value)
+    with pytest.raises(StateError, match="train_dataloader"):
+        DistributedSampler(range(4))
+    assert list(DistributedSampler(range(4), 2, 1, shuffle=False)) == [1, 3]
+
+
 class Job:
     """Every rank of a data-parallel job, in lockstep as DDP holds them."""
 
-    def __init__(self, dataset, ranks, batch, *, state=None, workers=0, tell_batch=True, drop_last=False):
+    def __init__(self, dataset, ranks, batch, *, state=None, workers=0, tell_batch=True, **options):
         self.loaders = []
         for rank in range(ranks):
             size = batch if tell_batch else 1
-            sampler = DistributedSampler(dataset, ranks, rank, seed=9, drop_last=drop_last, batch_size=size)
+            sampler = DistributedSampler(dataset, ranks, rank, seed=9, batch_size=size, **options)
             if state:
                 sampler.load_state_dict(json.loads(json.dumps(state)))
-            loader = DataLoader(dataset, batch, sampler=sampler, num_workers=workers, collate_fn=list)
+            loading = {"num_workers": workers, "persistent_workers": workers > 0, "collate_fn": list}
+            loader = DataLoader(dataset, batch, sampler=sampler, **loading)
             self.loaders.append(sampler.track(loader))
 
     def steps(self, epochs):
@@ -148,6 +157,83 @@ def test_a_sample_draws_from_its_position_on_any_layout():
     expected = [(index, noise_of(sample_key(9, position))) for position, index in enumerate(indices)]
     for job in Job(dataset, 3, 2), Job(dataset, 1, 6, workers=2):
         assert list(itertools.chain(*job.steps(2))) == expected
+
+
+class Reversed:
+    """A wrapper of a user's own, which keeps nothing of the index that it was given."""
+
+    def __init__(self, inner):
+        self._read, self._order = inner.__getitem__, list(range(len(inner)))[::-1]
+
+    def __len__(self):
+        return len(self._order)
+
+    def __getitem__(self, index):
+        index = self._order[index]
+        return self._read(index)
+
+
+class Column(StackDataset):
+    def __getitems__(self, indices):
+        return [row[0] for row in super().__getitems__(indices)]
+
+
+@pytest.mark.parametrize(
+    "wrap",
+    [
+        lambda data: Subset(data, range(3, 20)),
+        lambda data: ConcatDataset(random_split(data, [10, 13])),
+        lambda data: Subset(ConcatDataset([Subset(data, range(9)), Subset(data, range(9, 23))]), range(19)),
+        lambda data: Column(data, range(23)),
+        Reversed,
+    ],
+)
+def test_a_wrapped_sample_draws_from_its_epoch_on_any_layout_and_across_a_resume(wrap):
+    dataset = wrap(SeededDataset(Noisy(), 4))
+    job = Job(dataset, 3, 2)
+    before = list(itertools.islice(job.steps(3), 4))
+    after = Job(dataset, 1, 5, state=job.state(), workers=1).steps(3)
+    samples = list(itertools.chain(*before, *after))
+    assert len(samples) >= 3 * len(dataset)
+    for position, (index, drawn) in enumerate(samples):
+        assert drawn == noise_of(Key(4).fold("rankwise.indexed_sample", position // len(dataset), index))
+
+
+def test_splits_that_are_read_in_turns_keep_their_own_epochs_and_a_set_epoch_wins():
+    seeded = SeededDataset(Noisy())
+    training, validation = Subset(seeded, range(20)), Subset(seeded, [22])
+    sampler = DistributedSampler(training, shuffle=False)
+    sampler.set_epoch(5)
+    for ((index, drawn),) in DataLoader(training, sampler=sampler, collate_fn=list):
+        assert drawn == noise_of(Key(0).fold("rankwise.indexed_sample", 5, index))
+        assert validation[0][1] == noise_of(Key(0).fold("rankwise.indexed_sample", 0, 22))
+    seeded.set_epoch(2)
+    assert training[next(iter(sampler))][1] == noise_of(Key(0).fold("rankwise.indexed_sample", 2, 0))
+
+
+@pytest.mark.parametrize(("size", "ranks", "batch"), [(20, 2, 4), (3, 7, 1), (23, 3, 2), (24, 3, 2)])
+def test_every_unshuffled_pass_is_whole_and_resumes_anywhere(size, ranks, batch):
+    steps = -(-size // (ranks * batch))
+    expected = (np.arange(steps * ranks * batch) % size).reshape(steps, -1).tolist() * 3
+    for stop in range(3 * steps + 1):
+        job = Job(range(size), ranks, batch, shuffle=False)
+        before = list(itertools.islice(job.steps(3), stop))
+        resumed = Job(range(size), 1, ranks * batch, state=job.state(), shuffle=False)
+        assert before + list(resumed.steps(3)) == expected
+
+
+def test_an_unshuffled_state_of_the_first_release_keeps_its_order():
+    state = {"consumed": 24, "size": 20, "key": list(Key(9).words), "shuffle": False}
+    job = Job(range(20), 2, 4, state=state, shuffle=False)
+    first = next(job.steps(4))
+    rest = Job(range(20), 2, 4, state=job.state(), shuffle=False).steps(4)
+    assert list(itertools.chain(first, *rest)) == [position % 20 for position in range(24, 80)]
+
+
+@pytest.mark.parametrize("drop_last", [False, True])
+def test_the_sampler_has_the_attributes_of_torchs(drop_last):
+    theirs = torch.utils.data.DistributedSampler(range(10), 4, 1, drop_last=drop_last)
+    assert vars(DistributedSampler(range(10), 4, 1, drop_last=drop_last)).items() >= vars(theirs).items()
 
 
 def test_seeding_samples_leaves_the_models_generators_alone():

@@ -1,7 +1,9 @@
+import contextlib
 import copy
 import io
 import os
 import pty
+import re
 import signal
 import sys
 
@@ -137,8 +139,8 @@ def test_starting_from_another_runs_weights(tmp_path):
         rwt.load_weights(model, tmp_path / "old", name="ema")
 
 
-@pytest.mark.parametrize(("leaves_at", "saved"), [("the top", [3]), ("the optimizer", [2])])
-def test_leaving_the_outer_loop_saves_only_whole_steps(tmp_path, caplog, leaves_at, saved):
+@pytest.mark.parametrize(("leaves_at", "saved"), [("the top", [3]), ("the optimizer", [2]), ("the end", [4])])
+def test_leaving_the_outer_loop_saves_only_whole_steps(tmp_path, leaves_at, saved):
     def train(folder, leaves_at=None):
         with open_run(folder, save_interval=2, keep_last=1) as run:
             model = network()
@@ -154,11 +156,14 @@ def test_leaving_the_outer_loop_saves_only_whole_steps(tmp_path, caplog, leaves_
                 if (step.index, leaves_at) == (3, "the optimizer"):
                     break
                 scheduler.step()
+                if (step.index, leaves_at) == (3, "the end"):
+                    break
             return run.digest()
 
-    train(tmp_path / "left", leaves_at)
+    refusal = pytest.raises(StateError, match=r"middle of step 3, before scheduler\.step\(\).* run\.stop\(\)")
+    with refusal if saved == [2] else contextlib.nullcontext():
+        train(tmp_path / "left", leaves_at)
     assert rw.checkpoint.saved_steps(tmp_path / "left") == saved
-    assert ("left in the middle of step 3" in caplog.text) == (saved == [2])
     assert train(tmp_path / "left") == train(tmp_path / "whole")
     found = rw.diff.compare(tmp_path / "left", tmp_path / "whole")
     assert (found.same, found.steps_compared) == (True, 6)
@@ -205,7 +210,7 @@ def test_progress_is_lines_in_a_log_and_a_bar_on_a_terminal(capsys, monkeypatch)
         shown = b""
         while b"6/6" not in shown or not shown.endswith(b"\n"):
             shown += os.read(screen.fileno(), 9999)
-        assert b"\rstep 6/6  [####################]  loss " in shown
+        assert re.search(r"\rstep 6/6  \|\S{20}\|  loss ", shown.decode())
 
 
 class Endless(torch.utils.data.IterableDataset):
@@ -256,14 +261,6 @@ def test_calls_out_of_order_are_refused(tmp_path):
         inner(lambda model, optimizer, step: model.requires_grad_(True))
     with pytest.raises(InvalidError, match=r'"loss" is a Tensor of shape \(2,\)'):
         inner(lambda model, optimizer, step: step.log(loss=torch.ones(2)))
-
-
-def test_an_optimizer_that_is_not_attached_is_warned_of_once(tmp_path, caplog):
-    with open_run(tmp_path) as run:
-        model = network()
-        stranger = torch.optim.SGD(network().parameters())
-        fit(run, model, after=lambda _: stranger.step())
-    assert caplog.text.count("This SGD is not attached to the run, so its gradients are not summed") == 1
 
 
 def test_a_resume_that_does_not_fit_is_refused_and_harms_nothing(tmp_path):

@@ -40,7 +40,7 @@ def losses(run_dir):
 def launch(folder, ranks, jobs):
     listed = [[name, flags(folder / name, *more)] for name, more in jobs.items()]
     (folder / "jobs.json").write_text(json.dumps(listed))
-    run(*launcher("torchrun", ranks), sys.executable, gpt2_jobs.__file__, folder / "jobs.json", timeout=550)
+    run(*launcher("fork", ranks), sys.executable, gpt2_jobs.__file__, folder / "jobs.json", timeout=550)
 
 
 @pytest.fixture(scope="module")
@@ -81,12 +81,12 @@ def test_stock_ddp_depends_on_the_ranks_and_learns_as_we_do(one, two):
 
 
 def test_sigterm_to_the_process_group_on_four_ranks_and_a_resume_on_three(one, tmp_path):
-    def command(ranks, steps):
+    def command(kind, ranks, steps):
         arguments = flags(tmp_path / "run", "--num-workers=2", "--log-interval=1", steps=steps)
-        return *launcher("torchrun", ranks), sys.executable, gpt2_jobs.EXAMPLE, *arguments
+        return *launcher(kind, ranks), sys.executable, gpt2_jobs.EXAMPLE, *arguments
 
     # torchrun passes the signal on to each rank's whole process group, loader workers included.
-    with started(*command(4, 10**6)) as job:
+    with started(*command("torchrun", 4, 10**6)) as job:
         while not (line := job.stderr.readline()).startswith("step 2/"):
             assert line, "the job ended early"
         os.killpg(job.pid, signal.SIGTERM)
@@ -94,7 +94,7 @@ def test_sigterm_to_the_process_group_on_four_ranks_and_a_resume_on_three(one, t
         job.wait()
     step = int(re.search(r"stopped after step (\d+) by SIGTERM on .*; saved", output)[1])
 
-    resumed = run(*command(3, step + 5))
+    resumed = run(*command("fork", 3, step + 5))
     assert f"resumed after step {step}\n" in resumed.stderr
     assert gpt2_jobs.example.main(flags(tmp_path / "whole", steps=step + 5)) == 0
     assert weights(tmp_path / "run") == weights(tmp_path / "whole")

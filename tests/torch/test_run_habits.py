@@ -6,12 +6,12 @@ import subprocess
 import numpy as np
 import pytest
 
-from rankwise.errors import MismatchError
+from rankwise.errors import MismatchError, StateError
 
 torch = pytest.importorskip("torch")
 from torch import nn  # noqa: E402
 
-from run_scenarios import Noisy, fit, loss_of, network, open_run  # noqa: E402
+from run_scenarios import Noisy, fit, network, open_run  # noqa: E402
 
 
 class Convolution(nn.Module):
@@ -115,50 +115,11 @@ def test_a_run_saves_every_hour_unless_told_otherwise(tmp_path):
             assert run.options.save_interval_in_mins == minutes
 
 
-def accumulates(run):
-    model = network()
-    optimizer = torch.optim.SGD(model.parameters())
-    run.attach(model=model, optimizer=optimizer)
-    for step in run.steps(Noisy()):
-        for batch in step:
-            loss_of(model, batch).backward()
-        if step.index % 2:
-            optimizer.step()
-            optimizer.zero_grad()
-
-
-def schedules(run, attached=False):
-    model = network()
-    optimizer = torch.optim.SGD(model.parameters())
-    scheduler = torch.optim.lr_scheduler.StepLR(optimizer, 2)
-    fit(
-        run,
-        model,
-        optimizer=optimizer,
-        after=lambda _: scheduler.step(),
-        also={"scheduler": scheduler} if attached else {},
-    )
-
-
 class OwnGenerator(Noisy):
     def __getitem__(self, index):
         return torch.from_numpy(np.random.default_rng().random(6, "float32")), 0
 
 
-@pytest.mark.parametrize(
-    ("train", "words"),
-    [
-        (accumulates, "neither used nor zeroed"),
-        (schedules, "scheduler of this SGD is not attached"),
-        (
-            lambda run: fit(run, nn.utils.parametrizations.spectral_norm(nn.Linear(6, 30))),
-            "changes the buffer",
-        ),
-        (lambda run: fit(run, network(), dataset=OwnGenerator()), "differs each time that it is read"),
-        (lambda run: schedules(run, attached=True), None),
-    ],
-)
-def test_a_habit_that_breaks_the_promise_gets_one_warning(tmp_path, caplog, train, words):
-    with open_run(tmp_path, threads=1) as run:
-        train(run)
-    assert [words in message for message in caplog.messages] == ([True] if words else [])
+def test_a_sample_that_differs_at_each_reading_is_refused():
+    with pytest.raises(StateError, match="differs each time that it is read"), open_run() as run:
+        fit(run, network(), dataset=OwnGenerator())

@@ -26,19 +26,7 @@ def test_three_ranks_equal_one(ranks, folder, tmp_path, name):
     alone = scenarios.run_all(tmp_path, {name: scenarios.INVARIANT[name]})[name]
     assert [rank[name]["result"] for rank in ranks] == [alone["result"]] * 3
     if (tmp_path / name).exists():
-        compared = run(BIN / "rankwise", "diff", tmp_path / name, folder / name, check=False)
-        assert compared.returncode == (name == "batch_norm_parameters"), compared.stdout
-
-
-def test_only_buffers_that_differ_are_warned_of_and_only_by_rank_0(ranks):
-    warned = {
-        (rank, name)
-        for rank in range(3)
-        for name in ranks[rank]
-        if "differ between" in str(ranks[rank][name]["log"])
-    }
-    assert warned == {(0, "batch_norm_parameters")}
-    assert '"0.running_mean"' in str(ranks[0]["batch_norm_parameters"]["log"])
+        run(BIN / "rankwise", "diff", tmp_path / name, folder / name)
 
 
 @pytest.mark.parametrize(
@@ -52,6 +40,14 @@ def test_only_buffers_that_differ_are_warned_of_and_only_by_rank_0(ranks):
         ("a_sharded_model", ["FSDPModule", "attach it unwrapped"]),
         ("data_sets_that_differ", ["rank 2 has other samples than rank 0"]),
         ("options_that_differ", ["seed", "rank 2"]),
+        ("drift_without_a_run_directory", ["model/0.weight", "rank"]),
+        ("drift_before_a_break", ['replicas of "model/0.weight" differ on ranks 0 and 1']),
+        ("a_break_at_two_points", ["run.stop()"]),
+        ("synchronized_batch_norm", ['"model/0" is a SyncBatchNorm']),
+        ("statistics_from_a_ranks_own_batch", ["otherwise than rank 0, outside the inner loop"]),
+        ("a_gradient_from_a_ranks_own_batch", ["other gradients on each rank"]),
+        ("a_generator_that_is_drawn_from_late", ['the inner loop changes "noise']),
+        ("a_counter_that_starts_late", ['changes the buffer "model/count"']),
     ],
 )
 def test_a_fault_reaches_every_rank_with_its_cause(ranks, name, words):
@@ -65,7 +61,7 @@ def test_a_failure_is_heard_at_once_although_forked_children_hold_the_sockets(ra
 
 def test_a_rank_that_leaves_alone_is_named(ranks):
     for rank in ranks[:2]:
-        assert 'rank 2 in "leaving the job"' in rank["leaving_the_outer_loop"]["error"]
+        assert 'rank 2 in "leaving the loop without run.stop()' in rank["leaving_the_outer_loop"]["error"]
 
 
 def test_a_stalled_rank_is_named_at_the_deadline(ranks):

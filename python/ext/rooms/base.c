@@ -28,20 +28,32 @@ static PyObject *cpu_quota(PyObject *Py_UNUSED(module), PyObject *Py_UNUSED(args
     return PyFloat_FromDouble(rw_cpu_quota());
 }
 
+static PyObject *printable(PyObject *Py_UNUSED(module), PyObject *args)
+{
+    const char *text;
+    if (!PyArg_ParseTuple(args, "y", &text))
+        return NULL;
+    size_t capacity = rw_printable(text, NULL, 0) + 1;
+    char *shown = PyMem_Malloc(capacity);
+    if (!shown)
+        return PyErr_NoMemory();
+    rw_printable(text, shown, capacity);
+    PyObject *result = py_from_text(shown);
+    PyMem_Free(shown);
+    return result;
+}
+
 /* The library may log from a thread of its own, and while an exception is on its way up. */
 static void call_sink(void *sink, rw_log_level level, const char *message)
 {
     if (!Py_IsInitialized())
         return;
-    PyGILState_STATE gil = PyGILState_Ensure();
-    PyObject *type, *value, *traceback;
-    PyErr_Fetch(&type, &value, &traceback);
+    py_callback callback = py_enter();
     PyObject *result = PyObject_CallFunction(sink, "iN", (int)level, py_from_text(message));
     if (!result)
         PyErr_WriteUnraisable(sink);
     Py_XDECREF(result);
-    PyErr_Restore(type, value, traceback);
-    PyGILState_Release(gil);
+    py_leave(callback, NULL);
 }
 
 static PyObject *set_log_sink(PyObject *Py_UNUSED(module), PyObject *sink)
@@ -58,6 +70,7 @@ PyMethodDef py_base_methods[] = {
     {"select_kernel", select_kernel, METH_VARARGS, NULL},
     {"cpu_count", cpu_count, METH_NOARGS, NULL},
     {"cpu_quota", cpu_quota, METH_NOARGS, NULL},
+    {"printable", printable, METH_VARARGS, NULL},
     {"set_log_sink", set_log_sink, METH_O, NULL},
     {NULL, NULL, 0, NULL},
 };

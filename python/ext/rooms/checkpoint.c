@@ -1,3 +1,4 @@
+#include "comm.h"
 #include "integers.h"
 #include "tensors.h"
 
@@ -72,18 +73,6 @@ static PyObject *stage(PyObject *Py_UNUSED(module), PyObject *args)
     return Py_NewRef(Py_None);
 }
 
-/* Takes what a Python function returned, which is (status, message), or NULL if it was interrupted. */
-static rw_status to_outcome(PyObject *result)
-{
-    int status;
-    const char *message;
-    rw_status outcome = result && PyArg_ParseTuple(result, "is", &status, &message)
-                            ? rw_set_error((rw_status)status, message)
-                            : rw_set_error(RW_ERR_STATE, "it was interrupted");
-    Py_XDECREF(result);
-    return outcome;
-}
-
 static bool on_device(void *context, const rw_tensor *tensor)
 {
     const request *self = context;
@@ -94,12 +83,10 @@ static rw_status from_host(void *context, const rw_tensor *tensor, size_t offset
                            size_t bytes)
 {
     const request *self = context;
-    PyGILState_STATE gil = PyGILState_Ensure();
-    rw_status status =
-        to_outcome(PyObject_CallFunction(self->copy, "nnn", (Py_ssize_t)(tensor - self->listed.tensors),
-                                         (Py_ssize_t)offset, (Py_ssize_t)bytes));
-    PyGILState_Release(gil);
-    return status;
+    py_callback callback = py_enter();
+    Py_XDECREF(PyObject_CallFunction(self->copy, "nnn", (Py_ssize_t)(tensor - self->listed.tensors),
+                                     (Py_ssize_t)offset, (Py_ssize_t)bytes));
+    return py_leave(callback, NULL);
 }
 
 /* The Python function knows the direction, and owns the buffer. */
@@ -115,11 +102,6 @@ static const rw_staging *staging_of(request *self, rw_staging *room)
     return self->copy ? room : NULL;
 }
 
-static PyObject *from_step(const void *step)
-{
-    return PyLong_FromUnsignedLongLong(*(const uint64_t *)step);
-}
-
 static PyObject *list_steps(PyObject *Py_UNUSED(module), PyObject *args)
 {
     const char *run_dir;
@@ -130,7 +112,7 @@ static PyObject *list_steps(PyObject *Py_UNUSED(module), PyObject *args)
     rw_status status;
     PY_WITHOUT_GIL(status, rw_checkpoint_list(run_dir, &steps, &count));
     PyObject *result =
-        status == RW_OK ? py_from_array(steps, count, sizeof *steps, from_step) : py_raise(status);
+        status == RW_OK ? py_from_array(steps, count, sizeof *steps, py_from_uint64) : py_raise(status);
     rw_free(steps);
     return result;
 }
@@ -158,18 +140,13 @@ static PyObject *open_checkpoint(PyObject *Py_UNUSED(module), PyObject *args)
     return wrap_checkpoint(status, checkpoint);
 }
 
-static PyObject *from_length(const void *length)
-{
-    return PyLong_FromLongLong(*(const int64_t *)length);
-}
-
 static PyObject *describe_tensors(const rw_checkpoint *checkpoint)
 {
     size_t count = rw_checkpoint_tensor_count(checkpoint);
     PyObject *list = PyList_New((Py_ssize_t)count);
     for (size_t i = 0; list && i < count; i++) {
         const rw_saved_tensor *tensor = rw_checkpoint_tensor_at(checkpoint, i);
-        PyObject *shape = py_from_array(tensor->shape, (size_t)tensor->ndim, sizeof(int64_t), from_length);
+        PyObject *shape = py_from_array(tensor->shape, (size_t)tensor->ndim, sizeof(int64_t), py_from_int64);
         PyObject *item =
             Py_BuildValue("ssNz", tensor->name, rw_dtype_name(tensor->dtype), shape, tensor->same_as);
         if (!item || PyList_SetItem(list, (Py_ssize_t)i, item) != 0)
@@ -234,14 +211,11 @@ static void close_store(void *store)
 
 static PyObject *open_store(PyObject *Py_UNUSED(module), PyObject *args)
 {
-    PyObject *capsule;
+    rw_comm *comm;
     const char *run_dir;
     rw_store_options options = RW_STORE_OPTIONS_INIT;
-    if (!PyArg_ParseTuple(args, "OyO&O&O&", &capsule, &run_dir, py_to_position, &options.keep_last,
+    if (!PyArg_ParseTuple(args, "O&yO&O&O&", py_to_comm, &comm, &run_dir, py_to_position, &options.keep_last,
                           py_to_position, &options.keep_every, py_to_int64, &options.lease_ms))
-        return NULL;
-    rw_comm *comm = py_unwrap_handle(capsule, "rw_comm");
-    if (!comm)
         return NULL;
     rw_store *store;
     rw_status status;
@@ -262,14 +236,12 @@ static PyObject *save(PyObject *Py_UNUSED(module), PyObject *args)
     return py_none_or_raise(status);
 }
 
-/* The function gets a capsule that does not own its checkpoint, and returns (status, message). */
+/* The function gets a capsule that does not own its checkpoint. */
 static rw_status call_loader(void *function, rw_checkpoint *checkpoint)
 {
-    PyGILState_STATE gil = PyGILState_Ensure();
-    rw_status outcome =
-        to_outcome(PyObject_CallFunction(function, "N", PyCapsule_New(checkpoint, "rw_checkpoint", NULL)));
-    PyGILState_Release(gil);
-    return outcome;
+    py_callback callback = py_enter();
+    Py_XDECREF(PyObject_CallFunction(function, "N", PyCapsule_New(checkpoint, "rw_checkpoint", NULL)));
+    return py_leave(callback, NULL);
 }
 
 static PyObject *resume(PyObject *Py_UNUSED(module), PyObject *args)
@@ -282,6 +254,7 @@ static PyObject *resume(PyObject *Py_UNUSED(module), PyObject *args)
     rw_status status;
     PY_WITHOUT_GIL(status,
                    rw_store_resume(store, function == Py_None ? NULL : call_loader, function, &checkpoint));
+    py_forget_if_ok(status);
     return wrap_checkpoint(status, checkpoint);
 }
 
@@ -291,7 +264,7 @@ static PyObject *newest_step(PyObject *Py_UNUSED(module), PyObject *capsule)
     uint64_t step;
     if (!to_store(capsule, &store))
         return NULL;
-    return rw_store_newest_step(store, &step) ? from_step(&step) : Py_NewRef(Py_None);
+    return rw_store_newest_step(store, &step) ? py_from_uint64(&step) : Py_NewRef(Py_None);
 }
 
 static PyObject *holder(PyObject *Py_UNUSED(module), PyObject *args)

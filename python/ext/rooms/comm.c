@@ -1,5 +1,7 @@
 #include "comm.h"
 
+#include "integers.h"
+
 #include <stdio.h>
 #include <stdlib.h>
 
@@ -7,52 +9,33 @@
 typedef struct python_transport {
     PyObject *object;
     char name[32];
-    char error[1024];
+    char error[PY_MESSAGE_BYTES];
 } python_transport;
 
-static PyObject *list_messages(const rw_message *messages, size_t count)
+static PyObject *from_message(const void *item)
 {
-    PyObject *list = PyList_New((Py_ssize_t)count);
-    for (size_t i = 0; list && i < count; i++) {
-        PyObject *view =
-            PyMemoryView_FromMemory(messages[i].data, (Py_ssize_t)messages[i].bytes, PyBUF_WRITE);
-        PyObject *item = Py_BuildValue("iN", messages[i].peer, view);
-        if (!item || PyList_SetItem(list, (Py_ssize_t)i, item) < 0)
-            Py_CLEAR(list);
-    }
-    return list;
+    const rw_message *message = item;
+    PyObject *view = PyMemoryView_FromMemory(message->data, (Py_ssize_t)message->bytes, PyBUF_WRITE);
+    return Py_BuildValue("iN", message->peer, view);
 }
 
-/* The method returns (status, message). What it raises instead, such as KeyboardInterrupt, stays raised. */
 static rw_status call_exchange(void *context, const rw_message *sends, size_t send_count,
                                const rw_message *receives, size_t receive_count, int64_t timeout_ms,
                                const char **error)
 {
     python_transport *self = context;
-    PyGILState_STATE gil = PyGILState_Ensure();
-    PyObject *type, *value, *traceback;
-    PyErr_Fetch(&type, &value, &traceback);
-    PyObject *result = PyObject_CallMethod(self->object, "exchange", "NNd", list_messages(sends, send_count),
-                                           list_messages(receives, receive_count), (double)timeout_ms / 1000);
-    int status = RW_ERR_COMM;
-    const char *message = "the wait was interrupted";
-    if (result && !PyArg_ParseTuple(result, "is", &status, &message))
-        status = RW_ERR_COMM;
-    snprintf(self->error, sizeof self->error, "%s", message);
+    py_callback callback = py_enter();
+    Py_XDECREF(PyObject_CallMethod(
+        self->object, "exchange", "NNd", py_from_array(sends, send_count, sizeof *sends, from_message),
+        py_from_array(receives, receive_count, sizeof *receives, from_message), (double)timeout_ms / 1000));
     *error = self->error;
-    Py_XDECREF(result);
-    if (type)
-        PyErr_Restore(type, value, traceback);
-    PyGILState_Release(gil);
-    return (rw_status)status;
+    return py_leave(callback, self->error);
 }
 
-/* Passes `reason`, or `flag` if that is NULL. It may run while an exception is on its way up. */
+/* Passes `reason`, or `flag` if that is NULL. */
 static void notify(python_transport *self, const char *method, const char *reason, bool flag)
 {
-    PyGILState_STATE gil = PyGILState_Ensure();
-    PyObject *type, *value, *traceback;
-    PyErr_Fetch(&type, &value, &traceback);
+    py_callback callback = py_enter();
     PyObject *result =
         PyObject_CallMethod(self->object, method, "N", reason ? py_from_text(reason) : PyBool_FromLong(flag));
     if (!result)
@@ -60,8 +43,7 @@ static void notify(python_transport *self, const char *method, const char *reaso
     Py_XDECREF(result);
     if (!reason)
         Py_CLEAR(self->object);
-    PyErr_Restore(type, value, traceback);
-    PyGILState_Release(gil);
+    py_leave(callback, NULL);
 }
 
 static void call_abandon(void *context, const char *reason)

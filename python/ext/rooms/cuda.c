@@ -3,7 +3,6 @@
 #include "services.h"
 #include "tensors.h"
 
-#include <rankwise/cuda_digest.h>
 #include <rankwise/random.h>
 
 #define MEMORY_TYPE "rw_cuda_memory"
@@ -124,23 +123,6 @@ static PyObject *fold_key(PyObject *Py_UNUSED(module), PyObject *args)
     return py_none_or_raise(status);
 }
 
-static PyObject *from_uint64(const void *value)
-{
-    return PyLong_FromUnsignedLongLong(*(const uint64_t *)value);
-}
-
-static PyObject *digests(PyObject *Py_UNUSED(module), PyObject *tuple)
-{
-    py_tensors given = {NULL};
-    PyObject *result = NULL;
-    uint64_t *each = py_tensors_take(&given, tuple, 0) ? py_tensors_digests(&given) : NULL;
-    if (each)
-        result = py_from_array(each, given.count, sizeof *each, from_uint64);
-    PyMem_Free(each);
-    py_tensors_release(&given);
-    return result;
-}
-
 static PyObject *use_for_timers(PyObject *Py_UNUSED(module), PyObject *args)
 {
     PyObject *capsule;
@@ -152,8 +134,7 @@ static PyObject *use_for_timers(PyObject *Py_UNUSED(module), PyObject *args)
     if (!set)
         return NULL;
     if (set->calls > 0)
-        return py_raise(
-            rw_set_error(RW_ERR_STATE, "the timers are busy in another call; give each thread its own set"));
+        return py_fail(RW_ERR_STATE, "the timers are busy in another call; give each thread its own set");
     return py_none_or_raise(
         rw_timers_use_cuda(set->handle, stream, synchronizes ? RW_CUDA_SYNCHRONIZE : RW_CUDA_EVENTS));
 }
@@ -167,7 +148,6 @@ PyMethodDef py_cuda_methods[] = {
     {"to_device", to_device, METH_VARARGS, NULL},
     {"allocate", allocate, METH_VARARGS, NULL},
     {"fold_key", fold_key, METH_VARARGS, NULL},
-    {"digests", digests, METH_O, NULL},
     {"use_for_timers", use_for_timers, METH_VARARGS, NULL},
     {NULL, NULL, 0, NULL},
 };

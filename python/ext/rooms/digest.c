@@ -1,14 +1,15 @@
 #include "comm.h"
+#include "integers.h"
 #include "tensors.h"
 
 #include <rankwise/cuda_digest.h>
 
-static PyObject *of_shard(PyObject *Py_UNUSED(module), PyObject *one_tensor)
+static PyObject *of_shards(PyObject *Py_UNUSED(module), PyObject *tuple)
 {
     py_tensors given = {NULL};
-    uint64_t *digest = py_tensors_take(&given, one_tensor, 0) ? py_tensors_digests(&given) : NULL;
-    PyObject *result = digest ? PyLong_FromUnsignedLongLong(*digest) : NULL;
-    PyMem_Free(digest);
+    uint64_t *each = py_tensors_take(&given, tuple, 0) ? py_tensors_digests(&given) : NULL;
+    PyObject *result = each ? py_from_array(each, given.count, sizeof *each, py_from_uint64) : NULL;
+    PyMem_Free(each);
     py_tensors_release(&given);
     return result;
 }
@@ -45,7 +46,7 @@ static PyObject *of_tensors(PyObject *Py_UNUSED(module), PyObject *args)
 }
 
 PyMethodDef py_digest_methods[] = {
-    {"of_shard", of_shard, METH_O, NULL},
+    {"of_shards", of_shards, METH_O, NULL},
     {"named", named, METH_VARARGS, NULL},
     {"of_tensors", of_tensors, METH_VARARGS, NULL},
     {NULL, NULL, 0, NULL},

@@ -1,16 +1,13 @@
-#include "binding.h"
+#include "comm.h"
 
 #include <rankwise/inspect.h>
 
 static PyObject *examine(PyObject *Py_UNUSED(module), PyObject *args)
 {
     rw_doctor_options options = RW_DOCTOR_OPTIONS_INIT;
-    PyObject *comm;
-    if (!PyArg_ParseTuple(args, "O", &comm))
+    if (!PyArg_ParseTuple(args, "O&", py_to_optional_comm, &options.comm))
         return NULL;
-    options.local_only = comm == Py_None;
-    if (!options.local_only && !(options.comm = py_unwrap_handle(comm, "rw_comm")))
-        return NULL;
+    options.local_only = !options.comm;
     rw_doctor_report *report;
     rw_status status;
     PY_WITHOUT_GIL(status, rw_doctor_examine(&options, &report));

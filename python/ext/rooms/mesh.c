@@ -1,5 +1,7 @@
 #include "mesh.h"
 
+#include "run.h"
+
 static void destroy_mesh(void *mesh)
 {
     rw_mesh_destroy(mesh);
@@ -107,13 +109,22 @@ static PyObject *submesh(PyObject *Py_UNUSED(module), PyObject *args)
     return wrap_mesh(status, part);
 }
 
-static PyObject *list_axes(PyObject *Py_UNUSED(module), PyObject *capsule)
+static PyObject *axes_of(const rw_mesh *mesh)
 {
-    const rw_mesh *mesh;
-    if (!py_to_mesh(capsule, &mesh))
-        return NULL;
     return py_from_array(rw_mesh_axes(mesh), (size_t)rw_mesh_axis_count(mesh), sizeof(rw_mesh_axis),
                          from_axis);
+}
+
+static PyObject *list_axes(PyObject *Py_UNUSED(module), PyObject *object)
+{
+    const rw_mesh *mesh;
+    return py_to_mesh(object, &mesh) ? axes_of(mesh) : NULL;
+}
+
+static PyObject *axes_of_run(PyObject *Py_UNUSED(module), PyObject *object)
+{
+    py_run *self;
+    return py_to_open_run(object, &self) ? axes_of(rw_run_mesh(self->run)) : NULL;
 }
 
 static PyObject *index_of(PyObject *Py_UNUSED(module), PyObject *args)
@@ -220,6 +231,7 @@ PyMethodDef py_mesh_methods[] = {
     {"megatron", megatron, METH_VARARGS, NULL},
     {"submesh", submesh, METH_VARARGS, NULL},
     {"axes", list_axes, METH_O, NULL},
+    {"axes_of_run", axes_of_run, METH_O, NULL},
     {"index_of", index_of, METH_VARARGS, NULL},
     {"coordinates", coordinates, METH_VARARGS, NULL},
     {"rank_of", rank_of, METH_VARARGS, NULL},

@@ -17,12 +17,6 @@ static int to_shape(PyObject *tuple, void *out)
     return ndim >= 0;
 }
 
-static int to_shard(PyObject *capsule, void *out)
-{
-    *(const rw_shard **)out = py_unwrap_handle(capsule, "rw_shard");
-    return *(const rw_shard **)out != NULL;
-}
-
 static int to_range(PyObject *pair, void *out)
 {
     rw_range *range = out;
@@ -39,11 +33,6 @@ static int to_options(PyObject *fields, void *out)
         return 0;
     options->partial = partial;
     return 1;
-}
-
-static PyObject *from_int64(const void *item)
-{
-    return PyLong_FromLongLong(*(const int64_t *)item);
 }
 
 static PyObject *from_range(const void *item)
@@ -65,8 +54,9 @@ static PyObject *wrap_shard(rw_status status, rw_shard *shard)
         return NULL;
     size_t global_ndim = (size_t)rw_shard_global_ndim(shard), local_ndim = (size_t)rw_shard_local_ndim(shard);
     return Py_BuildValue(
-        "NNN", capsule, py_from_array(rw_shard_global_shape(shard), global_ndim, sizeof(int64_t), from_int64),
-        py_from_array(rw_shard_local_shape(shard), local_ndim, sizeof(int64_t), from_int64));
+        "NNN", capsule,
+        py_from_array(rw_shard_global_shape(shard), global_ndim, sizeof(int64_t), py_from_int64),
+        py_from_array(rw_shard_local_shape(shard), local_ndim, sizeof(int64_t), py_from_int64));
 }
 
 static PyObject *create(PyObject *Py_UNUSED(module), PyObject *args)
@@ -133,7 +123,7 @@ static PyObject *create_flat(PyObject *Py_UNUSED(module), PyObject *args)
 static PyObject *describe(PyObject *Py_UNUSED(module), PyObject *capsule)
 {
     const rw_shard *shard;
-    if (!to_shard(capsule, &shard))
+    if (!py_to_shard(capsule, &shard))
         return NULL;
     return Py_BuildValue("iiNN", rw_shard_replica_index(shard), rw_shard_replica_count(shard),
                          PyBool_FromLong(rw_shard_is_partial(shard)),
@@ -144,7 +134,7 @@ static PyObject *list_ranges(PyObject *Py_UNUSED(module), PyObject *args)
 {
     const rw_shard *shard;
     int dim;
-    if (!PyArg_ParseTuple(args, "O&i", to_shard, &shard, &dim))
+    if (!PyArg_ParseTuple(args, "O&i", py_to_shard, &shard, &dim))
         return NULL;
     size_t count;
     const rw_range *ranges = rw_shard_ranges(shard, dim, &count);
@@ -155,7 +145,7 @@ static PyObject *indices(PyObject *Py_UNUSED(module), PyObject *args)
 {
     const rw_shard *shard;
     Py_buffer out;
-    if (!PyArg_ParseTuple(args, "O&w*", to_shard, &shard, &out))
+    if (!PyArg_ParseTuple(args, "O&w*", py_to_shard, &shard, &out))
         return NULL;
     rw_status status;
     PY_WITHOUT_GIL(status, rw_shard_indices(shard, 0, out.buf, (size_t)out.len / sizeof(int64_t)));
@@ -170,7 +160,7 @@ static PyObject *copy_elements(PyObject *args, shard_copy copy)
     const rw_shard *shard;
     Py_ssize_t element_bytes;
     Py_buffer from, to;
-    if (!PyArg_ParseTuple(args, "O&ny*w*", to_shard, &shard, &element_bytes, &from, &to))
+    if (!PyArg_ParseTuple(args, "O&ny*w*", py_to_shard, &shard, &element_bytes, &from, &to))
         return NULL;
     rw_status status;
     PY_WITHOUT_GIL(status,

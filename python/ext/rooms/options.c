@@ -1,3 +1,4 @@
+#include "comm.h"
 #include "integers.h"
 #include "services.h"
 
@@ -85,13 +86,14 @@ static PyObject *row_at(PyObject *Py_UNUSED(module), PyObject *args)
     return row ? from_row(row) : Py_NewRef(Py_None);
 }
 
-/* `value` is None, a str, or a tuple of a list's items. */
+/* `value` is None, a str, or a tuple of items, which for a verbatim value need not be a list's. */
 static PyObject *set(PyObject *Py_UNUSED(module), PyObject *args)
 {
     rw_options *options;
     const char *name, *text;
     PyObject *value;
-    if (!PyArg_ParseTuple(args, "O&sO", to_changeable, &options, &name, &value))
+    int verbatim = false;
+    if (!PyArg_ParseTuple(args, "O&sO|p", to_changeable, &options, &name, &value, &verbatim))
         return NULL;
     if (!PyTuple_Check(value))
         return PyArg_Parse(value, "z", &text) ? py_none_or_raise(rw_options_set(options, name, text)) : NULL;
@@ -99,7 +101,8 @@ static PyObject *set(PyObject *Py_UNUSED(module), PyObject *args)
     const char **items = py_to_texts(value, &count);
     if (!items)
         return NULL;
-    rw_status status = rw_options_set_list(options, name, items, count);
+    rw_status status =
+        (verbatim ? rw_options_set_verbatim : rw_options_set_list)(options, name, items, count);
     PyMem_Free(items);
     return py_none_or_raise(status);
 }
@@ -154,22 +157,40 @@ static PyObject *read_value(const rw_options *options, const char *name, rw_opti
     }
 }
 
-/* Gives (value, source, origin). */
+/* Reads the arguments (options, name), and gives the name's declaration or NULL. */
+static const rw_option *find_row(PyObject *args, const rw_options **options, const char **name)
+{
+    const rw_option *row = NULL;
+    if (!PyArg_ParseTuple(args, "O&s", py_to_options, options, name))
+        return NULL;
+    rw_status status = rw_options_find(*options, *name, &row);
+    if (status != RW_OK)
+        py_raise(status);
+    return row;
+}
+
 static PyObject *get(PyObject *Py_UNUSED(module), PyObject *args)
 {
     const rw_options *options;
     const char *name;
-    if (!PyArg_ParseTuple(args, "O&s", py_to_options, &options, &name))
+    const rw_option *row = find_row(args, &options, &name);
+    if (!row)
         return NULL;
-    const rw_option *row;
-    rw_status status = rw_options_find(options, name, &row);
-    if (status != RW_OK)
-        return py_raise(status);
-    rw_option_source source = rw_options_source(options, name);
-    PyObject *value = source == RW_SOURCE_UNSET ? Py_NewRef(Py_None) : read_value(options, name, row->type);
-    if (!value)
-        return py_raise(RW_ERR_INVALID);
-    return Py_BuildValue("NiN", value, (int)source, py_from_text(rw_options_origin(options, name)));
+    if (rw_options_source(options, name) == RW_SOURCE_UNSET)
+        Py_RETURN_NONE;
+    PyObject *value = read_value(options, name, row->type);
+    return value ? value : py_raise(RW_ERR_INVALID);
+}
+
+/* Gives (source, origin). */
+static PyObject *provenance(PyObject *Py_UNUSED(module), PyObject *args)
+{
+    const rw_options *options;
+    const char *name;
+    if (!find_row(args, &options, &name))
+        return NULL;
+    return Py_BuildValue("iN", (int)rw_options_source(options, name),
+                         py_from_text(rw_options_origin(options, name)));
 }
 
 static PyObject *near_miss(PyObject *Py_UNUSED(module), PyObject *args)
@@ -284,11 +305,8 @@ static PyObject *compare(PyObject *Py_UNUSED(module), PyObject *args)
 static PyObject *agree(PyObject *Py_UNUSED(module), PyObject *args)
 {
     const rw_options *options;
-    PyObject *capsule;
-    if (!PyArg_ParseTuple(args, "O&O", py_to_options, &options, &capsule))
-        return NULL;
-    rw_comm *comm = py_unwrap_handle(capsule, "rw_comm");
-    if (!comm)
+    rw_comm *comm;
+    if (!PyArg_ParseTuple(args, "O&O&", py_to_options, &options, py_to_comm, &comm))
         return NULL;
     rw_status status;
     PY_WITHOUT_GIL(status, rw_options_agree(options, comm));
@@ -303,6 +321,7 @@ PyMethodDef py_options_methods[] = {
     {"set", set, METH_VARARGS, NULL},
     {"set_default", set_default, METH_VARARGS, NULL},
     {"get", get, METH_VARARGS, NULL},
+    {"provenance", provenance, METH_VARARGS, NULL},
     {"near_miss", near_miss, METH_VARARGS, NULL},
     {"parse", parse, METH_VARARGS, NULL},
     {"read_environment", read_environment, METH_O, NULL},

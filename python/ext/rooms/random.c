@@ -42,7 +42,7 @@ static int invalid(const char *message)
     return 0;
 }
 
-/* (address, bytes, shape, strides), which rankwise.random.RawTensor has checked. On a GPU a stream follows.
+/* A RawTensor's `_fields` are (address, bytes, shape, strides), which it has checked, and on a GPU a stream.
  */
 static int read_raw(PyObject *fields, tensor *out)
 {
@@ -90,8 +90,12 @@ static int read_buffer(PyObject *array, int flags, rw_dtype dtype, tensor *out)
 
 static int read_tensor(PyObject *object, int flags, rw_dtype dtype, tensor *out)
 {
-    out->on_gpu = PyTuple_Check(object) && PyTuple_Size(object) > 4;
-    if (!(PyTuple_Check(object) ? read_raw(object, out) : read_buffer(object, flags, dtype, out)))
+    static PyObject *name;
+    PyObject *fields = PyObject_CheckBuffer(object) ? NULL : py_attribute(object, "_fields", &name);
+    out->on_gpu = fields && PyTuple_Size(fields) > 4;
+    int read = fields ? read_raw(fields, out) : read_buffer(object, flags, dtype, out);
+    Py_XDECREF(fields);
+    if (!read)
         return 0;
     return out->ndim <= RW_MAX_DIMS || invalid("the array has more than 16 dimensions; reshape it");
 }

@@ -1,6 +1,44 @@
 #include "key.h"
 #include "stream_layout.h"
 
+#include <string.h>
+
+static PyObject *raw_name, *key_class;
+
+int py_to_key(PyObject *object, void *out)
+{
+    PyObject *raw = PyBytes_CheckExact(object) ? Py_NewRef(object) : py_attribute(object, "_raw", &raw_name);
+    bool is_key = raw && PyBytes_Check(raw) && PyBytes_Size(raw) == sizeof(rw_key);
+    if (is_key)
+        memcpy(out, PyBytes_AsString(raw), sizeof(rw_key));
+    else
+        PyErr_Format(PyExc_TypeError, "%R is not a key; make one with rankwise.Key(seed)", object);
+    Py_XDECREF(raw);
+    return is_key;
+}
+
+static PyObject *bytes_of(rw_key key)
+{
+    return PyBytes_FromStringAndSize((const char *)&key, sizeof key);
+}
+
+PyObject *py_from_key(rw_key key)
+{
+    PyObject *raw = bytes_of(key), *made = raw ? PyType_GenericAlloc((PyTypeObject *)key_class, 0) : NULL;
+    if (made && PyObject_SetAttr(made, raw_name, raw) < 0)
+        Py_CLEAR(made);
+    Py_XDECREF(raw);
+    return made;
+}
+
+/* rankwise.key calls it as it loads, which is before anything can give a key. */
+static PyObject *set_class(PyObject *Py_UNUSED(module), PyObject *type)
+{
+    key_class = Py_NewRef(type);
+    raw_name = PyUnicode_InternFromString("_raw");
+    return raw_name ? Py_NewRef(Py_None) : NULL;
+}
+
 /* A uint64_t, with the library's own exception for one out of range. */
 static int to_number(PyObject *object, const char *role, uint64_t *out)
 {
@@ -9,19 +47,14 @@ static int to_number(PyObject *object, const char *role, uint64_t *out)
     if (!PyErr_ExceptionMatches(PyExc_ValueError))
         return 0;
     PyErr_Clear();
-    PyObject *message =
-        PyUnicode_FromFormat("%s is %S; give a whole number from 0 to 2**64 - 1", role, object);
-    const char *text = message ? PyUnicode_AsUTF8AndSize(message, NULL) : NULL;
-    if (text)
-        py_raise(rw_set_error(RW_ERR_INVALID, text));
-    Py_XDECREF(message);
+    py_fail(RW_ERR_INVALID, "%s is %S; give a whole number from 0 to 2**64 - 1", role, object);
     return 0;
 }
 
 static PyObject *from_seed(PyObject *Py_UNUSED(module), PyObject *object)
 {
     uint64_t seed;
-    return to_number(object, "the seed", &seed) ? py_from_key(rw_key_from_seed(seed)) : NULL;
+    return to_number(object, "the seed", &seed) ? bytes_of(rw_key_from_seed(seed)) : NULL;
 }
 
 static PyObject *fold(PyObject *Py_UNUSED(module), PyObject *args)
@@ -84,6 +117,7 @@ static PyObject *for_shard(PyObject *Py_UNUSED(module), PyObject *args)
 }
 
 PyMethodDef py_random_key_methods[] = {
+    {"set_class", set_class, METH_O, NULL},
     {"from_seed", from_seed, METH_O, NULL},
     {"fold", fold, METH_VARARGS, NULL},
     {"read_words", read_words, METH_VARARGS, NULL},

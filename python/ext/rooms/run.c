@@ -3,12 +3,13 @@
 
 #include "comm.h"
 #include "integers.h"
+#include "key.h"
 
 int py_to_open_run(PyObject *capsule, void *out)
 {
     py_run *self = *(py_run **)out = py_unwrap_handle(capsule, "rw_run");
     if (self && !self->run)
-        py_raise(rw_set_error(RW_ERR_STATE, "the run is closed; open another"));
+        py_fail(RW_ERR_STATE, "the run is closed; open another");
     return self && self->run;
 }
 
@@ -18,7 +19,7 @@ int py_to_idle_run(PyObject *capsule, void *out)
         return 0;
     bool busy = (*(py_run **)out)->busy;
     if (busy)
-        py_raise(rw_set_error(RW_ERR_STATE, "the run is in another call; use it from one thread at a time"));
+        py_fail(RW_ERR_STATE, "the run is in another call; use it from one thread at a time");
     return !busy;
 }
 
@@ -28,9 +29,12 @@ static bool release(py_run *self)
         return false;
     rw_run *run = self->run;
     self->run = NULL;
+    py_callback outer = py_enter();
     PyThreadState *thread = PyEval_SaveThread();
     rw_run_close(run);
     PyEval_RestoreThread(thread);
+    PyErr_Clear(); /* The library has logged any failure of a hook. */
+    py_leave(outer, NULL);
     Py_CLEAR(self->services);
     Py_CLEAR(self->state);
     Py_CLEAR(self->hooks);
@@ -121,11 +125,11 @@ static PyObject *from_step(const rw_step *step)
     if (!step)
         Py_RETURN_NONE;
     const rw_batch *batch = &step->batch;
-    return Py_BuildValue(
-        "K(KLLLLL)y#NN", (unsigned long long)step->index, (unsigned long long)batch->position,
-        (long long)batch->batch_size, (long long)batch->micro_batch_size, (long long)batch->microbatch_count,
-        (long long)batch->local_first, (long long)batch->local_count, (const char *)&step->key,
-        (Py_ssize_t)sizeof step->key, PyBool_FromLong(step->logs), PyBool_FromLong(step->traced));
+    return Py_BuildValue("K(KLLLLL)NNN", (unsigned long long)step->index, (unsigned long long)batch->position,
+                         (long long)batch->batch_size, (long long)batch->micro_batch_size,
+                         (long long)batch->microbatch_count, (long long)batch->local_first,
+                         (long long)batch->local_count, py_from_key(step->key), PyBool_FromLong(step->logs),
+                         PyBool_FromLong(step->traced));
 }
 
 static PyObject *current_step(PyObject *Py_UNUSED(module), PyObject *capsule)
@@ -205,9 +209,35 @@ static PyObject *keep_alive(PyObject *Py_UNUSED(module), PyObject *capsule)
     return tell(capsule, rw_run_keep_alive);
 }
 
-static PyObject *pause_watchdog(PyObject *Py_UNUSED(module), PyObject *capsule)
+static PyObject *leave_loop(PyObject *Py_UNUSED(module), PyObject *capsule)
 {
-    return tell(capsule, rw_run_pause_watchdog);
+    return tell(capsule, rw_run_leave_loop);
+}
+
+static PyObject *note_interrupt(PyObject *Py_UNUSED(module), PyObject *capsule)
+{
+    return tell(capsule, rw_run_note_interrupt);
+}
+
+static PyObject *override_interrupt_handler(PyObject *Py_UNUSED(module), PyObject *args)
+{
+    py_run *self;
+    int overrides;
+    if (!PyArg_ParseTuple(args, "O&p", py_to_idle_run, &self, &overrides))
+        return NULL;
+    rw_run_override_interrupt_handler(self->run, overrides);
+    Py_RETURN_NONE;
+}
+
+static PyObject *interrupted(PyObject *Py_UNUSED(module), PyObject *capsule)
+{
+    py_run *self;
+    return py_to_open_run(capsule, &self) ? PyBool_FromLong(rw_run_progress(self->run)->interrupted) : NULL;
+}
+
+static PyObject *flush(PyObject *Py_UNUSED(module), PyObject *capsule)
+{
+    return perform(capsule, rw_run_flush);
 }
 
 static PyObject *note_failure(PyObject *Py_UNUSED(module), PyObject *args)
@@ -259,7 +289,11 @@ PyMethodDef py_run_methods[] = {
     {"request_resume", request_resume, METH_O, NULL},
     {"cancel_step", cancel_step, METH_O, NULL},
     {"keep_alive", keep_alive, METH_O, NULL},
-    {"pause_watchdog", pause_watchdog, METH_O, NULL},
+    {"leave_loop", leave_loop, METH_O, NULL},
+    {"note_interrupt", note_interrupt, METH_O, NULL},
+    {"override_interrupt_handler", override_interrupt_handler, METH_VARARGS, NULL},
+    {"interrupted", interrupted, METH_O, NULL},
+    {"flush", flush, METH_O, NULL},
     {"note_failure", note_failure, METH_VARARGS, NULL},
     {"log_scalar", log_scalar, METH_VARARGS, NULL},
     {"report_timers", report_timers, METH_O, NULL},

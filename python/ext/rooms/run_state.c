@@ -8,55 +8,37 @@ void py_run_drop_listing(py_run *self)
     Py_CLEAR(self->listing);
 }
 
-rw_status py_run_outcome(PyObject *answer, PyObject **value)
-{
-    int status;
-    const char *message;
-    *value = NULL;
-    if (!answer || !PyArg_ParseTuple(answer, "isO", &status, &message, value))
-        return rw_set_error(RW_ERR_STATE, "a call into Python was interrupted");
-    return status ? rw_set_error((rw_status)status, message) : RW_OK;
-}
-
-/* The method's value is (tensors, JSON). */
+/* The function gives (tensors, JSON). */
 static rw_status call_list(void *context, rw_state_listing *out)
 {
     py_run *self = context;
-    PyGILState_STATE gil = PyGILState_Ensure();
+    py_callback callback = py_enter();
     py_run_drop_listing(self);
-    self->listing = PyErr_Occurred() ? NULL : PyObject_CallMethod(self->state, "list", NULL);
-    PyObject *value, *tensors;
-    rw_status status = py_run_outcome(self->listing, &value);
-    if (status == RW_OK &&
-        !(PyArg_ParseTuple(value, "Os", &tensors, &out->json) && py_tensors_take(&self->listed, tensors, 0)))
-        status = rw_set_error(RW_ERR_INVALID, "the state's tensors cannot be listed");
+    PyObject *tensors;
+    self->listing = PyObject_CallNoArgs(PyTuple_GetItem(self->state, 0));
+    if (self->listing && PyArg_ParseTuple(self->listing, "Os", &tensors, &out->json))
+        py_tensors_take(&self->listed, tensors, 0);
     out->tensors = self->listed.tensors;
     out->count = self->listed.count;
     out->cuda = self->listed.on_gpu ? &self->listed.stream : NULL;
-    PyGILState_Release(gil);
-    return status;
+    return py_leave(callback, NULL);
 }
 
-/* The method gets a capsule that does not own its checkpoint. */
+/* The function gets a capsule that does not own its checkpoint, and the JSON. */
 static rw_status call_load(void *context, rw_checkpoint *checkpoint, const char *json)
 {
-    py_run *self = context;
-    PyGILState_STATE gil = PyGILState_Ensure();
-    PyObject *answer = NULL, *value;
-    if (!PyErr_Occurred())
-        answer = PyObject_CallMethod(self->state, "load", "Ns",
-                                     PyCapsule_New(checkpoint, "rw_checkpoint", NULL), json);
-    rw_status status = py_run_outcome(answer, &value);
-    Py_XDECREF(answer);
-    PyGILState_Release(gil);
-    return status;
+    const py_run *self = context;
+    py_callback callback = py_enter();
+    Py_XDECREF(PyObject_CallFunction(PyTuple_GetItem(self->state, 1), "Ns",
+                                     PyCapsule_New(checkpoint, "rw_checkpoint", NULL), json));
+    return py_leave(callback, NULL);
 }
 
 static PyObject *attach(PyObject *Py_UNUSED(module), PyObject *args)
 {
     py_run *self;
     PyObject *object;
-    if (!PyArg_ParseTuple(args, "O&O", py_to_idle_run, &self, &object))
+    if (!PyArg_ParseTuple(args, "O&O!", py_to_idle_run, &self, &PyTuple_Type, &object))
         return NULL;
     PyObject *earlier = self->state;
     self->state = Py_NewRef(object);
@@ -72,13 +54,22 @@ static PyObject *attach(PyObject *Py_UNUSED(module), PyObject *args)
 static PyObject *set_dataset(PyObject *Py_UNUSED(module), PyObject *args)
 {
     py_run *self;
-    uint64_t size, fingerprint;
-    if (!PyArg_ParseTuple(args, "O&O&O&", py_to_idle_run, &self, py_to_position, &size, py_to_uint64,
-                          &fingerprint))
+    uint64_t size, fingerprint, former = 0;
+    if (!PyArg_ParseTuple(args, "O&O&O&|O&", py_to_idle_run, &self, py_to_position, &size, py_to_uint64,
+                          &fingerprint, py_to_uint64, &former))
         return NULL;
+    bool has_former = PyTuple_Size(args) == 4;
     rw_status status;
-    PY_RUN_WITHOUT_GIL(self, status, rw_run_set_dataset(self->run, size, fingerprint));
+    PY_RUN_WITHOUT_GIL(self, status,
+                       has_former ? rw_run_set_dataset_replacing(self->run, size, fingerprint, former)
+                                  : rw_run_set_dataset(self->run, size, fingerprint));
     return py_none_or_raise(status);
+}
+
+static PyObject *stored_options(PyObject *Py_UNUSED(module), PyObject *capsule)
+{
+    py_run *self;
+    return py_to_idle_run(capsule, &self) ? py_from_text(rw_run_stored_options(self->run)) : NULL;
 }
 
 static PyObject *digest(PyObject *Py_UNUSED(module), PyObject *args)
@@ -115,6 +106,7 @@ static PyObject *import_progress(PyObject *Py_UNUSED(module), PyObject *args)
 PyMethodDef py_run_state_methods[] = {
     {"attach", attach, METH_VARARGS, NULL},
     {"set_dataset", set_dataset, METH_VARARGS, NULL},
+    {"stored_options", stored_options, METH_O, NULL},
     {"digest", digest, METH_VARARGS, NULL},
     {"export_progress", export_progress, METH_O, NULL},
     {"import_progress", import_progress, METH_VARARGS, NULL},

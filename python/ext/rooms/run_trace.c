@@ -21,6 +21,25 @@ static PyObject *loss(PyObject *Py_UNUSED(module), PyObject *args)
     return py_none_or_raise(rw_run_trace_loss(self->run, RW_WHOLE_STEP, value));
 }
 
+static PyObject *hyperparameter(PyObject *Py_UNUSED(module), PyObject *args)
+{
+    py_run *self;
+    const char *name;
+    double value;
+    if (!PyArg_ParseTuple(args, "O&sd", py_to_idle_run, &self, &name, &value))
+        return NULL;
+    return py_none_or_raise(rw_run_trace_hyperparameter(self->run, name, value));
+}
+
+static PyObject *set_platform(PyObject *Py_UNUSED(module), PyObject *args)
+{
+    py_run *self;
+    const char *name, *value;
+    if (!PyArg_ParseTuple(args, "O&ss", py_to_idle_run, &self, &name, &value))
+        return NULL;
+    return py_none_or_raise(rw_run_set_platform(self->run, name, value));
+}
+
 static PyObject *gradients_on_gpu(py_run *self, const py_tensors *given)
 {
     self->busy = true;
@@ -58,6 +77,8 @@ static PyObject *gradients(PyObject *Py_UNUSED(module), PyObject *args)
 PyMethodDef py_run_trace_methods[] = {
     {"samples", samples, METH_VARARGS, NULL},
     {"loss", loss, METH_VARARGS, NULL},
+    {"hyperparameter", hyperparameter, METH_VARARGS, NULL},
+    {"set_platform", set_platform, METH_VARARGS, NULL},
     {"gradients", gradients, METH_VARARGS, NULL},
     {NULL, NULL, 0, NULL},
 };

@@ -59,14 +59,13 @@ static void *call_allocate(void *allocator, size_t bytes, size_t alignment)
 
 static void call_release(void *allocator, void *memory, size_t Py_UNUSED(bytes))
 {
-    PyObject *type, *value, *traceback;
-    PyErr_Fetch(&type, &value, &traceback);
+    py_callback callback = py_enter();
     PyObject *result = PyObject_CallMethod(allocator, "release", "N", PyLong_FromVoidPtr(memory));
     if (!result)
         PyErr_WriteUnraisable(allocator);
     Py_XDECREF(result);
     Py_DECREF((PyObject *)allocator);
-    PyErr_Restore(type, value, traceback);
+    py_leave(callback, NULL);
 }
 
 static void destroy_scratch(void *scratch)
@@ -99,8 +98,7 @@ static py_service *unwrap_idle(PyObject *capsule)
     py_service *service = py_unwrap_service(PY_SCRATCH, capsule);
     if (!service || service->calls == 0)
         return service;
-    py_raise(
-        rw_set_error(RW_ERR_STATE, "the scratch set is busy in its allocator; give each thread its own"));
+    py_fail(RW_ERR_STATE, "the scratch set is busy in its allocator; give each thread its own");
     return NULL;
 }
 

@@ -1,4 +1,5 @@
 #include "key.h"
+#include "services.h"
 #include "stream_layout.h"
 
 typedef struct stream_set {
@@ -67,8 +68,7 @@ static int to_set(PyObject *capsule, void *out)
     stream_set *set = py_unwrap_handle(capsule, "rw_streams");
     *(stream_set **)out = set;
     if (set && set->busy)
-        py_raise(rw_set_error(RW_ERR_STATE,
-                              "the streams are in a callback; use them from one thread, outside it"));
+        py_fail(RW_ERR_STATE, "the streams are in a callback; use them from one thread, outside it");
     return set && !set->busy;
 }
 
@@ -208,9 +208,7 @@ static PyObject *save(PyObject *Py_UNUSED(module), PyObject *capsule)
         return NULL;
     char *json;
     rw_status status = rw_streams_save(set->streams, &json);
-    PyObject *result = status == RW_OK ? py_from_text(json) : py_raise(status);
-    rw_free(json);
-    return result;
+    return py_take_text(status, json);
 }
 
 static PyObject *restore(PyObject *Py_UNUSED(module), PyObject *args)

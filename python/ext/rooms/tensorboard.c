@@ -1,3 +1,4 @@
+#include "comm.h"
 #include "integers.h"
 #include "services.h"
 
@@ -10,11 +11,9 @@ static PyObject *create(PyObject *Py_UNUSED(module), PyObject *args)
 {
     rw_tensorboard_options options = RW_TENSORBOARD_OPTIONS_INIT;
     const char *directory;
-    PyObject *comm;
-    if (!PyArg_ParseTuple(args, "yO&O&O&O", &directory, py_to_int, &options.writer_rank, py_to_int,
-                          &options.queue_size, py_to_int64, &options.flush_interval_ms, &comm))
-        return NULL;
-    if (comm != Py_None && !(options.comm = py_unwrap_handle(comm, "rw_comm")))
+    if (!PyArg_ParseTuple(args, "yO&O&O&O&", &directory, py_to_int, &options.writer_rank, py_to_int,
+                          &options.queue_size, py_to_int64, &options.flush_interval_ms, py_to_optional_comm,
+                          &options.comm))
         return NULL;
     rw_tensorboard *board;
     rw_status status = rw_tensorboard_create(directory, &options, &board);

@@ -1,7 +1,6 @@
+#include "comm.h"
 #include "integers.h"
 #include "timer.h"
-
-#include <rankwise/env.h>
 
 /* A set's `kept` is a list of these two, so that they last as long as any of its timers. */
 enum {
@@ -36,7 +35,7 @@ static py_service *unwrap_idle(PyObject *capsule)
     py_service *set = py_unwrap_service(PY_TIMERS, capsule);
     if (!set || set->calls == 0)
         return set;
-    py_raise(rw_set_error(RW_ERR_STATE, "the timers are busy in another call; give each thread its own set"));
+    py_fail(RW_ERR_STATE, "the timers are busy in another call; give each thread its own set");
     return NULL;
 }
 
@@ -48,19 +47,18 @@ static void destroy_timers(void *timers)
 static PyObject *create(PyObject *Py_UNUSED(module), PyObject *args)
 {
     rw_timers_options options = RW_TIMERS_OPTIONS_INIT;
-    PyObject *comm, *comm_owner;
+    PyObject *comm;
     int skip;
-    if (!PyArg_ParseTuple(args, "O&pddOO", py_to_int, &options.level, &skip, &options.straggler_ratio,
-                          &options.straggler_margin_s, &comm, &comm_owner))
+    if (!PyArg_ParseTuple(args, "O&pddO", py_to_int, &options.level, &skip, &options.straggler_ratio,
+                          &options.straggler_margin_s, &comm) ||
+        !py_to_optional_comm(comm, &options.comm))
         return NULL;
     options.skip_level_1_barriers = skip;
-    if (comm != Py_None && !(options.comm = py_unwrap_handle(comm, "rw_comm")))
-        return NULL;
     rw_timers *timers;
     rw_status status = rw_timers_create(&options, &timers);
     PyObject *capsule =
         status == RW_OK ? py_wrap_service(PY_TIMERS, timers, destroy_timers) : py_raise(status);
-    if (capsule && keep(py_unwrap_service(PY_TIMERS, capsule), KEPT_COMM, comm_owner) < 0)
+    if (capsule && keep(py_unwrap_service(PY_TIMERS, capsule), KEPT_COMM, comm) < 0)
         Py_CLEAR(capsule);
     return capsule;
 }
@@ -154,22 +152,27 @@ static PyObject *read_seconds(PyObject *Py_UNUSED(module), PyObject *args)
     return py_raise(status);
 }
 
-/* Without a communicator the launcher knows, so that a job's ranks do not all print. */
-static PyObject *is_last_rank(PyObject *Py_UNUSED(module), PyObject *capsule)
+static PyObject *place(PyObject *Py_UNUSED(module), PyObject *capsule)
 {
     const py_service *set = py_unwrap_service(PY_TIMERS, capsule);
     if (!set)
         return NULL;
     const rw_comm *comm = rw_timers_comm(set->handle);
+    if (!comm)
+        Py_RETURN_NONE;
+    return Py_BuildValue("ii", rw_comm_rank(comm), rw_comm_size(comm));
+}
+
+static PyObject *barrier(PyObject *Py_UNUSED(module), PyObject *capsule)
+{
+    py_service *set = unwrap_idle(capsule);
+    if (!set)
+        return NULL;
+    rw_comm *comm = rw_timers_comm(set->handle);
+    rw_status status = RW_OK;
     if (comm)
-        return PyBool_FromLong(rw_comm_rank(comm) == rw_comm_size(comm) - 1);
-    rw_launch *launch;
-    rw_status status = rw_launch_discover(NULL, &launch);
-    if (status != RW_OK)
-        return py_raise(status);
-    bool last = launch->rank == launch->world_size - 1;
-    rw_launch_destroy(launch);
-    return PyBool_FromLong(last);
+        PY_SERVICE_WITHOUT_GIL(set, status, rw_comm_barrier(comm, "reading the timers"));
+    return py_none_or_raise(status);
 }
 
 static void destroy_report(void *report)
@@ -294,7 +297,8 @@ PyMethodDef py_timers_methods[] = {
     {"name_at", name_at, METH_VARARGS, NULL},
     {"line", line, METH_VARARGS, NULL},
     {"read", read_seconds, METH_VARARGS, NULL},
-    {"is_last_rank", is_last_rank, METH_O, NULL},
+    {"barrier", barrier, METH_O, NULL},
+    {"place", place, METH_O, NULL},
     {"report", report, METH_VARARGS, NULL},
     {"summary_at", summary_at, METH_VARARGS, NULL},
     {"report_text", report_text, METH_VARARGS, NULL},

@@ -1,7 +1,9 @@
+from rankwise.key import Key
+
 def fill(
     kind: int,
     parameters: tuple[float, ...],
-    key: bytes | int,
+    key: Key | int,
     shard: object,
     dtype: str,
     source: object,

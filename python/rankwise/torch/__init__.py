@@ -2,7 +2,7 @@
 
 from rankwise.torch import environment, init, rng
 from rankwise.torch.attached import load_weights
-from rankwise.torch.data import DistributedSampler, SeededDataset, get_worker_init_fn
+from rankwise.torch.data import DistributedSampler, Order, SeededDataset, get_worker_init_fn
 from rankwise.torch.distributed import (
     get_rank,
     get_world_size,
@@ -12,10 +12,11 @@ from rankwise.torch.distributed import (
 )
 from rankwise.torch.generators import preserved, seed_all
 from rankwise.torch.gpu import time_on_gpu
+from rankwise.torch.gradients import GradientSum
+from rankwise.torch.gradients.metrics import Metrics
 from rankwise.torch.layout import shard_of
 from rankwise.torch.masking import Dropout, dropout, key_tensor
 from rankwise.torch.materialize import init_module
-from rankwise.torch.metrics import Metrics
 from rankwise.torch.rng import (
     determinate_rng,
     enable_auto_rand_ctrl,
@@ -27,16 +28,20 @@ from rankwise.torch.rng import (
 from rankwise.torch.run import Run
 from rankwise.torch.run_globals import set_global_variables
 from rankwise.torch.scratch import Scratch
+from rankwise.torch.seeds import Seeds
 from rankwise.torch.step import Step
 from rankwise.torch.transport import process_group_comm
 
 __all__ = [
     "DistributedSampler",
     "Dropout",
+    "GradientSum",
     "Metrics",
+    "Order",
     "Run",
     "Scratch",
     "SeededDataset",
+    "Seeds",
     "Step",
     "determinate_rng",
     "dropout",

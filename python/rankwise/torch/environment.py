@@ -2,9 +2,14 @@
 
 from __future__ import annotations
 
+import contextlib
+import inspect
 import logging
-from collections.abc import Iterable, Mapping
-from typing import NamedTuple, TypeVar
+import os
+from collections.abc import Callable, Iterable, Iterator, Mapping
+from typing import Any, NamedTuple, TypeVar, cast
+
+import torch
 
 from rankwise import env, hw
 from rankwise.errors import InvalidError
@@ -14,19 +19,24 @@ __all__ = [
     "are_libraries_initialized",
     "check_cuda_fp8_capability",
     "check_cuda_p2p_ib_support",
+    "clear_environment",
     "convert_dict_to_env_variables",
     "get_cpu_distributed_information",
+    "get_current_device_type",
     "get_driver_version",
     "get_gpu_info",
     "get_int_from_env",
     "override_numa_affinity",
     "parse_choice_from_env",
     "parse_flag_from_env",
+    "patch_environment",
+    "purge_accelerate_environment",
     "set_numa_affinity",
     "str_to_bool",
 ]
 
 _Default = TypeVar("_Default")
+_Decorated = TypeVar("_Decorated", bound=Callable[..., Any])
 
 
 def str_to_bool(value: str, to_bool: bool = False) -> int:
@@ -53,6 +63,78 @@ def parse_choice_from_env(key: str, default: object = "no") -> str:
 def convert_dict_to_env_variables(current_env: Mapping[str, str]) -> list[str]:
     """`NAME=value` lines. One that a shell would not read as plain text is skipped, with a warning."""
     return env.format_variables(current_env)
+
+
+@contextlib.contextmanager
+def _restoring(covers: Callable[[str], bool]) -> Iterator[None]:
+    """Afterwards, the variables whose names it `covers` are as they were."""
+    before = {name: value for name, value in os.environ.items() if covers(name)}
+    try:
+        yield
+    finally:
+        for name in filter(covers, os.environ.keys() - before.keys()):
+            del os.environ[name]
+        os.environ.update(before)
+
+
+@contextlib.contextmanager
+def patch_environment(**kwargs: object) -> Iterator[None]:
+    """Set these variables for a block, with their names in upper case and their values as text."""
+    patch = {name.upper(): str(value) for name, value in kwargs.items()}
+    with _restoring(patch.__contains__):
+        os.environ.update(patch)
+        yield
+
+
+@contextlib.contextmanager
+def clear_environment() -> Iterator[None]:
+    """Run a block with no variables. Those that it sets end with it."""
+    with _restoring(lambda name: True):
+        os.environ.clear()
+        yield
+
+
+def purge_accelerate_environment(func_or_cls: _Decorated) -> _Decorated:
+    """Undo a function's changes to the ACCELERATE_ variables; or each test method's, in a class and its heirs."""
+    if not isinstance(func_or_cls, type):
+        purging = _restoring(lambda name: name.startswith("ACCELERATE_"))
+        return purging(func_or_cls)
+    base: Any = func_or_cls
+    own_hook = vars(base).get("__init_subclass__")
+
+    def purge_heir(heir: Any, /, **options: Any) -> None:
+        hook = own_hook.__get__(None, heir) if own_hook else super(base, heir).__init_subclass__
+        hook(**options)
+        _purge_tests(heir)
+
+    _purge_tests(base)
+    base.__init_subclass__ = classmethod(purge_heir)
+    return cast("_Decorated", base)
+
+
+def _purge_tests(suite: type) -> None:
+    for name in dir(suite):
+        test = inspect.getattr_static(suite, name) if name.startswith("test") else None
+        if isinstance(test, staticmethod | classmethod):
+            setattr(suite, name, type(test)(purge_accelerate_environment(test.__func__)))
+        elif inspect.isfunction(test):
+            setattr(suite, name, purge_accelerate_environment(test))
+
+
+def get_current_device_type() -> tuple[str, str]:
+    """The kind of device that this torch was built for, and Accelerate's name for a job on several of them.
+
+    Such as ("cuda", "MULTI_GPU") or ("cpu", "NO"). It does not ask whether there is such a device.
+    """
+    device = torch.accelerator.current_accelerator()
+    if device is None:
+        return "cpu", "NO"
+    if device.type == "cuda":
+        return "cuda", "MULTI_GPU"
+    has_backend = device.type in ("hpu", "mlu", "musa", "neuron", "npu", "sdaa") or (
+        device.type == "xpu" and torch.distributed.is_available() and torch.distributed.is_xccl_available()
+    )
+    return device.type, f"MULTI_{device.type.upper()}" if has_backend else "NO"
 
 
 def are_libraries_initialized(*library_names: str) -> list[str]:

@@ -14,6 +14,7 @@ from rankwise.errors import InvalidError
 from rankwise.key import Key
 from rankwise.mesh import TensorShard
 from rankwise.torch import gpu
+from rankwise.torch.tensors import is_plain, strided
 
 __all__ = ["BACKENDS", "Draw", "fill"]
 
@@ -31,13 +32,6 @@ class Draw(NamedTuple):
     """None is the whole tensor."""
 
 
-def _raw(tensor: torch.Tensor) -> random.RawTensor:
-    nbytes = tensor.untyped_storage().nbytes() - int(tensor.storage_offset()) * tensor.element_size()
-    return random.RawTensor(
-        tensor.data_ptr(), str(tensor.dtype), tensor.shape, tensor.stride(), max(nbytes, 0)
-    )
-
-
 def _is_writable(address: int) -> bool:
     """Have the kernel copy a byte onto itself: it reports what would be a segmentation fault for us."""
     byte = (ctypes.c_char * 1).from_address(address)
@@ -53,48 +47,41 @@ def _is_writable(address: int) -> bool:
     return True
 
 
-def _key_on_host(key: Key | torch.Tensor) -> Key:
-    return Key.from_words(key.tolist()) if isinstance(key, torch.Tensor) else key
+def _key_for(key: Key | torch.Tensor, device: torch.device) -> Key | random.RawTensor:
+    if not isinstance(key, torch.Tensor):
+        return key
+    if key.device == device and gpu.has_kernels_for(device):
+        return strided(key.to(torch.int32).contiguous())
+    return Key.from_words(key.tolist())
 
 
-def _call(draw: Draw, key: Any, out: random.RawTensor, source: random.RawTensor | None) -> None:
-    options: dict[str, Any] = {"out": out, "threads": torch.get_num_threads()}
+def _fill_in_place(draw: Draw, out: torch.Tensor, source: torch.Tensor | None) -> None:
+    # torch has no read-only flag, but only memory that it did not allocate can be read-only.
+    is_foreign = out.is_cpu and out.numel() and not out.untyped_storage().resizable()
+    if is_foreign and not _is_writable(out.data_ptr()):
+        raise InvalidError("the tensor lies in read-only memory; fill a clone() of it")
+    key = _key_for(draw.key, out.device)
+    options: dict[str, Any] = {"out": strided(out), "threads": torch.get_num_threads()}
     if source is None:
         getattr(random, draw.distribution)(key, draw.shard, *draw.parameters, **options)
     else:
-        random.dropout(key, source, *draw.parameters, shard=draw.shard, **options)
-
-
-def _fill_on_gpu(draw: Draw, out: torch.Tensor, source: torch.Tensor | None) -> None:
-    key: object
-    if isinstance(draw.key, torch.Tensor) and draw.key.device == out.device:
-        key = gpu.as_device_array(draw.key.to(torch.int32).contiguous())
-    else:
-        key = _key_on_host(draw.key)
-    _call(draw, key, gpu.as_device_array(out), None if source is None else gpu.as_device_array(source))
-
-
-def _fill_on_cpu(draw: Draw, out: torch.Tensor, source: torch.Tensor | None) -> None:
-    # torch has no read-only flag, but only memory that it did not allocate can be read-only.
-    if out.numel() and not out.untyped_storage().resizable() and not _is_writable(out.data_ptr()):
-        raise InvalidError("the tensor lies in read-only memory; fill a clone() of it")
-    _call(draw, _key_on_host(draw.key), _raw(out), None if source is None else _raw(source))
+        random.dropout(key, strided(source), *draw.parameters, shard=draw.shard, **options)
 
 
 def _fill_through_host(draw: Draw, out: torch.Tensor, source: torch.Tensor | None) -> None:
     staged = torch.empty(out.shape, dtype=out.dtype, device="cpu")
-    _fill_on_cpu(draw, staged, None if source is None else staged.copy_(source))
+    _fill_in_place(draw, staged, None if source is None else staged.copy_(source))
     out.copy_(staged)
 
 
-BACKENDS: dict[str, Callable[[Draw, torch.Tensor, torch.Tensor | None], None]] = {"cpu": _fill_on_cpu}
+BACKENDS: dict[str, Callable[[Draw, torch.Tensor, torch.Tensor | None], None]] = {"cpu": _fill_in_place}
 """By device type. Each takes `fill`'s arguments, as plain strided tensors that may be empty."""
 if gpu.has_kernels_for(torch.device("cuda")):
-    BACKENDS["cuda"] = _fill_on_gpu
+    BACKENDS["cuda"] = _fill_in_place
 
 
-def _is_plain(tensor: torch.Tensor) -> bool:
-    return type(tensor) in (torch.Tensor, torch.nn.Parameter) and not tensor.is_neg()
+def _is_addressable(tensor: torch.Tensor) -> bool:
+    return is_plain(tensor) and not tensor.is_neg()
 
 
 def fill(draw: Draw, out: torch.Tensor, source: torch.Tensor | None = None) -> None:
@@ -115,7 +102,7 @@ def fill(draw: Draw, out: torch.Tensor, source: torch.Tensor | None = None) -> N
     if out.is_meta:
         return
     backend = BACKENDS.get(out.device.type)
-    if backend is None or not _is_plain(out) or not (source is None or _is_plain(source)):
+    if backend is None or not _is_addressable(out) or not (source is None or _is_addressable(source)):
         with torch.no_grad():
             _fill_through_host(draw, out, source)
     else:

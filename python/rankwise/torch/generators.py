@@ -12,7 +12,7 @@ import numpy as np
 import torch
 
 from rankwise.errors import UnsupportedError
-from rankwise.key import Key, _raw_of
+from rankwise.key import Key, check_key
 
 __all__ = ["preserved", "seed_all"]
 
@@ -60,7 +60,7 @@ def _device_generator(device: torch.device) -> torch.Generator:
 
 def seed_torch(key: Key, device: Device = None) -> None:
     """The part of `seed_all` that concerns torch."""
-    _raw_of(key)
+    check_key(key)
     _seed_torch(key.stream(_NUMPY_AT), device)
 
 
@@ -80,7 +80,7 @@ def seed_all(key: Key, device: Device = None) -> None:
 
     The generator of an accelerator `device` gets `key.to_seed()`, which `torch.initial_seed()` also returns.
     """
-    _raw_of(key)
+    check_key(key)
     words = key.stream(_STREAM_WORDS)
     _seed_torch(words, device)
     random.setstate((3, (*_TWISTER.unpack_from(words.data, 4 * _PYTHON_AT), _WORDS), None))

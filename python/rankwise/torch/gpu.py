@@ -1,6 +1,9 @@
-"""CUDA tensors as the library's kernels take them, on torch's current stream."""
+"""The GPUs that the library's kernels can use, and torch's current stream on them."""
 
 from __future__ import annotations
+
+from collections.abc import Sequence
+from pathlib import Path
 
 import torch
 
@@ -18,15 +21,25 @@ def has_kernels_for(device: torch.device) -> bool:
     return _HAS_KERNELS and device.type == "cuda"
 
 
+def identify(device: torch.device) -> str:
+    """A GPU's names, which are the same in every process that uses it. Other devices have none."""
+    if device.type != "cuda":
+        return ""
+    about = torch.cuda.get_device_properties(device)
+    # MIG's slices of one card have a UUID each, but NCCL goes by their common address.
+    host = Path("/proc/sys/kernel/random/boot_id").read_text().strip()
+    return f"{about.uuid} {host}/{about.pci_domain_id}:{about.pci_bus_id}:{about.pci_device_id}"
+
+
+def are_distinct(identities: Sequence[str]) -> bool:
+    """Whether each of `identify`'s answers is a GPU, and no two are the same one."""
+    names = " ".join(identities).split()
+    return all(identities) and len(set(names)) == len(names)
+
+
 def current_stream(device: torch.device | None) -> cuda.Stream:
     stream = torch.cuda.current_stream(device)
     return cuda.Stream(stream.device.index, stream.cuda_stream)
-
-
-def as_device_array(tensor: torch.Tensor) -> cuda.DeviceArray:
-    nbytes = tensor.untyped_storage().nbytes() - int(tensor.storage_offset()) * tensor.element_size()
-    fields = tensor.data_ptr(), str(tensor.dtype), tensor.shape, tensor.stride(), max(nbytes, 0)
-    return cuda.DeviceArray(*fields, stream=current_stream(tensor.device), owner=tensor)
 
 
 def time_on_gpu(timers: Timers, device: torch.device | None = None, *, synchronize: bool = False) -> None:
@@ -34,4 +47,13 @@ def time_on_gpu(timers: Timers, device: torch.device | None = None, *, synchroni
 
     With `synchronize`, each start and stop waits for the whole device instead, as Megatron's do.
     """
-    cuda.use_for_timers(timers, current_stream(device), synchronize=synchronize)
+    stream = current_stream(device)
+    cuda.use_for_timers(timers, stream, synchronize=synchronize)
+    if synchronize:
+        timers.set_synchronize(lambda: _wait_unless_capturing(stream.device))
+
+
+def _wait_unless_capturing(device: int) -> None:
+    # Waiting for a device spoils a capture on any of its streams. Only torch knows which one is in use.
+    if not torch.cuda.is_current_stream_capturing():
+        torch.cuda.synchronize(device)

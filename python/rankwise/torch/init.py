@@ -12,7 +12,7 @@ from typing import Any, Literal, TypeVar
 import torch
 
 from rankwise.errors import InvalidError
-from rankwise.key import Key, _raw_of
+from rankwise.key import Key, check_key
 from rankwise.mesh import TensorShard
 from rankwise.torch.fill import Draw, fill
 from rankwise.torch.layout import check_shard, local_part
@@ -36,7 +36,7 @@ def _draw(
     tensor: _Tensor, distribution: str, parameters: tuple[float, ...], key: Key, shard: _Shard
 ) -> _Tensor:
     check_shard(tensor, shard)
-    _raw_of(key)
+    check_key(key)
     local, own_shard = local_part(tensor)
     fill(Draw(distribution, parameters, key, shard or own_shard), local)
     if local is not tensor:

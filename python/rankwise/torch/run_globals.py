@@ -4,7 +4,8 @@ from __future__ import annotations
 
 from typing import Any
 
-from rankwise import globals as _globals
+from rankwise.comm import Comm
+from rankwise.globals import set_up
 from rankwise.options import Options
 from rankwise.run import Run
 from rankwise.torch.distributed import init_process_group
@@ -14,15 +15,14 @@ from rankwise.torch.transport import process_group_comm
 __all__ = ["set_global_variables"]
 
 
+class _RunInGroup(Run):
+    def _join(self, timeout_s: float | None) -> Comm:
+        init_process_group(timeout=timeout_s)
+        return process_group_comm(timeout_s)
+
+
 def set_global_variables(args: Options | None = None, /, **arguments: Any) -> Run:
     """`rankwise.globals.set_global_variables` over the default process group, with tensors for buffers."""
-    _globals._check_unset()
-    init_process_group()
-    comm = process_group_comm()
-    try:
-        run = _globals.set_global_variables(args, comm=comm, **arguments)
-    except BaseException as error:
-        comm.__exit__(None, error, None)
-        raise
-    run._owns_comm, run.scratch = True, Scratch()
+    run = set_up(_RunInGroup, args, arguments)
+    run.scratch = Scratch()
     return run

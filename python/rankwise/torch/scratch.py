@@ -10,6 +10,7 @@ import torch
 
 from rankwise.errors import InvalidError
 from rankwise.scratch import Buffer, Statistics
+from rankwise.torch.tensors import type_name
 
 __all__ = ["Scratch"]
 
@@ -76,6 +77,6 @@ class Scratch:
     def buffers(self) -> list[Buffer]:
         """The buffers in order of first use."""
         return [
-            Buffer(name, str(dtype).removeprefix("torch."), held.flat.nbytes, held.requests, held.allocations)
+            Buffer(name, type_name(dtype), held.flat.nbytes, held.requests, held.allocations)
             for (name, dtype, _), held in self._held.items()
         ]

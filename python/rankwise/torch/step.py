@@ -2,21 +2,22 @@
 
 from __future__ import annotations
 
+import contextlib
+import dataclasses
 import enum
-from collections.abc import Callable, Iterator
-from typing import TYPE_CHECKING, Any
+from collections.abc import Callable, Iterator, Sequence
+from typing import Any, Protocol
+
+import torch
 
 from rankwise import run as base
-from rankwise._core import run_trace as _trace
-from rankwise.data import microbatch_key
+from rankwise._core import run as _c
+from rankwise.comm import Comm
 from rankwise.errors import StateError
-from rankwise.torch.generators import seed_all
-from rankwise.torch.loader import Loader, to_device
-from rankwise.torch.metrics import Metrics, Tally
-
-if TYPE_CHECKING:
-    from rankwise._core.run import _Step
-    from rankwise.torch.run import Run
+from rankwise.torch.data.loader import to_device
+from rankwise.torch.gradients import GradientSum
+from rankwise.torch.gradients.metrics import Metrics, Tally
+from rankwise.torch.seeds import Seeds
 
 __all__ = ["Step"]
 
@@ -24,28 +25,56 @@ __all__ = ["Step"]
 class _News(enum.IntFlag):
     """What the ranks tell each other after their micro-batches, so that the usual case needs nothing more."""
 
-    SKIP = 1
-    UNUSUAL_GRADIENTS = 2
-    METRICS = 4
-    NEW_METRICS = 8
+    METRICS = 1
+    NEW_METRICS = 2
+    WATCHER = 4
+    """The first of the watcher's own bits."""
+
+
+class Watcher(Protocol):
+    """What a run does around each pass."""
+
+    def passing(self) -> contextlib.AbstractContextManager[None]: ...
+    def after_microbatch(self) -> None: ...
+    def news(self) -> int: ...
+    def after_sum(self, news: int, is_skipped: bool) -> None: ...
+
+
+@dataclasses.dataclass
+class Parts:
+    """What the steps of a run share."""
+
+    comm: Comm
+    device: torch.device
+    seeds: Seeds
+    gradients: GradientSum
+    tally: Tally
+    watcher: Watcher
+    keep_alive: Callable[[], None]
+    trace_sum: Callable[[int], None]
+    current: Step | None = None
+    is_inside: bool = False
+
+    def check_between_passes(self) -> None:
+        if self.is_inside and self.current is not None:
+            raise StateError(
+                f"the inner loop of step {self.current.index} has not run to its end, so the gradients are not summed; "
+                "keep optimizer.step() after it, and use step.skip() or run.stop() in place of break"
+            )
 
 
 class Step(base.Step):
     """Iterate it for this rank's micro-batches, which may be none. Afterwards `.grad` is the sum over all.
 
-    Each pass starts from no gradients, so a second one, for a second optimizer, gives sums of its own.
+    After an update a pass starts from no gradients, as a GAN's second one needs. Without one, passes add up.
     """
 
-    def __init__(self, fields: _Step, run: Run, loader: Loader) -> None:
+    def __init__(self, fields: _c._Step, parts: Parts, batches: Sequence[Any]) -> None:
+        """Only a `Run` makes one."""
         super().__init__(fields)
-        self._run = run
-        loaded = loader.take(self.batch.local_count or 1)
-        self._batches = []
-        for number, (batch, digest) in zip(self.batch.microbatches, filter(None, loaded), strict=True):
-            self._batches.append(batch)
-            _trace.samples(run._handle, self.batch.positions(number).start, digest)
-        self._passes = 0
-        self._is_inside = self._wants_skip = self._has_updated = False
+        self._parts, self._batches = parts, batches
+        self._passes = self._leaf = 0
+        self._totals: list[tuple[float, list[Any]]] = []
         self.metrics = Metrics()
         """After the inner loop, the means over all ranks of what was given to `log`."""
         self.skipped = False
@@ -58,70 +87,69 @@ class Step(base.Step):
     def __bool__(self) -> bool:
         return True
 
-    def _check_between_passes(self) -> None:
-        if self._is_inside:
-            raise StateError(
-                f"the inner loop of step {self.index} has not run to its end, so the gradients are not summed; "
-                "keep optimizer.step() after it, and use step.skip() or run.stop() in place of break"
-            )
-
     def _check_current(self) -> None:
-        self._check_between_passes()
-        if self._run._open_step is not self:
+        self._parts.check_between_passes()
+        if self._parts.current is not self:
             raise StateError(f"step {self.index} is over; use each step inside the loop that gives it")
 
     def __iter__(self) -> Iterator[Any]:
         self._check_current()
-        run, leaves = self._run, self.batch.microbatches
-        gradients, tally = run._current_gradients(), run._tally
-        self._is_inside, self._wants_skip = True, False
-        run._checks.before_pass()
-        gradients.begin(self.num_microbatches, leaves)
-        tally.begin()
-        for number, batch in zip(leaves, self._batches, strict=True):
-            tally.next_leaf()
-            key = microbatch_key(run.key, self.batch.positions(number).start)
-            seed_all(key.fold("rankwise.pass", self._passes), run.device)
-            yield to_device(batch, run.device)
-            gradients.take()
-            run.keep_alive()
+        parts, leaves = self._parts, self.batch.microbatches
+        seeds, gradients, tally, watcher = parts.seeds, parts.gradients, parts.tally, parts.watcher
+        parts.is_inside = True
+        with watcher.passing():
+            gradients.begin(self.batch)
+            tally.begin()
+            for number, batch in zip(leaves, self._batches, strict=True):
+                self._leaf = number - leaves.start
+                tally.next_leaf()
+                seeds.microbatch(self.batch.positions(number).start, self._passes)
+                yield to_device(batch, parts.device)
+                gradients.add()
+                watcher.after_microbatch()
+                parts.keep_alive()
 
-        news = _News.SKIP * self._wants_skip + _News.UNUSUAL_GRADIENTS * gradients.is_unusual
-        news += _News.METRICS * tally.has_values + _News.NEW_METRICS * bool(tally.new_names)
-        news = run.comm.any_bits(news, f"the end of step {self.index}'s micro-batches")
-        self.skipped = bool(news & _News.SKIP)
-        if not self.skipped:
-            gradients.finish(run.comm, bool(news & _News.UNUSUAL_GRADIENTS))
+        news = _News.METRICS * tally.has_values + _News.NEW_METRICS * bool(tally.new_names)
+        news = gradients.finish(
+            news + _News.WATCHER * watcher.news(), f"the end of step {self.index}'s micro-batches"
+        )
+        self.skipped = gradients.skipped
         if news & _News.METRICS:
             self.metrics.merge(tally.finish(self.num_microbatches, leaves, bool(news & _News.NEW_METRICS)))
         if self.traced and not self.skipped:
-            _trace.gradients(run._handle, gradients.for_trace(self._passes))
-        run._buffers.equalize()
-        run._checks.after_pass(run._buffers._warned)
-        self._is_inside = False
+            parts.trace_sum(self._passes)
+        watcher.after_sum(news // _News.WATCHER, self.skipped)
+        parts.is_inside = False
+        seeds.update(self.index, self._passes)
         self._passes += 1
-        seed_all(self.key.fold("rankwise.pass", self._passes), run.device)
 
     def _check_inside(self, method: str, otherwise: str) -> None:
-        if not self._is_inside:
+        if not (self._parts.is_inside and self._parts.current is self):
             raise StateError(f"step.{method}() belongs inside the loop over micro-batches; {otherwise}")
 
     def log(self, *, weight: Any = 1, **values: Any) -> None:
-        """Record numbers for this micro-batch. Their weighted means go to `metrics` and to TensorBoard."""
+        """Record means over this micro-batch. Their weighted means go to `metrics` and to TensorBoard.
+
+        `weight` is what they are means of, such as its tokens. A result of `total` stands for this micro-batch's part.
+        """
         self._check_inside("log", "outside it, use run.log()")
+        weight = next((counts[self._leaf] for total, counts in self._totals if total is weight), weight)
         for name, value in values.items():
-            self._run._tally.record(name, value, weight)
+            self._parts.tally.record(name, value, weight)
 
     def skip(self) -> None:
         """Drop this pass's gradients on every rank, so that `optimizer.step()` changes nothing."""
         self._check_inside("skip", "outside it, just leave out optimizer.step()")
-        self._wants_skip = True
+        self._parts.gradients.skip()
 
     def total(self, count: Callable[[Any], Any]) -> float:
         """Sum `count(batch)` over every rank's micro-batches, as for the tokens of a loss. Collective."""
         self._check_current()
-        tally = Tally(self._run.comm, ["total"])
-        for batch in self._batches:
+        tally = Tally(self._parts.comm, ["total"])
+        counts = [count(batch) for batch in self._batches]
+        for counted in counts:
             tally.next_leaf()
-            tally.record("total", count(batch), 1)
-        return tally.finish(self.num_microbatches, self.batch.microbatches, False).sums["total"]
+            tally.record("total", counted, 1)
+        total = tally.finish(self.num_microbatches, self.batch.microbatches, False).sums["total"]
+        self._totals.append((total, counts))
+        return total

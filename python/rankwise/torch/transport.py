@@ -4,51 +4,34 @@ from __future__ import annotations
 
 import contextlib
 import datetime
-import os
-import socket
-import stat
 import time
-from typing import TYPE_CHECKING, Any, NamedTuple
+from typing import TYPE_CHECKING, Any
 
 import torch
 import torch.distributed as dist
 
 from rankwise.comm import Comm
-from rankwise.errors import CommError, StateError
+from rankwise.errors import CommError, DeadlineError, StateError
 from rankwise.torch.distributed import get_world_size
+from rankwise.torch.distributed.rendezvous import connecting
+from rankwise.torch.distributed.sockets import open_sockets, shut_down
+from rankwise.torch.distributed.store_waits import (
+    STORE_KEEPER,
+    absent,
+    call_roll,
+    name_ranks,
+    port_of,
+    read,
+    sign,
+    store_deadline,
+)
 
 if TYPE_CHECKING:
     from rankwise.comm import Messages
 
 __all__ = ["process_group_comm"]
 
-_REASON_KEY = "rankwise/abandoned"
-
-
-class _Socket(NamedTuple):
-    descriptor: int
-    identity: int
-    port: int
-    listens: bool
-
-
-def _sockets() -> set[_Socket]:
-    """This process's TCP sockets. gloo does not say which are its own."""
-    found = set()
-    for descriptor in map(int, os.listdir("/proc/self/fd")):
-        with contextlib.suppress(OSError):
-            # Only sockets are duplicated, because closing a copy of a file would release its locks.
-            if stat.S_ISSOCK((status := os.fstat(descriptor)).st_mode):
-                with _borrowed(descriptor) as other:
-                    if other.family in (socket.AF_INET, socket.AF_INET6):
-                        listens = bool(other.getsockopt(socket.SOL_SOCKET, socket.SO_ACCEPTCONN))
-                        found.add(_Socket(descriptor, status.st_ino, other.getsockname()[1], listens))
-    return found
-
-
-def _borrowed(descriptor: int) -> socket.socket:
-    # With a default timeout, Python would make the socket non-blocking for its owner too.
-    return socket.socket(type=socket.SOCK_STREAM | socket.SOCK_NONBLOCK, fileno=os.dup(descriptor))
+_ROLL_CALL_S = 1.0
 
 
 class GlooTransport:
@@ -57,25 +40,53 @@ class GlooTransport:
     name = "gloo"
     slice_bytes = 4 << 20
 
-    def __init__(self) -> None:
+    def __init__(self, timeout_s: float) -> None:
         self.rank, self.size = dist.get_rank(), dist.get_world_size()
-        earlier = _sockets()
-        group: Any = dist.new_group(backend="gloo")
-        served = {entry.port for entry in earlier if entry.listens}  # Such as the store's.
+        world: Any = dist.group.WORLD
+        store = self._store = world.get_group_store()
+        self._keys = call_roll(store, self.rank, self.size, timeout_s)
+        earlier = open_sockets()
+        with connecting(store, self.rank, timeout_s):
+            self._group: Any = dist.new_group(backend="gloo", timeout=datetime.timedelta(seconds=timeout_s))
+        served = {entry.port for entry in earlier if entry.peer_port is None}  # Such as the store's.
         self._sockets = {
-            entry for entry in _sockets() - earlier if not entry.listens and entry.port not in served
+            entry for entry in open_sockets() - earlier if entry.peer_port and entry.port not in served
         }
-        self._group, self._store = group, group.get_group_store()
 
     def exchange(self, sends: Messages, receives: Messages, timeout_s: float) -> None:
         peer, failure = self._wait_for_all(sends, receives, time.monotonic() + timeout_s)
         if failure is None:
             return
-        if reason := self._reason():
+        timed_out = "timed out" in failure.lower()
+        reason, silent = "", f"rank {peer}" if timed_out else ""
+        try:
+            with store_deadline(port_of(self._store), self.rank, _ROLL_CALL_S):
+                reason = self._reason()
+                if not reason and self.size > 2:
+                    silent = self._find_silent_ranks(timed_out) or silent
+                    reason = self._reason()
+        except DeadlineError:
+            silent = STORE_KEEPER
+        except RuntimeError:
+            pass  # The store dies with rank 0.
+        if reason:
             raise StateError(reason)
-        if "timed out" in failure.lower():
-            raise TimeoutError(f"no answer from rank {peer}")
+        if silent:
+            raise TimeoutError(f"no answer from {silent}")
         raise CommError(f"the connection to rank {peer} broke; it has probably died, so look for its error")
+
+    def _find_silent_ranks(self, timed_out: bool) -> str:
+        """The peer that we waited for may only be waiting too. Those that are waiting wake up, and sign."""
+        roll = f"{self._keys}/waiting"
+        if not timed_out:
+            time.sleep(_ROLL_CALL_S / 4)  # gloo hangs up on a timeout, before its rank can open the roll.
+            if not self._store.check([roll]):
+                return ""
+        sign(self._store, roll, self.rank)
+        self._hang_up()
+        time.sleep(_ROLL_CALL_S)
+        missing = absent(self._store, roll, self.size)
+        return name_ranks(missing) if missing else ""
 
     def _wait_for_all(self, sends: Messages, receives: Messages, deadline: float) -> tuple[int, str | None]:
         """Returns a failure as text: a traceback would keep the transfers, and so the sockets, alive."""
@@ -92,19 +103,17 @@ class GlooTransport:
             return peer, str(error)
         return peer, None
 
-    def _reason(self) -> str | None:
-        with contextlib.suppress(RuntimeError):  # The store dies with rank 0.
-            if self._store.check([_REASON_KEY]):
-                return str(self._store.get(_REASON_KEY).decode())
-        return None
+    def _reason(self) -> str:
+        return read(self._store, f"{self._keys}/abandoned")
+
+    def _hang_up(self) -> None:
+        # Closing would tell the others nothing while forked children, such as loader workers, share the sockets.
+        shut_down(self._sockets & open_sockets())
 
     def abandon(self, reason: str) -> None:
-        with contextlib.suppress(RuntimeError):
-            self._store.compare_set(_REASON_KEY, "", f"rank {self.rank} gave up: {reason}")
-        # Closing would tell the others nothing while forked children, such as loader workers, share the sockets.
-        for entry in self._sockets & _sockets():
-            with contextlib.suppress(OSError), _borrowed(entry.descriptor) as connection:
-                connection.shutdown(socket.SHUT_RDWR)
+        with contextlib.suppress(RuntimeError), store_deadline(port_of(self._store), self.rank, 0):
+            self._store.compare_set(f"{self._keys}/abandoned", "", f"rank {self.rank} gave up: {reason}")
+        self._hang_up()
         self.close(False)
 
     def close(self, together: bool) -> None:
@@ -116,4 +125,9 @@ class GlooTransport:
 
 def process_group_comm(timeout_s: float | None = None) -> Comm:
     """A `Comm` over the ranks of the default process group, or this process alone without one. Collective."""
-    return Comm(GlooTransport(), timeout_s=timeout_s) if get_world_size() > 1 else Comm.single()
+    if get_world_size() == 1:
+        return Comm.single()
+    with Comm.single() as alone:  # It knows the default deadline, and refuses a bad one.
+        if timeout_s is not None:
+            alone.timeout_s = timeout_s
+        return Comm(GlooTransport(alone.timeout_s), timeout_s=timeout_s)

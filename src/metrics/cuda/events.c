@@ -85,14 +85,19 @@ static rw_status record_start(rw_timer *timer, const rwi_scope *scope)
     return RWI_CU(cuEventRecord, list->items[list->queued].start, scope->stream);
 }
 
+/* Waiting for the whole context would spoil a capture on any other stream, and the driver cannot be asked
+ * whether there is one. */
+static rw_status wait_for_stream(const rwi_scope *scope)
+{
+    return RWI_CU(cuStreamSynchronize, scope->stream);
+}
+
 static rw_status start(rw_timer *timer, const rwi_scope *scope, bool capturing)
 {
     timer->intervals->started = false;
     if (capturing)
         return RW_OK;
-    RWI_TRY(timer->set->gpu->timing == RW_CUDA_EVENTS
-                ? record_start(timer, scope)
-                : rwi_cuda_status(rwi_cuda.api.cuCtxSynchronize(), "cuCtxSynchronize"));
+    RWI_TRY(timer->set->gpu->timing == RW_CUDA_EVENTS ? record_start(timer, scope) : wait_for_stream(scope));
     timer->started_ns = rwi_monotonic_ns();
     timer->intervals->started = true;
     return RW_OK;
@@ -107,7 +112,7 @@ static rw_status stop(rw_timer *timer, const rwi_scope *scope, bool capturing)
         RWI_TRY(RWI_CU(cuEventRecord, list->items[list->queued].stop, scope->stream));
         list->queued++;
     } else {
-        RWI_TRY(rwi_cuda_status(rwi_cuda.api.cuCtxSynchronize(), "cuCtxSynchronize"));
+        RWI_TRY(wait_for_stream(scope));
         timer->elapsed_ns += rwi_monotonic_ns() - timer->started_ns;
     }
     list->started = false;

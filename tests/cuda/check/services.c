@@ -114,9 +114,25 @@ void check_scratch(const gpu *on)
     free(host);
 }
 
+/* Ending the capture fails if the timers have spoiled it. */
+static void time_beside_a_capture(rw_timers *timers, rw_cuda_stream captured, unsigned char *device)
+{
+    extra_graph graph;
+    double seconds;
+    OK(driver.cuStreamBeginCapture_v2(captured.handle, EXTRA_CAPTURE_GLOBAL));
+    OK(rw_timers_start(timers, "outer"));
+    OK(queue_bits(&captured, device, 1 << 16));
+    OK(rw_timer_elapsed(rw_timers_at(timers, 0), true, &seconds));
+    OK(rw_timers_stop(timers, "outer"));
+    OK(driver.cuStreamEndCapture(captured.handle, &graph));
+    OK(driver.cuGraphDestroy(graph));
+}
+
 void check_timers(const gpu *on)
 {
     uint64_t seed = 3;
+    rw_cuda_stream blocking = {on->stream.device, NULL};
+    OK(driver.cuStreamCreate((rwi_cu_stream *)&blocking.handle, EXTRA_BLOCKING));
     unsigned char *host = random_bytes(&seed, 1 << 16), *device = upload(on, host, 1 << 16);
     for (rw_cuda_timing timing = RW_CUDA_EVENTS; timing <= RW_CUDA_SYNCHRONIZE; timing++) {
         rw_timers *timers;
@@ -134,6 +150,11 @@ void check_timers(const gpu *on)
         OK(rw_timer_elapsed(rw_timers_at(timers, 0), true, &outer));
         OK(rw_timer_elapsed(rw_timers_at(timers, 1), true, &inner));
         CHECK(inner > 0 && outer > inner);
+        time_beside_a_capture(timers, on->stream, device);
+        time_beside_a_capture(timers, on->other_stream, device);
+        OK(rw_timers_use_cuda(timers, (rw_cuda_stream){on->stream.device, NULL}, timing));
+        time_beside_a_capture(timers, on->stream, device);
+        time_beside_a_capture(timers, blocking, device);
         rw_timers_destroy(timers);
     }
     release(on, device);

@@ -34,7 +34,7 @@ struct CUstream_st {
     rwi_cu_stream next;
     rwi_cu_context context;
     struct CUgraph_st queue, *capture;
-    bool spoiled;
+    bool spoiled, blocking;
     double clock_ms;
 };
 

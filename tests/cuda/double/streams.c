@@ -71,11 +71,12 @@ rwi_cu_enum enqueue(rwi_cu_stream stream, operation work, const void *job)
 rwi_cu_enum cuStreamCreate(rwi_cu_stream *stream, unsigned flags)
 {
     CALL(true);
-    if (flags != EXTRA_NON_BLOCKING)
+    if (flags != EXTRA_NON_BLOCKING && flags != EXTRA_BLOCKING)
         return EXTRA_INVALID_VALUE;
     rwi_cu_stream head = resolve(NULL);
     *stream = malloc(sizeof **stream);
-    **stream = (struct CUstream_st){.next = head->next, .context = head->context};
+    **stream = (struct CUstream_st){
+        .next = head->next, .context = head->context, .blocking = flags == EXTRA_BLOCKING};
     head->next = *stream;
     return RWI_CU_OK;
 }
@@ -176,6 +177,9 @@ rwi_cu_enum cuEventElapsedTime(float *ms, rwi_cu_event start, rwi_cu_event stop)
 rwi_cu_enum cuStreamIsCapturing(rwi_cu_stream stream, rwi_cu_enum *state)
 {
     CALL(true);
+    for (rwi_cu_stream other = resolve(NULL); !stream && other; other = other->next)
+        if (other->blocking && other->capture)
+            return RWI_CU_CAPTURE_IMPLICIT;
     if (!(stream = resolve(stream)))
         return RWI_CU_INVALID_HANDLE;
     *state = stream->capture ? 1u + stream->spoiled : RWI_CU_NOT_CAPTURING;

@@ -1,0 +1,195 @@
+"""The micro-batches of each step, and the batches of an evaluation, read ahead and checked."""
+
+from __future__ import annotations
+
+import contextlib
+import functools
+import itertools
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from typing import Any, NamedTuple, Self
+
+import torch
+from torch.utils.data import default_collate
+
+from rankwise.comm import Comm
+from rankwise.data import MicroBatch, Sampler
+from rankwise.key import Key
+from rankwise.schedule import Batch, Schedule
+from rankwise.torch.data.fingerprint import Fingerprints, compare_ranks, own_fingerprint
+from rankwise.torch.data.loader import Loader, Task, dataset_size, to_device
+from rankwise.torch.data.probe import Findings, Probe, probed_indices
+from rankwise.torch.data.reading import Reader, Reading
+from rankwise.torch.data.unreadable import UnreadableError
+from rankwise.torch.generators import Device, preserved
+from rankwise.torch.promise import Promise
+from rankwise.torch.seeds import Seeds
+
+# How many samples are read twice before the first step. A data set with a fingerprint is spared most of it.
+_TRIAL_SAMPLES, _FEW_TRIAL_SAMPLES = 128, 8
+
+
+class Care(NamedTuple):
+    """How reading is checked and protected. The defaults suit any loop."""
+
+    refuse: Callable[[str], None] = Promise(True).refuse
+    finds_state: bool = True
+    """Whether to look for a state of the data's own. Looking moves that state, which one rank alone may rely on."""
+    digests: bool = False
+    rereads: bool = True
+    """Whether the loop comes back to samples."""
+    outlasts: Sequence[int] = ()
+    """The signals that workers leave to their rank."""
+
+
+def collator(options: Mapping[str, Any]) -> Callable[[Any], Any]:
+    return options.get("collate_fn") or default_collate
+
+
+def _load(wanted: MicroBatch | None, twice: bool, reader: Reader) -> Reading | UnreadableError | None:
+    return None if wanted is None else reader.load(wanted, twice)
+
+
+def _tasks(microbatches: Iterable[MicroBatch | None], checked: bool) -> Iterator[Task]:
+    """Ever fewer are read twice: those numbered 0, 1, 2, 4, 8 and so on."""
+    for number, wanted in enumerate(microbatches):
+        yield functools.partial(_load, wanted, checked and number.bit_count() < 2)
+
+
+def _refuse_unsteady(care: Care, fields: list[str], purpose: str) -> None:
+    if fields:
+        place = "".join(f"[{name}]" for name in fields[0].split("/")[1:2])
+        care.refuse(
+            f"The {purpose} data differs each time that it is read, in batch{place}, so it would differ on "
+            "another layout and after a resume. The data set or the collator has a generator or other state "
+            "of its own. Draw from the global generators of torch, NumPy and Python, or seed yours from "
+            "torch.initial_seed() in each call; give a Hugging Face collator no `seed`. If nothing is trained "
+            "on that field, drop it in the collator."
+        )
+
+
+def _take(loader: Loader, care: Care, count: int, occasion: str) -> list[Reading]:
+    readings = list(filter(None, loader.take(count or 1)))
+    for reading in readings:
+        if isinstance(reading, UnreadableError):
+            raise reading.named(occasion)
+        _refuse_unsteady(care, reading.unsteady, "training" if loader.reader.trains else "evaluation")
+    return readings
+
+
+@contextlib.contextmanager
+def evaluation_batches(
+    dataset: Any, seeds: Seeds, spans: Sequence[range], care: Care, options: Mapping[str, Any]
+) -> Iterator[Iterator[Any]]:
+    """A batch for each span of indices."""
+    reader = Reader(dataset, seeds, collator(options), False)
+    with contextlib.closing(Loader(reader, 0, care.outlasts, options)) as loader:
+        checked = care.finds_state and own_fingerprint(dataset) != 0
+        loader.start(_tasks((MicroBatch(span.start, list(span)) for span in spans), checked))
+        yield (_take(loader, care, 1, "an evaluation")[0].batch for _ in spans)
+
+
+class Order:
+    """Gives each step's `Batch`, and this rank's micro-batches of it as (position, inputs), without end.
+
+    Its whole state is `consumed`. Every rank gives the same data set, and `loading` goes to a DataLoader.
+    `care` is how a `Run` adjusts the checks; leave it out.
+    """
+
+    def __init__(
+        self,
+        dataset: Any,
+        key: Key | int,
+        schedule: Schedule,
+        comm: Comm | None = None,
+        *,
+        shuffle: bool = True,
+        consumed: int = 0,
+        device: Device = None,
+        care: Care | None = None,
+        **loading: Any,
+    ) -> None:
+        comm = self._comm = comm or Comm.single()
+        care = self._care = care or Care()
+        self._dataset, self._schedule = dataset, schedule
+        self._device = torch.device(device or "cpu")
+        place = {"rank": comm.rank, "world_size": comm.size}
+        self._sampler = Sampler(
+            dataset_size(dataset), key, schedule, **place, shuffle=bool(shuffle), consumed=consumed
+        )
+        self.consumed = consumed
+        """The samples of the steps that have been given, over all ranks. Set it to go on from elsewhere."""
+        self._checked = care.finds_state and own_fingerprint(dataset) != 0
+        reader = Reader(dataset, Seeds(key, device), collator(loading), True, care.digests, care.rereads)
+        most = -(-schedule.max_batch_size // (schedule.micro_batch_size * comm.size))
+        self._loader = Loader(reader, most, care.outlasts, loading)
+        self._expected: Iterator[int] = iter(())
+        self._next: int | None = None
+        self.fingerprints: Fingerprints | None = None
+        """What tells this data from other data, once reading has begun."""
+
+    def _microbatches(self, sampler: Sampler, positions: Iterable[int]) -> Iterator[MicroBatch | None]:
+        """A step with none gives None, so that reading ahead goes only so far."""
+        for position in positions:
+            sampler.seek(position)
+            own: list[MicroBatch | None] = [*sampler.microbatches(position + 1)]
+            yield from own or [None]
+
+    def _probes(self, positions: Iterable[int]) -> list[Probe]:
+        size, key, shuffle = self._sampler.size, self._sampler.key, self._sampler.shuffle
+        indices = probed_indices(size) if own_fingerprint(self._dataset) is None else []
+        count = (_TRIAL_SAMPLES if indices else _FEW_TRIAL_SAMPLES) // self._schedule.micro_batch_size
+        # Every layout tries the same ones.
+        upcoming = self._microbatches(Sampler(size, key, self._schedule, shuffle=shuffle), positions)
+        trials = list(itertools.islice(filter(None, upcoming), max(count, 1) if self._checked else 0))
+        return [Probe(indices, trials, self._checked)] if indices or trials else []
+
+    def expect(self, positions: Iterable[int]) -> None:
+        """Read ahead for the steps that begin at these positions. The first call checks the data, and is collective."""
+        self._expected, ahead, tried = itertools.tee(positions, 3)
+        self._next = next(self._expected, None)
+        probes = self._probes(tried) if self.fingerprints is None else []
+        self._loader.start(
+            itertools.chain(probes, _tasks(self._microbatches(self._sampler, ahead), self._checked))
+        )
+        if self.fingerprints is None:
+            found = self._loader.take(1)[0] if probes else Findings([], 0, False, [])
+            with self._comm.together("checking the data set"):
+                _refuse_unsteady(self._care, found.unsteady, "training")
+            self.fingerprints = compare_ranks(self._comm, self._dataset, found, self._sampler.shuffle)
+
+    def expects(self, position: int) -> bool:
+        """Whether the step that begins there is the next that has been read ahead."""
+        return self._loader.is_open and position == self._next
+
+    def read(self, batch: Batch, occasion: str) -> list[Reading]:
+        """This rank's micro-batches of a step, still on the host. `occasion` names the step in errors."""
+        if not self.expects(batch.position):
+            self.expect(
+                itertools.accumulate(itertools.repeat(1), self._schedule.advance, initial=batch.position)
+            )
+        self._next, self.consumed = next(self._expected, None), batch.end
+        return _take(self._loader, self._care, batch.local_count, occasion)
+
+    def __iter__(self) -> Iterator[tuple[Batch, list[tuple[int, Any]]]]:
+        while True:
+            batch = self._schedule.batch(self.consumed, self._comm.rank, self._comm.size)
+            with preserved():
+                readings = self.read(batch, f"the step from sample {batch.position}")
+            starts = (batch.positions(number).start for number in batch.microbatches)
+            yield (
+                batch,
+                [
+                    (start, to_device(each.batch, self._device))
+                    for start, each in zip(starts, readings, strict=True)
+                ],
+            )
+
+    def close(self) -> None:
+        """End the workers. Reading again starts others."""
+        self._loader.close()
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        self.close()

@@ -1,0 +1,375 @@
+"""A training run for an unmodified PyTorch model: the same weights, bit for bit, on any number of ranks."""
+
+from __future__ import annotations
+
+import collections
+import contextlib
+import itertools
+import logging
+import os
+from collections.abc import Callable, Iterator, Mapping
+from typing import Any
+
+import torch
+from torch.optim.optimizer import register_optimizer_step_post_hook, register_optimizer_step_pre_hook
+
+from rankwise._core import run as _c
+from rankwise._core import run_trace as _trace
+from rankwise.auto_resume import AutoResume
+from rankwise.errors import InvalidError, StateError
+from rankwise.options import Options
+from rankwise.run import BaseRun, Progress, resolve_options, stop_signals
+from rankwise.schedule import Batch, microbatch_range
+from rankwise.torch.attached import flags
+from rankwise.torch.attached.state import TorchAttached
+from rankwise.torch.data.fingerprint import compare_with_record
+from rankwise.torch.data.loader import dataset_size, to_device
+from rankwise.torch.data.order import Care, Order, collator, evaluation_batches
+from rankwise.torch.data.workers import shielding_other_loaders
+from rankwise.torch.generators import preserved
+from rankwise.torch.gradients import GradientSum
+from rankwise.torch.gradients.metrics import Metrics, Tally
+from rankwise.torch.promise import Promise
+from rankwise.torch.run import compiled
+from rankwise.torch.run.checks import Checks
+from rankwise.torch.run.kernels import describe_platform
+from rankwise.torch.run.progress import ProgressBar
+from rankwise.torch.run.ranks import join
+from rankwise.torch.run.settings import Determinism, make_deterministic, pin_blas_threads
+from rankwise.torch.scratch import Scratch
+from rankwise.torch.seeds import Seeds
+from rankwise.torch.step import Parts, Step
+
+__all__ = ["Run"]
+
+_log = logging.getLogger("rankwise")
+
+
+class Run(BaseRun):
+    """Feeds micro-batches, tree-sums gradients, saves, stops and resumes. docs/pytorch.md is the manual."""
+
+    _attached: TorchAttached | None
+    _open_step: Step | None
+
+    def __init__(
+        self,
+        options: Options | None = None,
+        /,
+        *,
+        device: torch.device | str | None = None,
+        deterministic: Determinism = True,
+        tokenizer: Any = None,
+        auto_resume: AutoResume | None = None,
+        **values: Any,
+    ) -> None:
+        """Join the launcher's ranks, and seed the generators. `values` are the run's options. Collective.
+
+        With `deterministic="warn"`, an operation that has no deterministic kernel warns instead of raising.
+        """
+        chosen = resolve_options(
+            options, values, exit_signal_handler=True, bind="exclusive", timing_log_level=2
+        )
+        for name in ("tensor_model_parallel_size", "pipeline_model_parallel_size"):
+            if chosen[name] != 1:
+                raise InvalidError(
+                    f"{name} is {chosen[name]}, but this Run is data-parallel; see rankwise.Run"
+                )
+        signals = stop_signals(chosen)
+        with contextlib.ExitStack() as undo:
+            make_deterministic(undo, deterministic)
+            undo.callback(torch.set_num_threads, torch.get_num_threads())
+            pin_blas_threads(undo)
+            undo.enter_context(shielding_other_loaders(signals))
+            self.device, comm = join(device, chosen.timeout, undo)
+            self._open(chosen, comm, True, tokenizer, auto_resume)
+            undo.callback(register_optimizer_step_pre_hook(compiled.untraced(self._before_update)).remove)
+            undo.callback(register_optimizer_step_post_hook(compiled.untraced(self._after_update)).remove)
+            self._undo = undo.pop_all()
+        self._promise = Promise(deterministic != "warn")
+        self._seeds, self._signals = Seeds(self.key, self.device), signals
+        self._order: Order | None = None
+        self._evaluations: collections.Counter[object] = collections.Counter()
+        self.scratch = Scratch(self.device)
+        self._first_step = 0
+        self._has_read_progress = False
+        torch.set_num_threads(self.options.threads)
+        self._seeds.start()
+
+    @property
+    def progress(self) -> Progress:
+        """It can still be read once the run is closed."""
+        self._has_read_progress = True
+        return super().progress
+
+    def load_state_dict(self, state: Mapping[str, Any]) -> None:
+        """Carry on from a `state_dict`, on any layout, under the rules of a resume."""
+        super().load_state_dict(state)
+        if self._attached is not None:
+            self._checks.trust_start()
+
+    def _platform(self) -> dict[str, str]:
+        return describe_platform(self.device)
+
+    def _make_attached(self, objects: Mapping[str, Any]) -> TorchAttached:
+        return TorchAttached(objects, self._whole, self.device)
+
+    def _refuse(self, text: str) -> None:
+        self._promise.refuse(text)
+
+    def attach(self, **objects: Any) -> None:
+        """Make these the run's state, once, and restore them if there is a checkpoint. Collective.
+
+        Each is a tensor, a container, a generator, or has `state_dict` and `load_state_dict`. The ranks' tensors
+        must be equal. The gradients that are summed are those of the parameters among them, at any depth.
+        """
+        super().attach(**objects)
+        assert self._attached is not None
+        self._first_step, self._is_restored = self.progress.step, self.progress.resumed
+        saves = self.options.run_dir is not None
+        self._checks = Checks(self._attached, self.comm, self._promise, saves, self._undo)
+        gradients = GradientSum(self._checks.parameters, self.comm)
+        self._parts = Parts(
+            self.comm,
+            self.device,
+            self._seeds,
+            gradients,
+            Tally(self.comm),
+            self._checks,
+            self.keep_alive,
+            self._trace_sum,
+        )
+        if self._is_restored:
+            stored, own = self._stored_options, Options.for_run()
+            others = {
+                name: (old, self.options[name])
+                for name, old in stored.items()
+                if name in self.options and name not in own
+            }
+            self._checks.follow_options(
+                self._changed_options, {name: pair for name, pair in others.items() if pair[0] != pair[1]}
+            )
+        for scaler in self._attached.scalers:
+            # A scaler starts at its first scale(), which a rank with no micro-batch never calls.
+            scaler.scale(torch.ones((), device=self.device))
+        self._has_read_progress = False
+
+    def steps(
+        self, dataset: Any, *, shuffle: bool = True, progress: bool = False, **loading: Any
+    ) -> Iterator[Step]:
+        """The steps that remain. Between them the run saves and stops when it is time. Collective.
+
+        `loading` goes to a DataLoader: `num_workers`, `collate_fn`, `pin_memory` and so on. With `progress`,
+        rank 0 shows a bar on a terminal, and otherwise a line every `log_interval`.
+        """
+        with self.comm.together("checking the data set"):
+            dataset_size(dataset)
+            if self._attached is None:
+                raise StateError("the run has no model; call run.attach(model=..., optimizer=...) first")
+        may_be_guarded = self._has_read_progress
+        self._settle_abandoned_step(goes_on=True)
+        self._close_order()
+        torch.set_num_threads(self.options.threads)
+        if self.device.type == "cpu" and self.rank == 0 and (advice := _c.thread_advice(self._handle)):
+            _log.warning("%s", advice)
+        return self._iterate(dataset, shuffle, progress, loading, may_be_guarded)
+
+    def _care(self, may_read_twice: bool = True) -> Care:
+        """A state of the data's own harms only a resume, or a job of several ranks."""
+        saves, now = self.options.run_dir is not None, self.progress
+        matters = may_read_twice and (saves or self.world_size > 1 or now.resumed)
+        return Care(self._promise.refuse, matters, saves and self.options.trace, outlasts=self._signals)
+
+    def _positions(self) -> Iterator[int]:
+        """Where the steps to come will begin, if the options stay as they are."""
+        now, skipped = self.progress, set(self.options.skip_steps or ())
+        indices = itertools.count(now.step) if now.total_steps is None else range(now.step, now.total_steps)
+        positions = itertools.accumulate(itertools.repeat(1), self.schedule.advance, initial=now.samples)
+        return (position for index, position in zip(indices, positions, strict=False) if index not in skipped)
+
+    def _open_order(self, dataset: Any, shuffle: bool, loading: Mapping[str, Any]) -> Order:
+        total = self.progress.total_steps
+        care = self._care()._replace(
+            rereads=total is None or total > self.schedule.count_steps(0, len(dataset))
+        )
+        self._order = Order(
+            dataset,
+            self.key,
+            self.schedule,
+            self.comm,
+            shuffle=shuffle,
+            device=self.device,
+            care=care,
+            **loading,
+        )
+        return self._order
+
+    def _close_order(self) -> None:
+        if self._order is not None:
+            self._order.close()
+
+    def _load(self, order: Order, index: int, batch: Batch) -> list[Any]:
+        if not order.expects(batch.position):
+            order.expect(self._positions())  # The run has not gone as foreseen.
+        readings = order.read(batch, f"step {index}")
+        for number, reading in zip(batch.microbatches, readings, strict=True):
+            _trace.samples(self._handle, batch.positions(number).start, reading.digest)
+        return [reading.batch for reading in readings]
+
+    def _iterate(
+        self, dataset: Any, shuffle: bool, shows: bool, loading: Mapping[str, Any], may_be_guarded: bool
+    ) -> Iterator[Step]:
+        with contextlib.ExitStack() as on_leaving:
+            on_leaving.callback(self._leave_loop)
+            order = on_leaving.enter_context(self._open_order(dataset, shuffle, loading))
+            order.expect(self._positions())
+            assert order.fingerprints is not None
+            compare_with_record(order.fingerprints, self._known_dataset, self._set_dataset)
+            if bar := ProgressBar(self.progress) if shows and self.rank == 0 else None:
+                on_leaving.callback(bar.close)
+            while fields := self._begin_step():
+                step = Step(fields, self._parts, self._load(order, fields[0], Batch(*fields[1])))
+                self._open_step = self._parts.current = step
+                self._checks.begin_step(self._is_restored, may_be_guarded)
+                self._seeds.step(step.index)
+                yield step
+                self._finish_step(step)
+                if bar:
+                    bar.update(step.index + 1, step.metrics, step.logs)
+            if bar:
+                bar.close(self.progress)
+        self._seeds.end(self.progress.step)
+
+    def _finish_step(self, step: Step) -> None:
+        self._parts.check_between_passes()
+        self._parts.current = None
+        self.log(**step.metrics)
+        if "loss" in step.metrics:
+            _trace.loss(self._handle, step.metrics["loss"])
+        self._checks.end_step()
+        self._end_step()
+
+    def _leave_loop(self) -> None:
+        super()._leave_loop()
+        if self._open_step is not None and self._last_progress is None and self._pid == os.getpid():
+            # An error may be on its way out. Any other comes again when the step is settled.
+            with contextlib.suppress(Exception):
+                self._checks.note_leaving()
+
+    def _settle_abandoned_step(self, goes_on: bool = False, is_closing: bool = False) -> None:
+        """Count the step in which the loop was left, or take it back. Collective.
+
+        For a script that `goes_on` with more steps, it counts if it has updated the weights. To be saved, it must
+        be whole or not begun, on every rank.
+        """
+        if (step := self._open_step) is None:
+            return
+        self._parts.check_between_passes()
+        self._parts.current = None
+        counts, fault = self._checks.has_updated, None
+        if not goes_on:
+            counts, fault = self._checks.judge_left_step(step.index, allows_changes=not is_closing)
+            votes = self.comm.any_bits(1 << counts | bool(fault) << 2, "leaving the loop without run.stop()")
+            fault = fault or (None if votes == 1 << counts else "at another point on another rank")
+        if fault:
+            self._promise.refuse(
+                f"the loop was left {fault}, so nothing more was saved; "
+                "use run.stop() in place of break, which finishes the step and saves"
+            )
+            if not is_closing:
+                raise self._left_unsaved()
+        elif counts:
+            self._finish_step(step)
+        else:
+            self._cancel_step()
+
+    def _trace_sum(self, turn: int) -> None:
+        assert self._parts.gradients.buckets is not None
+        _trace.gradients(self._handle, self._parts.gradients.buckets.for_trace(turn))
+
+    def _before_update(self, optimizer: torch.optim.Optimizer, *_: Any) -> None:
+        if self._open_step is not None:
+            if is_ours := self._checks.updates_our_parameters(optimizer):
+                self._parts.check_between_passes()
+                self._trace_hyperparameters()
+            self._checks.before_update(optimizer, is_ours)
+
+    def _after_update(self, optimizer: torch.optim.Optimizer, *_: Any) -> None:
+        if self._open_step is not None:
+            self._checks.after_update(optimizer)
+
+    def evaluate(
+        self,
+        dataset: Any,
+        measure: Callable[[Any], Mapping[str, Any]],
+        *,
+        batch_size: int | None = None,
+        **loading: Any,
+    ) -> Metrics:
+        """The means of `measure(batch)` over each sample of `dataset`, once. Collective.
+
+        A value is a mean over its batch, or a pair of a mean and its weight, such as a number of tokens. The
+        attached modules are in eval mode, without gradients, and training's random numbers are not disturbed.
+        """
+        with self.comm.together("checking the data set to evaluate"):
+            size = dataset_size(dataset)
+            width = self.schedule.micro_batch_size if batch_size is None else batch_size
+            if width < 1:
+                raise InvalidError(f"batch_size is {batch_size}; give 1 or more")
+            if self._open_step is not None:
+                self._parts.check_between_passes()
+        starts = range(0, size, width)
+        leaves = microbatch_range(len(starts), self.rank, self.world_size)
+        spans = [range(start, min(start + width, size)) for start in starts[leaves.start : leaves.stop]]
+        seeds, tally, collate = self._seeds.for_evaluation(), Tally(self.comm), collator(loading)
+        # Of the evaluations that look alike, the first is read twice, and then ever fewer.
+        kind = type(dataset), size, getattr(collate, "__code__", type(collate))
+        self._evaluations[kind] += 1
+        care = self._care(self._evaluations[kind].bit_count() == 1)
+        with self._evaluating(), evaluation_batches(dataset, seeds, spans, care, loading) as batches:
+            first = list(itertools.islice(batches, 1))
+            usual = self.comm.gather(compiled.shapes_of(first), what="beginning an evaluation")[0]
+            for span, batch in zip(spans, itertools.chain(first, batches), strict=True):
+                self.keep_alive()
+                seeds.measurement(span.start)
+                tally.next_leaf()
+                with compiled.evaluating(compiled.shapes_of([batch]) == usual):
+                    tally.record_all(measure(to_device(batch, self.device)), len(span))
+        return tally.finish(len(starts), leaves, True)
+
+    @contextlib.contextmanager
+    def _evaluating(self) -> Iterator[None]:
+        models = [] if self._attached is None else list(self._attached.models.values())
+        modules = {
+            f"{number}:{path}": module
+            for number, model in enumerate(models)
+            for path, module in model.named_modules()
+        }
+        modes = flags.read(modules)
+        if self._attached is not None:
+            self._checks.buffers.settle()
+            self._checks.compiled.listen()
+        try:
+            for model in models:
+                model.eval()
+            with torch.no_grad(), preserved(self.device):
+                yield
+        finally:
+            flags.apply(modes, modules)
+
+    def _wind_down(self, failed: bool) -> None:
+        self._close_order()
+        if failed:
+            return
+        if self._open_step is not None:
+            self._parts.check_between_passes()
+        if self.options.run_dir is None:
+            if self._open_step is not None and not self.options.allow_drift:
+                self._checks.compare_replicas()
+            return
+        with self._checks.as_left() if self._open_step is not None else contextlib.nullcontext():
+            self._settle_abandoned_step(is_closing=True)
+            if self._open_step is None and self.progress.step > self._first_step and not self.progress.saved:
+                self.save()
+
+    def _after_closing(self) -> None:
+        self._undo.close()

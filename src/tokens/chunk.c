@@ -1,0 +1,165 @@
+#include "tokens/chunk.h"
+
+#include "base/memory.h"
+#include "text/utf8.h"
+#include "tokens/json_line.h"
+
+#include <stdio.h>
+#include <stdlib.h>
+#include <string.h>
+
+rw_status rwi_bytes_append(rwi_bytes *bytes, const char *data, size_t count)
+{
+    RWI_TRY(rwi_reserve(&bytes->data, &bytes->capacity, bytes->count + count + 1, 1));
+    if (count > 0)
+        memcpy(bytes->data + bytes->count, data, count);
+    bytes->count += count;
+    return RW_OK;
+}
+
+void rwi_clean_line(char **line, size_t *bytes)
+{
+    /* Any line may have a mark, as files are often joined with cat. */
+    size_t mark = rwi_utf8_mark_bytes(*line, *bytes);
+    *line += mark;
+    *bytes -= mark;
+    while (*bytes > 0 && (*line)[*bytes - 1] == '\r')
+        (*line)[--*bytes] = '\n';
+}
+
+static rw_status reserve_ids(rwi_chunk *chunk, const rwi_encoder *encoder, size_t bytes)
+{
+    size_t count = chunk->id_count + rw_tokenizer_capacity(encoder->tokenizer, bytes);
+    return rwi_reserve(&chunk->ids, &chunk->id_capacity, count, sizeof *chunk->ids);
+}
+
+/* A text that has no ids of its own is no document. */
+static rw_status add_document(rwi_chunk *chunk, rwi_encoder *encoder, const char *text, size_t bytes)
+{
+    RWI_TRY(reserve_ids(chunk, encoder, bytes));
+    RWI_TRY(rwi_reserve(&chunk->lengths, &chunk->length_capacity, chunk->document_count + 1,
+                        sizeof *chunk->lengths));
+    int32_t *start = chunk->ids + chunk->id_count, *cursor = start;
+    rwi_encode_opening(encoder, &cursor);
+    const int32_t *text_start = cursor;
+    RWI_TRY(rwi_encode_text(encoder, text, bytes, &cursor));
+    if (cursor == text_start)
+        return RW_OK;
+    rwi_encode_closing(encoder, &cursor);
+    chunk->lengths[chunk->document_count++] = (int32_t)(cursor - start);
+    chunk->id_count += (size_t)(cursor - start);
+    return RW_OK;
+}
+
+static rw_status line_too_long(const rw_tokenize_options *options)
+{
+    return rwi_fail(RW_ERR_OVERFLOW,
+                    "the line is longer than the limit of %zu bytes; split it, or raise --max-line-bytes",
+                    options->max_line_bytes);
+}
+
+typedef struct line_job {
+    rwi_chunk *chunk;
+    rwi_encoder *encoder;
+    const rw_tokenize_options *options;
+    size_t valid_bytes; /* The chunk's text is UTF-8 from the current line up to here. */
+    size_t kept_bytes;  /* For RW_CORPUS_WHOLE: the good lines, moved to the front of the text. */
+} line_job;
+
+static rw_status check_utf8(line_job *job, size_t start, size_t end)
+{
+    const rwi_bytes *text = &job->chunk->text;
+    if (job->valid_bytes <= start)
+        job->valid_bytes = start + rwi_utf8_valid_bytes(text->data + start, text->count - start);
+    if (job->valid_bytes >= end)
+        return RW_OK;
+    return rwi_fail(RW_ERR_FORMAT, RWI_INVALID_UTF8, (uint8_t)text->data[job->valid_bytes],
+                    job->valid_bytes - start + 1);
+}
+
+/* The line is text[start, end), and its LF is at `end`. */
+static rw_status take_line(line_job *job, size_t start, size_t end)
+{
+    if (end - start > job->options->max_line_bytes)
+        return line_too_long(job->options);
+    RWI_TRY(check_utf8(job, start, end));
+    char *line = job->chunk->text.data + start;
+    size_t bytes = end - start;
+    rwi_clean_line(&line, &bytes);
+
+    if (job->chunk->format == RW_CORPUS_WHOLE) {
+        memmove(job->chunk->text.data + job->kept_bytes, line, bytes + 1);
+        job->kept_bytes += bytes + 1;
+        return RW_OK;
+    }
+    if (rwi_leading_white_bytes((const uint8_t *)line, bytes) == bytes)
+        return RW_OK;
+    if (job->chunk->format == RW_CORPUS_JSONL)
+        RWI_TRY(rwi_json_line_string(line, bytes, job->options->json_key, &line, &bytes));
+    else if (!(job->encoder->flags & RW_ENCODE_APPEND_EOD))
+        bytes++; /* With nothing else to end it, the document keeps its LF. */
+    return add_document(job->chunk, job->encoder, line, bytes);
+}
+
+static void note_bad_line(rwi_chunk *chunk, rw_status status)
+{
+    if (chunk->bad_line_count < RWI_LOGGED_BAD_LINES) {
+        rwi_bad_line *bad = &chunk->bad_lines[chunk->bad_line_count];
+        bad->index = chunk->line_count;
+        bad->status = status;
+        snprintf(bad->reason, sizeof bad->reason, "%s", rw_last_error());
+    }
+    chunk->bad_line_count++;
+}
+
+static rw_status encode_between_cuts(rwi_chunk *chunk, rwi_encoder *encoder)
+{
+    const char *text = chunk->text.data;
+    size_t first = 0, last = chunk->text.count;
+    while (first < last && !rwi_encode_can_cut(encoder->tokenizer, text, first))
+        first++;
+    if (first == last)
+        return RW_OK;
+    while (!rwi_encode_can_cut(encoder->tokenizer, text, --last))
+        continue;
+    chunk->has_cuts = true;
+    chunk->first_cut = first;
+    chunk->last_cut = last;
+    RWI_TRY(reserve_ids(chunk, encoder, last - first));
+    int32_t *cursor = chunk->ids;
+    RWI_TRY(rwi_encode_text(encoder, text + first, last - first, &cursor));
+    chunk->id_count = (size_t)(cursor - chunk->ids);
+    return RW_OK;
+}
+
+rw_status rwi_chunk_encode(rwi_chunk *chunk, rwi_encoder *encoder, const rw_tokenize_options *options)
+{
+    chunk->id_count = chunk->document_count = chunk->line_count = chunk->bad_line_count = 0;
+    chunk->has_cuts = false;
+    if (chunk->is_overlong) {
+        note_bad_line(chunk, line_too_long(options));
+        chunk->line_count++;
+    }
+    line_job job = {.chunk = chunk, .encoder = encoder, .options = options};
+    for (size_t start = 0, end; start < chunk->text.count; start = end + 1, chunk->line_count++) {
+        end = (size_t)((char *)rawmemchr(chunk->text.data + start, '\n') - chunk->text.data);
+        rw_status status = take_line(&job, start, end);
+        if (status == RW_ERR_NOMEM)
+            return status;
+        if (status != RW_OK)
+            note_bad_line(chunk, status);
+        if (status != RW_OK && !options->skip_bad_lines)
+            return RW_OK;
+    }
+    if (chunk->format != RW_CORPUS_WHOLE)
+        return RW_OK;
+    chunk->text.count = job.kept_bytes;
+    return encode_between_cuts(chunk, encoder);
+}
+
+void rwi_chunk_clear(rwi_chunk *chunk)
+{
+    free(chunk->text.data);
+    free(chunk->ids);
+    free(chunk->lengths);
+}

@@ -1,0 +1,26 @@
+"""A `Run` on text beside a label. As a program it records a stopped run in the fixtures of its rankwise."""
+
+import contextlib
+import shutil
+from pathlib import Path
+
+import torch
+
+import rankwise as rw
+import rankwise.torch as rwt
+
+
+def train(run_dir, word="rain", **options):
+    """The batches that it trained on."""
+    rows = [{"text": f"{word} {n}", "label": n % 2} for n in range(6)]
+    with rwt.Run(micro_batch_size=2, train_iters=3, run_dir=run_dir, **options) as run:
+        run.attach(weight=torch.zeros(1))
+        return [batch["text"] for step in run.steps(rows) for batch in step]
+
+
+if __name__ == "__main__":
+    with contextlib.chdir(Path(__file__).parent / "fixtures" / rw.__version__):
+        train("text", exit_interval=1)
+        Path("text/status.json").unlink()
+        shutil.rmtree("text/lease")
+        shutil.rmtree("text/tensorboard")
