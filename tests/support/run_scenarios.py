@@ -483,14 +483,6 @@ def a_wrapped_model(folder):
 
 
 @scenario(FAULTS)
-def a_sharded_model(folder):
-    from torch.distributed.fsdp import fully_shard
-
-    with open_run() as run:
-        run.attach(model=fully_shard(network()))
-
-
-@scenario(FAULTS)
 def options_that_differ(folder):
     open_run(seed=rwt.get_rank() // 2)
 

@@ -37,7 +37,6 @@ def test_three_ranks_equal_one(ranks, folder, tmp_path, name):
         ("weights_that_differ", ["MismatchError", "model/3.bias", "rank 2"]),
         ("a_flipped_bit", ["MismatchError", "after step 4", "model/0.weight", "rank 1"]),
         ("a_wrapped_model", ["DistributedDataParallel", "attach it unwrapped"]),
-        ("a_sharded_model", ["FSDPModule", "attach it unwrapped"]),
         ("data_sets_that_differ", ["rank 2 has other samples than rank 0"]),
         ("options_that_differ", ["seed", "rank 2"]),
         ("drift_without_a_run_directory", ["model/0.weight", "rank"]),

@@ -16,6 +16,7 @@ from rankwise.attached.restoring import needs_a_model
 from rankwise.checkpoint import Checkpoint
 from rankwise.errors import InvalidError, MismatchError
 from rankwise.state import child_name
+from rankwise.torch import fsdp
 from rankwise.torch.attached.flags import Flags
 from rankwise.torch.attached.optimizers import Groups, member_ids, members_of, schedulers_in
 from rankwise.torch.attached.settings import Settings
@@ -26,9 +27,7 @@ _WRAPPERS = [
     ("torch.nn.parallel", "DistributedDataParallel"),
     ("torch.nn.parallel", "DataParallel"),
     ("torch.distributed.fsdp", "FullyShardedDataParallel"),
-    ("torch.distributed.fsdp", "FSDPModule"),
     ("torch.distributed.optim", "ZeroRedundancyOptimizer"),
-    ("torch.distributed.tensor", "DTensor"),
 ]
 
 
@@ -99,6 +98,8 @@ class TorchAttached(Attached):
         self._loose: dict[str, dict[str, torch.Tensor]] = {}
         """The parameters that only an optimizer holds, which are saved under its name once they train."""
         self._trained: set[int] = set()
+        self.units: list[nn.Module] = []
+        """The modules that `fully_shard` was called on."""
         for name, value in given.items():
             _refuse_wrappers(name, _unwrapped(value))
         super().__init__({name: _unwrapped(value) for name, value in given.items()}, whole)
@@ -137,6 +138,8 @@ class TorchAttached(Attached):
         }
         found = dict(sorted(found.items(), key=lambda item: "/" in item[0]))
         self.models = {name: value for name, value in found.items() if isinstance(value, nn.Module)}
+        self.units = fsdp.units(self.models.values())
+        self.is_sharded = bool(self.units)
         self.optimizers = {name: value for name, value in found.items() if _is_optimizer(value)}
         self.schedulers = schedulers_in(found, self.optimizers.values())
         self.scalers = [value for value in found.values() if isinstance(value, torch.amp.GradScaler)]
@@ -194,6 +197,7 @@ class TorchAttached(Attached):
 
     def parameters(self) -> list[torch.Tensor]:
         """Everything that may get a gradient, once each, in an order that all ranks share."""
+        fsdp.reshard_units(self.units)
         found: list[torch.Tensor] = [value for model in self.models.values() for value in model.parameters()]
         found += [
             value for value in self.objects.values() if isinstance(value, torch.Tensor) and value.is_leaf
