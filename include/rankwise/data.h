@@ -95,9 +95,16 @@ typedef struct rw_batch {
     int64_t local_count;      /**< May be 0. */
 } rw_batch;
 
-/** The step that begins after `consumed` samples. */
+/** The step that begins after `consumed` samples. Each rank has a contiguous range of its micro-batches. */
 RW_API RW_NODISCARD rw_status rw_schedule_batch(const rw_schedule *schedule, uint64_t consumed, int dp_rank,
                                                 int dp_size, rw_batch *out);
+
+/** Likewise, dealt either way: the rank's micro-batch i has the number `local_first + i * local_stride`.
+ *  A contiguous range has a stride of 1. Round-robin gives a rank as many micro-batches, but the first is
+ *  `dp_rank`, even if it has none, and the stride is `dp_size`. */
+RW_API RW_NODISCARD rw_status rw_schedule_deal(const rw_schedule *schedule, uint64_t consumed, int dp_rank,
+                                               int dp_size, bool round_robin, rw_batch *out,
+                                               int64_t *local_stride);
 
 /** A rank's contiguous part of `total` micro-batches. The first `total % dp_size` ranks take one more. */
 RW_API RW_NODISCARD rw_status rw_microbatch_range(int64_t total, int dp_rank, int dp_size, int64_t *first,
@@ -119,9 +126,10 @@ typedef struct rw_sampler_options {
     rw_key key;    /**< The run's key. */
     uint64_t size; /**< Samples in the data set. */
     int dp_rank, dp_size;
-    bool shuffle;   /**< If false, position p reads index p % size. */
-    uint64_t start; /**< The samples consumed so far. */
-    uint64_t stop;  /**< The steps that begin before this position are read, each of them whole. */
+    bool shuffle;     /**< If false, position p reads index p % size. */
+    uint64_t start;   /**< The samples consumed so far. */
+    uint64_t stop;    /**< The steps that begin before this position are read, each of them whole. */
+    bool round_robin; /**< How micro-batches are dealt: see rw_schedule_deal(). */
 } rw_sampler_options;
 #define RW_SAMPLER_OPTIONS_INIT                                                                              \
     RW_INIT_WITH(rw_sampler_options,                                                                         \

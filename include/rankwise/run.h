@@ -214,7 +214,15 @@ typedef struct rw_step {
     rw_key key;  /**< For randomness that belongs to the step, not to a micro-batch. */
     bool logs;   /**< It ends a --log-interval, or the run. */
     bool traced; /**< If not, the rw_run_trace_*() calls do nothing, so their inputs need not be made. */
+    /** This rank's micro-batch i has the number `batch.local_first + i * local_stride`. It is 1 unless the
+     *  program has asked for round-robin dealing. */
+    int64_t local_stride;
 } rw_step;
+
+/** Has the steps deal their micro-batches round-robin, as rw_schedule_deal() does, for a program that follows
+ *  `local_stride` and sums in the order that --sum-order names. Serial order needs it, and without it
+ *  rw_run_begin_step() refuses that order. Every rank calls it, between steps. Not collective. */
+RW_API RW_NODISCARD rw_status rw_run_deal_round_robin(rw_run *run);
 
 /** Gives the next step, or NULL once the run has finished or stopped. Passes over --skip-steps. Collective.
  */

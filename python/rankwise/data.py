@@ -187,6 +187,9 @@ class Sampler:
     on into the next epoch, so nothing is padded or dropped.
     """
 
+    round_robin = False
+    """Whether the rank has every `world_size`-th micro-batch of a step, and not a contiguous range."""
+
     def __init__(
         self,
         dataset: Sized | SupportsIndex,
@@ -197,6 +200,7 @@ class Sampler:
         world_size: int = 1,
         shuffle: bool = True,
         consumed: int = 0,
+        round_robin: bool = False,
     ) -> None:
         """Sample `dataset`, or that many items, under the run's key, from `consumed` samples on.
 
@@ -208,11 +212,12 @@ class Sampler:
         self.key = _as_key(key)
         self.schedule = schedule or Schedule(global_batch_size=max(world_size, 1))
         self.rank, self.world_size, self.shuffle = rank, world_size, shuffle
+        self.round_robin = round_robin
         self._open(0, 0)
         self.seek(consumed)
 
     def _open(self, start: int, stop: int) -> tuple[object, int]:
-        layout = (self.rank, self.world_size, self.shuffle)
+        layout = (self.rank, self.world_size, self.shuffle, self.round_robin)
         return _c.sampler_create(self.schedule, self.key, self.size, *layout, start, stop)
 
     @property

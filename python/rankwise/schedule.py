@@ -23,11 +23,15 @@ class Batch(NamedTuple):
     """Over all ranks."""
     local_first: int
     local_count: int
+    local_stride: int = 1
+    """1 for a contiguous range. Round-robin has the number of ranks here, and the rank as `local_first`."""
 
     @property
     def microbatches(self) -> range:
         """The numbers of this rank's micro-batches, which may be none."""
-        return range(self.local_first, self.local_first + self.local_count)
+        return range(
+            self.local_first, self.local_first + self.local_count * self.local_stride, self.local_stride
+        )
 
     @property
     def end(self) -> int:
@@ -116,11 +120,14 @@ class Schedule:
 
     def batch_size(self, consumed: int) -> int:
         """The global batch of the step that begins after `consumed` samples."""
-        return _c.batch(self._handle, consumed, 0, 1)[1]
+        return _c.batch(self._handle, consumed, 0, 1, False)[1]
 
-    def batch(self, consumed: int, rank: int = 0, world_size: int = 1) -> Batch:
-        """That step, and the part of it that falls to a data-parallel rank."""
-        return Batch._make(_c.batch(self._handle, consumed, rank, world_size))
+    def batch(self, consumed: int, rank: int = 0, world_size: int = 1, round_robin: bool = False) -> Batch:
+        """That step, and the part of it that falls to a data-parallel rank.
+
+        The part is a contiguous range of the micro-batches or, with `round_robin`, every `world_size`-th.
+        """
+        return Batch._make(_c.batch(self._handle, consumed, rank, world_size, round_robin))
 
     def advance(self, consumed: int, steps: int) -> int:
         """Where the run stands `steps` steps after `consumed` samples."""

@@ -14,9 +14,11 @@ struct rw_sampler {
     const rw_schedule *schedule;
     rw_sampler_options options;
     uint64_t remaining;
-    uint64_t next, end; /* What is left of this rank's positions in the current step. */
+    uint64_t next, end;     /* What is left of the current stretch of consecutive positions. */
+    int64_t stretches_left; /* In the current step, after that one. */
     uint64_t next_step;
     rw_batch batch; /* Has the sizes of every step that begins before `change`. */
+    int64_t stride;
     uint64_t change;
 };
 
@@ -92,15 +94,28 @@ static rw_status enter_step(rw_sampler *sampler)
     const rw_batch *batch = &sampler->batch;
     uint64_t position = sampler->next_step;
     if (position >= sampler->change) {
-        RWI_TRY(rw_schedule_batch(sampler->schedule, position, sampler->options.dp_rank,
-                                  sampler->options.dp_size, &sampler->batch));
+        RWI_TRY(rw_schedule_deal(sampler->schedule, position, sampler->options.dp_rank,
+                                 sampler->options.dp_size, sampler->options.round_robin, &sampler->batch,
+                                 &sampler->stride));
         sampler->change = (uint64_t)rwi_batch_rule_next_change(&sampler->schedule->rule, (int64_t)position);
     }
     uint64_t size = (uint64_t)batch->batch_size;
     uint64_t steps = batch->local_count > 0 ? 1 : (sampler->change - position - 1) / size + 1;
     sampler->next = position + (uint64_t)(batch->local_first * batch->micro_batch_size);
-    sampler->end = sampler->next + (uint64_t)(batch->local_count * batch->micro_batch_size);
+    int64_t together = sampler->stride == 1 ? batch->local_count : RWI_MIN(batch->local_count, 1);
+    sampler->end = sampler->next + (uint64_t)(together * batch->micro_batch_size);
+    sampler->stretches_left = batch->local_count - together;
     sampler->next_step = position + steps * size;
+    return RW_OK;
+}
+
+static rw_status enter_stretch(rw_sampler *sampler)
+{
+    if (sampler->stretches_left == 0)
+        return enter_step(sampler);
+    sampler->stretches_left--;
+    sampler->end += (uint64_t)(sampler->stride * sampler->batch.micro_batch_size);
+    sampler->next = sampler->end - (uint64_t)sampler->batch.micro_batch_size;
     return RW_OK;
 }
 
@@ -108,7 +123,7 @@ static rw_status read_positions(rw_sampler *sampler, uint64_t *positions, size_t
 {
     for (size_t done = 0; done < count;) {
         if (sampler->next == sampler->end)
-            RWI_TRY(enter_step(sampler));
+            RWI_TRY(enter_stretch(sampler));
         uint64_t first = sampler->next, taken = RWI_MIN(sampler->end - first, count - done);
         for (size_t i = 0; i < taken; i++)
             positions[done + i] = first + i;

@@ -172,6 +172,17 @@ rw_status rw_schedule_batch(const rw_schedule *schedule, uint64_t consumed, int 
     return RW_OK;
 }
 
+rw_status rw_schedule_deal(const rw_schedule *schedule, uint64_t consumed, int dp_rank, int dp_size,
+                           bool round_robin, rw_batch *out, int64_t *local_stride)
+{
+    RWI_REQUIRE(local_stride);
+    RWI_TRY(rw_schedule_batch(schedule, consumed, dp_rank, dp_size, out));
+    if (round_robin)
+        out->local_first = dp_rank;
+    *local_stride = round_robin ? dp_size : 1;
+    return RW_OK;
+}
+
 rw_status rwi_schedule_span(const rw_schedule *schedule, uint64_t consumed, uint64_t stop, uint64_t max_steps,
                             int dp_rank, int dp_size, rwi_span *span)
 {

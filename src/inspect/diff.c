@@ -101,12 +101,21 @@ static void hide_passwords(rwi_diff_findings *found, json_t *options)
     }
 }
 
+/* Release 0.1 had one order, and no option for it. */
+static void assume_tree_order(rwi_diff_findings *found, json_t *options)
+{
+    if (json_is_object(options) && !json_object_get(options, "sum-order"))
+        found->out_of_memory |= json_object_set_new(options, "sum-order", json_string("tree")) != 0;
+}
+
 static void compare_options(rwi_diff_findings *found)
 {
     json_t *one = json_object_get(found->sides[0].setup, "options");
     json_t *other = json_object_get(found->sides[1].setup, "options");
     hide_passwords(found, one);
     hide_passwords(found, other);
+    assume_tree_order(found, one);
+    assume_tree_order(found, other);
     json_t *names = json_array();
     if (one && other)
         add_differing_keys(found, one, other, names);

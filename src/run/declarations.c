@@ -21,6 +21,9 @@ static const rw_option table[] = {
      .marks = RESULTS, .min = "0"},
     {"threads", RW_OPTION_INTEGER, "1", "Compute threads for each rank. A resume restores it.",
      .marks = RESULTS, .min = "1", .max = "4096"},
+    {"sum-order", RW_OPTION_CHOICE, "tree",
+     "How gradients add up. Serial equals a plain loop on one process, and tree sends less.",
+     .marks = RESULTS, .choices = "tree serial"},
 
     {"micro-batch-size", RW_OPTION_INTEGER, NULL, "Samples in one forward and backward pass.",
      .group = "Batches", .marks = RESULTS | RW_OPTION_REQUIRED, .min = "1", .max = LARGEST_INT},

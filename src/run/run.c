@@ -12,6 +12,7 @@
 #include <math.h>
 #include <stdio.h>
 #include <stdlib.h>
+#include <string.h>
 #include <unistd.h>
 
 static int64_t to_ns(double seconds)
@@ -28,6 +29,7 @@ static rw_status read_limits(rw_run *run)
         RWI_TRY(rwi_run_read_settings(run->options, &run->settings));
     }
     run->seed = settings->seed;
+    run->sums_serially = strcmp(settings->sum_order, "serial") == 0;
     run->limits = (rwi_run_limits){
         .save_interval = (uint64_t)settings->save_interval,
         .exit_interval = (uint64_t)settings->exit_interval,

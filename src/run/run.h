@@ -52,6 +52,7 @@ struct rw_run {
     rwi_run_settings settings; /* Of `options`. */
     rwi_run_limits limits;
     uint64_t seed;
+    bool sums_serially;
     int64_t start_ns;
     pid_t owner;
     char *directory; /* Absolute, since the program may change its own. NULL without a store. */
@@ -87,7 +88,7 @@ struct rw_run {
 
     rw_progress progress;
     rw_step step;
-    bool in_step, has_stepped;
+    bool in_step, has_stepped, round_robin;
     uint64_t step_at_last_report;
     atomic_bool stop_requested, told_of_interrupt;
     rwi_interrupts interrupts;

@@ -7,7 +7,7 @@
 /* Each field is named after its option. With a wrong name or type, no run opens. */
 /* clang-format off */
 #define RWI_RUN_SETTINGS(FLAG, INTEGER, REAL, TEXT) \
-    INTEGER(train_iters) INTEGER(train_samples) INTEGER(threads) \
+    INTEGER(train_iters) INTEGER(train_samples) INTEGER(threads) TEXT(sum_order) \
     INTEGER(micro_batch_size) INTEGER(global_batch_size) INTEGER(seq_length) \
     TEXT(step_batch_size_schedule) FLAG(decrease_batch_size_if_needed) \
     INTEGER(tensor_model_parallel_size) INTEGER(pipeline_model_parallel_size) TEXT(bind) \

@@ -12,16 +12,16 @@ static bool is_multiple(uint64_t step, uint64_t interval)
     return interval > 0 && step % interval == 0;
 }
 
-static rw_status batch_after(const rw_run *run, uint64_t samples, rw_batch *batch)
+static rw_status batch_after(const rw_run *run, uint64_t samples, rw_batch *batch, int64_t *stride)
 {
-    return rw_schedule_batch(run->schedule, samples, rw_comm_rank(run->dp_comm), rw_comm_size(run->dp_comm),
-                             batch);
+    return rw_schedule_deal(run->schedule, samples, rw_comm_rank(run->dp_comm), rw_comm_size(run->dp_comm),
+                            run->round_robin, batch, stride);
 }
 
 /* Everything here is a function of the two counters, so nothing else needs saving. */
 static rw_status advance_to(rw_run *run, uint64_t step, uint64_t samples)
 {
-    RWI_TRY(batch_after(run, samples, &run->step.batch));
+    RWI_TRY(batch_after(run, samples, &run->step.batch, &run->step.local_stride));
     run->progress.step = step;
     run->progress.samples = samples;
     run->progress.finished = step >= run->progress.total_steps;
@@ -52,7 +52,8 @@ rw_status rw_run_seek(rw_run *run, uint64_t samples, bool check)
         return rwi_fail(RW_ERR_STATE, "cannot move to sample %" PRIu64 " inside a step; end it first",
                         samples);
     rw_batch batch;
-    RWI_TRY(batch_after(run, samples, &batch));
+    int64_t stride;
+    RWI_TRY(batch_after(run, samples, &batch, &stride));
     int dp_size = rw_comm_size(run->dp_comm);
     if (check && batch.microbatch_count % dp_size != 0)
         return rwi_fail(RW_ERR_INVALID,
@@ -61,6 +62,17 @@ rw_status rw_run_seek(rw_run *run, uint64_t samples, bool check)
                         "share evenly; change the batch, or turn the check off and use the tree sum",
                         batch.batch_size, batch.microbatch_count, dp_size);
     return rwi_run_move_to(run, run->progress.step, samples);
+}
+
+rw_status rw_run_deal_round_robin(rw_run *run)
+{
+    RWI_REQUIRE(run);
+    if (run->in_step && !run->round_robin)
+        return rwi_fail(RW_ERR_STATE,
+                        "step %" PRIu64 " is dealt already; ask for round-robin before the loop",
+                        run->step.index);
+    run->round_robin = true;
+    return batch_after(run, run->progress.samples, &run->step.batch, &run->step.local_stride);
 }
 
 static bool is_skipped(const rw_run *run)
@@ -189,6 +201,11 @@ rw_status rw_run_begin_step(rw_run *run, const rw_step **step)
     if (!run->attached && (run->store || run->settings.load))
         return rwi_fail(RW_ERR_STATE,
                         "the run has nothing to save or resume; attach its state before the first step");
+    /* A program that knows nothing of the option would sum in tree order, and record that it had not. */
+    if (run->sums_serially && !run->round_robin)
+        return rwi_fail(RW_ERR_UNSUPPORTED,
+                        "this program does not follow --sum-order serial; leave the option out, or have the "
+                        "program make its sum with rw_run_create_sum(), or run.create_sum() in Python");
     if (!run->has_stepped)
         RWI_TRY(start_loop(run));
     if (!has_ended(run))

@@ -134,17 +134,34 @@ static void add_term(rw_run *run, rwi_trace_digest digest, uint64_t term)
     run->trace->current.sums.terms[digest]++;
 }
 
-static rw_status add_indices(rw_run *run)
+/* Where this rank's micro-batch `own` of the step begins. */
+static uint64_t position_of(const rw_step *step, int64_t own)
 {
-    const rw_batch *batch = &run->step.batch;
-    uint64_t position = batch->position + (uint64_t)(batch->local_first * batch->micro_batch_size);
-    uint64_t end = position + (uint64_t)(batch->local_count * batch->micro_batch_size);
+    const rw_batch *batch = &step->batch;
+    return batch->position +
+           (uint64_t)((batch->local_first + own * step->local_stride) * batch->micro_batch_size);
+}
+
+static rw_status add_indices_between(rw_run *run, uint64_t position, uint64_t end)
+{
     while (position < end) {
         uint64_t indices[INDICES_AT_ONCE];
         size_t count = RWI_MIN(end - position, INDICES_AT_ONCE);
         RWI_TRY(rw_sample_indices(rw_run_key(run), run->dataset.size, position, indices, count));
         add_term(run, RWI_TRACE_INDICES, rwi_hash_run(indices, sizeof *indices, position, count));
         position += count;
+    }
+    return RW_OK;
+}
+
+static rw_status add_indices(rw_run *run)
+{
+    const rw_batch *batch = &run->step.batch;
+    int64_t together = run->step.local_stride == 1 ? batch->local_count : 1;
+    for (int64_t own = 0; own < batch->local_count; own += together) {
+        uint64_t position = position_of(&run->step, own);
+        RWI_TRY(
+            add_indices_between(run, position, position + (uint64_t)(together * batch->micro_batch_size)));
     }
     return RW_OK;
 }
@@ -258,14 +275,15 @@ static rw_status check_position(rw_run *run, const char *what, uint64_t position
 {
     RWI_TRY(check_in_step(run, what));
     const rw_batch *batch = &run->step.batch;
-    uint64_t first = batch->position + (uint64_t)(batch->local_first * batch->micro_batch_size);
+    uint64_t first = position_of(&run->step, 0), stride = (uint64_t)run->step.local_stride;
     uint64_t count = (uint64_t)(batch->local_count * batch->micro_batch_size);
-    if (position - first < count)
+    uint64_t later = (position - first) / (uint64_t)batch->micro_batch_size;
+    if (position >= first && later % stride == 0 && later / stride < (uint64_t)batch->local_count)
         return RW_OK;
     return rwi_fail(RW_ERR_INVALID,
                     "cannot trace %s at position %" PRIu64 "; in this step this rank has %" PRIu64
-                    " samples from position %" PRIu64,
-                    what, position, count, first);
+                    " samples from position %" PRIu64 "%s",
+                    what, position, count, first, stride > 1 ? ", in micro-batches dealt round-robin" : "");
 }
 
 rw_status rw_run_trace_sample_digest(rw_run *run, uint64_t position, uint64_t digest)

@@ -44,14 +44,19 @@ static uint64_t follow_rank(const rw_schedule *schedule, const rw_sampler_option
     size_t count;
     assert_ok(rw_sampler_create(schedule, options, &sampler));
     for (; consumed < options->stop; consumed += (uint64_t)batch.batch_size) {
-        assert_ok(rw_schedule_batch(schedule, consumed, options->dp_rank, options->dp_size, &batch));
-        uint64_t first = consumed + (uint64_t)(batch.local_first * batch.micro_batch_size);
+        int64_t stride;
+        assert_ok(rw_schedule_deal(schedule, consumed, options->dp_rank, options->dp_size,
+                                   options->round_robin, &batch, &stride));
+        size_t micro = (size_t)batch.micro_batch_size;
         size_t wanted = (size_t)(batch.local_count * batch.micro_batch_size);
-        assert_ok(rw_sample_indices(options->key, options->size, first, expected, wanted));
         assert_ok(rw_sampler_read(sampler, indices, positions, wanted, &count));
         assert_int_equal(count, wanted);
         for (size_t i = 0; i < count; i++) {
-            assert_int_equal(positions[i], first + i);
+            uint64_t number = (uint64_t)batch.local_first + i / micro * (uint64_t)stride;
+            if (options->round_robin)
+                assert_int_equal(number % (uint64_t)options->dp_size, options->dp_rank);
+            assert_int_equal(positions[i], consumed + number * micro + i % micro);
+            assert_ok(rw_sample_indices(options->key, options->size, positions[i], &expected[i], 1));
             assert_int_equal(indices[i], options->shuffle ? expected[i] : positions[i] % options->size);
             reads[positions[i]]++;
         }
@@ -69,8 +74,9 @@ TEST(any_number_of_ranks_reads_each_position_once)
     options.key = rw_key_from_seed(9);
     options.size = 53;
     options.stop = 400;
-    for (size_t i = 0; i < sizeof SCHEDULES / sizeof *SCHEDULES; i++) {
-        rw_schedule *schedule = parse(SCHEDULES[i]);
+    for (size_t i = 0; i < 2 * (sizeof SCHEDULES / sizeof *SCHEDULES); i++) {
+        rw_schedule *schedule = parse(SCHEDULES[i / 2]);
+        options.round_robin = i % 2;
         for (options.dp_size = 1; options.dp_size <= 13; options.dp_size++) {
             int reads[500] = {0};
             uint64_t end = 0;

@@ -119,13 +119,14 @@ static void destroy_sampler(void *sampler)
 static PyObject *sampler_create(PyObject *Py_UNUSED(module), PyObject *args)
 {
     PyObject *capsule;
-    int shuffle;
+    int shuffle, round_robin;
     rw_sampler_options options = RW_SAMPLER_OPTIONS_INIT;
-    if (!PyArg_ParseTuple(args, "OO&O&O&O&pO&O&", &capsule, py_to_key, &options.key, py_to_position,
+    if (!PyArg_ParseTuple(args, "OO&O&O&O&ppO&O&", &capsule, py_to_key, &options.key, py_to_position,
                           &options.size, py_to_int, &options.dp_rank, py_to_int, &options.dp_size, &shuffle,
-                          py_to_position, &options.start, py_to_position, &options.stop))
+                          &round_robin, py_to_position, &options.start, py_to_position, &options.stop))
         return NULL;
     options.shuffle = shuffle;
+    options.round_robin = round_robin;
     const rw_schedule *schedule = py_unwrap_handle(capsule, "rw_schedule");
     if (!schedule)
         return NULL;

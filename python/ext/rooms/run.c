@@ -125,11 +125,11 @@ static PyObject *from_step(const rw_step *step)
     if (!step)
         Py_RETURN_NONE;
     const rw_batch *batch = &step->batch;
-    return Py_BuildValue("K(KLLLLL)NNN", (unsigned long long)step->index, (unsigned long long)batch->position,
-                         (long long)batch->batch_size, (long long)batch->micro_batch_size,
-                         (long long)batch->microbatch_count, (long long)batch->local_first,
-                         (long long)batch->local_count, py_from_key(step->key), PyBool_FromLong(step->logs),
-                         PyBool_FromLong(step->traced));
+    return Py_BuildValue(
+        "K(KLLLLLL)NNN", (unsigned long long)step->index, (unsigned long long)batch->position,
+        (long long)batch->batch_size, (long long)batch->micro_batch_size, (long long)batch->microbatch_count,
+        (long long)batch->local_first, (long long)batch->local_count, (long long)step->local_stride,
+        py_from_key(step->key), PyBool_FromLong(step->logs), PyBool_FromLong(step->traced));
 }
 
 static PyObject *current_step(PyObject *Py_UNUSED(module), PyObject *capsule)
@@ -167,6 +167,11 @@ static PyObject *end_step(PyObject *Py_UNUSED(module), PyObject *capsule)
 static PyObject *save(PyObject *Py_UNUSED(module), PyObject *capsule)
 {
     return perform(capsule, rw_run_save);
+}
+
+static PyObject *deal_round_robin(PyObject *Py_UNUSED(module), PyObject *capsule)
+{
+    return perform(capsule, rw_run_deal_round_robin);
 }
 
 static PyObject *request_resume(PyObject *Py_UNUSED(module), PyObject *capsule)
@@ -284,6 +289,7 @@ PyMethodDef py_run_methods[] = {
     {"begin_step", begin_step, METH_O, NULL},
     {"end_step", end_step, METH_O, NULL},
     {"seek", seek, METH_VARARGS, NULL},
+    {"deal_round_robin", deal_round_robin, METH_O, NULL},
     {"request_stop", request_stop, METH_O, NULL},
     {"save", save, METH_O, NULL},
     {"request_resume", request_resume, METH_O, NULL},

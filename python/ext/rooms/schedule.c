@@ -66,17 +66,18 @@ static PyObject *batch(PyObject *Py_UNUSED(module), PyObject *args)
 {
     const rw_schedule *schedule;
     uint64_t consumed;
-    int rank, size;
-    if (!PyArg_ParseTuple(args, "O&O&O&O&", to_schedule, &schedule, py_to_position, &consumed, py_to_int,
-                          &rank, py_to_int, &size))
+    int rank, size, round_robin;
+    if (!PyArg_ParseTuple(args, "O&O&O&O&p", to_schedule, &schedule, py_to_position, &consumed, py_to_int,
+                          &rank, py_to_int, &size, &round_robin))
         return NULL;
     rw_batch step;
-    rw_status status = rw_schedule_batch(schedule, consumed, rank, size, &step);
+    int64_t stride;
+    rw_status status = rw_schedule_deal(schedule, consumed, rank, size, round_robin, &step, &stride);
     if (status != RW_OK)
         return py_raise(status);
-    return Py_BuildValue("LLLLLL", (long long)step.position, (long long)step.batch_size,
+    return Py_BuildValue("LLLLLLL", (long long)step.position, (long long)step.batch_size,
                          (long long)step.micro_batch_size, (long long)step.microbatch_count,
-                         (long long)step.local_first, (long long)step.local_count);
+                         (long long)step.local_first, (long long)step.local_count, (long long)stride);
 }
 
 static PyObject *measure(PyObject *args,

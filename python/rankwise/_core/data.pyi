@@ -16,7 +16,16 @@ def sample_key(key: Key, position: int, /) -> Key: ...
 def microbatch_key(key: Key, position: int, /) -> Key: ...
 def worker_key(key: Key, epoch: int, rank: int, worker: int, /) -> Key: ...
 def sampler_create(
-    schedule: object, key: Key, size: int, rank: int, ranks: int, shuffle: bool, start: int, stop: int, /
+    schedule: object,
+    key: Key,
+    size: int,
+    rank: int,
+    ranks: int,
+    shuffle: bool,
+    round_robin: bool,
+    start: int,
+    stop: int,
+    /,
 ) -> tuple[object, int]: ...
 def sampler_read(
     sampler: object, indices: NDArray[np.int64], positions: NDArray[np.int64] = ..., /
