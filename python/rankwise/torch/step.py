@@ -15,6 +15,7 @@ from rankwise._core import run as _c
 from rankwise.comm import Comm
 from rankwise.errors import StateError
 from rankwise.torch.data.loader import to_device
+from rankwise.torch.data.order import first_positions
 from rankwise.torch.gradients import GradientSum
 from rankwise.torch.gradients.metrics import Metrics, Tally
 from rankwise.torch.seeds import Seeds
@@ -35,7 +36,7 @@ class Watcher(Protocol):
     """What a run does around each pass."""
 
     def passing(self) -> contextlib.AbstractContextManager[None]: ...
-    def after_microbatch(self) -> None: ...
+    def after_microbatch(self, number: int | None) -> None: ...
     def news(self) -> int: ...
     def after_sum(self, news: int, is_skipped: bool) -> None: ...
 
@@ -79,9 +80,14 @@ class Step(base.Step):
         """After the inner loop, the means over all ranks of what was given to `log`."""
         self.skipped = False
         """After the inner loop, whether any rank called `skip`."""
+        self.is_filler = False
+        """Whether the micro-batch in progress only keeps this rank in step with a sharded model's collectives.
+
+        Compute it as any other. Its gradients, its statistics, and its calls of `log` and `skip` are dropped.
+        """
 
     def __len__(self) -> int:
-        """This rank's micro-batches. Divide a loss by `num_microbatches`, which counts all."""
+        """This rank's micro-batches, and any filler. Divide a loss by `num_microbatches`, which counts all."""
         return len(self._batches)
 
     def __bool__(self) -> bool:
@@ -100,13 +106,16 @@ class Step(base.Step):
         with watcher.passing():
             gradients.begin(self.batch)
             tally.begin()
-            for number, batch in zip(leaves, self._batches, strict=True):
-                self._leaf = number - leaves.start
-                tally.next_leaf()
-                seeds.microbatch(self.batch.positions(number).start, self._passes)
-                yield to_device(batch, parts.device)
+            for leaf, position in enumerate(first_positions(self.batch, len(self))):
+                number = leaves[leaf] if leaf < len(leaves) else None
+                self._leaf, self.is_filler = leaf, number is None
+                if not self.is_filler:
+                    tally.next_leaf()
+                seeds.microbatch(position, self._passes)
+                yield to_device(self._batches[leaf], parts.device)
+                self.is_filler = False
                 gradients.add()
-                watcher.after_microbatch()
+                watcher.after_microbatch(number)
                 parts.keep_alive()
 
         news = _News.METRICS * tally.has_values + _News.NEW_METRICS * bool(tally.new_names)
@@ -133,6 +142,8 @@ class Step(base.Step):
         `weight` is what they are means of, such as its tokens. A result of `total` stands for this micro-batch's part.
         """
         self._check_inside("log", "outside it, use run.log()")
+        if self.is_filler:
+            return
         weight = next((counts[self._leaf] for total, counts in self._totals if total is weight), weight)
         for name, value in values.items():
             self._parts.tally.record(name, value, weight)
@@ -140,13 +151,15 @@ class Step(base.Step):
     def skip(self) -> None:
         """Drop this pass's gradients on every rank, so that `optimizer.step()` changes nothing."""
         self._check_inside("skip", "outside it, just leave out optimizer.step()")
-        self._parts.gradients.skip()
+        if not self.is_filler:
+            self._parts.gradients.skip()
 
     def total(self, count: Callable[[Any], Any]) -> float:
         """Sum `count(batch)` over every rank's micro-batches, as for the tokens of a loss. Collective."""
         self._check_current()
         tally = Tally(self._parts.comm, ["total"])
-        counts = [count(batch) for batch in self._batches]
+        # A filler is counted and dropped, since `count` may run a sharded model.
+        counts = [count(batch) for batch in self._batches][: self.batch.local_count]
         for counted in counts:
             tally.next_leaf()
             tally.record("total", counted, 1)

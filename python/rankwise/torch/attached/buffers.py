@@ -48,20 +48,24 @@ class PowerVectors:
 
     def begin(self) -> None:
         self._latest = self._found = flatten(self.buffers())
+        self._movers = torch.full_like(self._found, -1, dtype=torch.int32)
+        """For each element, the number of the micro-batch that moved it last."""
 
-    def _keep(self, vectors: torch.Tensor) -> None:
-        self._latest = torch.where(vectors != self._found, vectors, self._latest)
+    def _keep(self, vectors: torch.Tensor, movers: torch.Tensor | int) -> None:
+        is_later = (vectors != self._found) & (self._movers < movers)
+        self._latest = torch.where(is_later, vectors, self._latest)
+        self._movers = torch.where(is_later, movers, self._movers)
 
-    def take(self) -> None:
-        self._keep(flatten(self.buffers()))
+    def take(self, number: int | None) -> None:
+        if number is not None:
+            self._keep(flatten(self.buffers()), number)
         scatter(self._found, self.buffers())
 
     def finish(self) -> None:
         """Collective."""
-        for data in self._comm.gather(
-            raw_bytes(self._latest).tobytes(), what="sharing spectral norm's vectors"
-        ):
-            self._keep(_from_bytes(data, self._found))
+        mine, cut = raw_bytes(self._latest).tobytes() + raw_bytes(self._movers).tobytes(), self._found.nbytes
+        for data in self._comm.gather(mine, what="sharing spectral norm's vectors"):
+            self._keep(_from_bytes(data[:cut], self._found), _from_bytes(data[cut:], self._movers))
         scatter(self._latest, self.buffers())
 
 
@@ -184,10 +188,10 @@ class Buffers:
                 "neither saved nor shared; attach its module too"
             )
 
-    def take(self) -> None:
-        """After each micro-batch."""
+    def take(self, number: int | None) -> None:
+        """After the step's micro-batch of that number, or with None after a filler, whose changes are dropped."""
         for folded in self._folded:
-            folded.take()
+            folded.take(number)
 
     @property
     def have_moved(self) -> bool:

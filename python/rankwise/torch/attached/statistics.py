@@ -79,7 +79,7 @@ class Statistics:
 
     def begin(self) -> None:
         self._found = self._read()
-        self._leaves: list[tuple[list[_Round], torch.Tensor, torch.Tensor]] = []
+        self._leaves: list[tuple[int, list[_Round], torch.Tensor, torch.Tensor]] = []
         self._next_leaf()
 
     def _next_leaf(self) -> None:
@@ -112,11 +112,12 @@ class Statistics:
         self._calls[number] -= 1
         self._rounds[self._calls[number]].kinds[number] = _ABSENT
 
-    def take(self) -> None:
-        """After a micro-batch."""
+    def take(self, microbatch: int | None) -> None:
+        """After the step's micro-batch of that number, or with None after a filler."""
         is_moved = self._rounds or self._sum_versions() != self._versions
         if is_moved or any(layer.training for layer in self.layers):
-            self._leaves.append((self._rounds, *self._read()))
+            if microbatch is not None:
+                self._leaves.append((microbatch, self._rounds, *self._read()))
             self._write(*self._found)
             self._next_leaf()
 
@@ -131,15 +132,15 @@ class Statistics:
         """One for each round, and one for what each micro-batch left in the buffers, marked by a negative kind."""
         found, found_counts = self._to_host(self._found[0]), self._found[1].cpu()
         rows = []
-        for rounds, left, counts in self._leaves:
-            calls = np.zeros(len(self.layers))
+        for microbatch, rounds, left, counts in self._leaves:
+            place, calls = np.array([microbatch], np.int64), np.zeros(len(self.layers))
             for turn in rounds:
-                rows += [turn.kinds, turn.momenta, self._to_host(turn.values)]
+                rows += [place, turn.kinds, turn.momenta, self._to_host(turn.values)]
                 calls -= turn.kinds != _ABSENT
             unseen = np.zeros_like(calls)
             unseen[self._counted] = (counts.cpu() - found_counts).numpy() + calls[self._counted]
             if unseen.any() or self._to_host(left).tobytes() != found.tobytes():
-                rows += [np.full_like(calls, -1), unseen, self._to_host(left)]
+                rows += [place, np.full_like(calls, -1), unseen, self._to_host(left)]
         return b"".join(row.tobytes() for row in rows)
 
     def _spread(self, by_layer: Array) -> Array:
@@ -188,7 +189,12 @@ class Statistics:
         """Collective."""
         layers, found = len(self.layers), self._to_host(self._found[0])
         row = np.dtype(
-            [("kinds", "f8", (layers,)), ("numbers", "f8", (layers,)), ("values", self._real, found.shape)]
+            [
+                ("microbatch", "i8"),
+                ("kinds", "f8", (layers,)),
+                ("numbers", "f8", (layers,)),
+                ("values", self._real, found.shape),
+            ]
         )
         rows = np.frombuffer(
             b"".join(self._comm.gather(self._rows(), what="folding running statistics")), row
@@ -197,7 +203,7 @@ class Statistics:
         found_counts[self._counted] = self._found[1].cpu().numpy()
         counts = found_counts.copy()
         with np.errstate(all="ignore"):
-            for kinds, numbers, values in rows:
+            for _, kinds, numbers, values in rows[np.argsort(rows["microbatch"], kind="stable")]:
                 if kinds[0] < 0:
                     state = self._fold_left(state, counts, numbers, values, found, found_counts)
                 else:

@@ -45,6 +45,22 @@ def collator(options: Mapping[str, Any]) -> Callable[[Any], Any]:
     return options.get("collate_fn") or default_collate
 
 
+def needs_filler(own: int, total: int, comm: Comm) -> bool:
+    """Whether a rank with `own` of `total` batches has one fewer than some other, and would miss its collectives."""
+    return own * comm.size < total
+
+
+def first_positions(batch: Batch, count: int) -> list[int]:
+    """Where this rank's `count` micro-batches begin. A filler repeats the rank's first, or else the step's."""
+    starts = [batch.positions(number).start for number in batch.microbatches]
+    return [*starts, starts[0] if starts else batch.position][:count]
+
+
+def _of_step(sampler: Sampler, position: int) -> Iterator[MicroBatch]:
+    sampler.seek(position)
+    return sampler.microbatches(position + 1)
+
+
 def _load(wanted: MicroBatch | None, twice: bool, reader: Reader) -> Reading | UnreadableError | None:
     return None if wanted is None else reader.load(wanted, twice)
 
@@ -92,6 +108,8 @@ class Order:
     """Gives each step's `Batch`, and this rank's micro-batches of it as (position, inputs), without end.
 
     Its whole state is `consumed`. Every rank gives the same data set, and `loading` goes to a DataLoader.
+    `round_robin` deals as a serial sum and a sharded model need. With `fillers`, which a sharded model needs too,
+    a rank that has one micro-batch fewer than others gets a copy of a real one, after its `batch.local_count`.
     `care` is how a `Run` adjusts the checks; leave it out.
     """
 
@@ -105,6 +123,8 @@ class Order:
         shuffle: bool = True,
         consumed: int = 0,
         device: Device = None,
+        round_robin: bool = False,
+        fillers: bool = False,
         care: Care | None = None,
         **loading: Any,
     ) -> None:
@@ -114,8 +134,16 @@ class Order:
         self._device = torch.device(device or "cpu")
         place = {"rank": comm.rank, "world_size": comm.size}
         self._sampler = Sampler(
-            dataset_size(dataset), key, schedule, **place, shuffle=bool(shuffle), consumed=consumed
+            dataset_size(dataset),
+            key,
+            schedule,
+            **place,
+            shuffle=bool(shuffle),
+            consumed=consumed,
+            round_robin=round_robin,
         )
+        self._whole = Sampler(self._sampler.size, key, schedule, shuffle=bool(shuffle))
+        self._fills = fillers
         self.consumed = consumed
         """The samples of the steps that have been given, over all ranks. Set it to go on from elsewhere."""
         self._checked = care.finds_state and own_fingerprint(dataset) != 0
@@ -127,20 +155,27 @@ class Order:
         self.fingerprints: Fingerprints | None = None
         """What tells this data from other data, once reading has begun."""
 
-    def _microbatches(self, sampler: Sampler, positions: Iterable[int]) -> Iterator[MicroBatch | None]:
+    def _batch(self, position: int) -> Batch:
+        return self._schedule.batch(position, self._comm.rank, self._comm.size, self._sampler.round_robin)
+
+    def _has_filler(self, batch: Batch) -> bool:
+        return self._fills and needs_filler(batch.local_count, batch.num_microbatches, self._comm)
+
+    def _microbatches(self, positions: Iterable[int]) -> Iterator[MicroBatch | None]:
         """A step with none gives None, so that reading ahead goes only so far."""
         for position in positions:
-            sampler.seek(position)
-            own: list[MicroBatch | None] = [*sampler.microbatches(position + 1)]
+            own: list[MicroBatch | None] = [*_of_step(self._sampler, position)]
+            # It is read afresh, since no copy of a batch of any type is sure to escape changes in place.
+            if self._has_filler(self._batch(position)):
+                own.append(own[0] if own else next(_of_step(self._whole, position)))
             yield from own or [None]
 
     def _probes(self, positions: Iterable[int]) -> list[Probe]:
-        size, key, shuffle = self._sampler.size, self._sampler.key, self._sampler.shuffle
-        indices = probed_indices(size) if own_fingerprint(self._dataset) is None else []
+        indices = probed_indices(self._sampler.size) if own_fingerprint(self._dataset) is None else []
         count = (_TRIAL_SAMPLES if indices else _FEW_TRIAL_SAMPLES) // self._schedule.micro_batch_size
         # Every layout tries the same ones.
-        upcoming = self._microbatches(Sampler(size, key, self._schedule, shuffle=shuffle), positions)
-        trials = list(itertools.islice(filter(None, upcoming), max(count, 1) if self._checked else 0))
+        upcoming = (each for position in positions for each in _of_step(self._whole, position))
+        trials = list(itertools.islice(upcoming, max(count, 1) if self._checked else 0))
         return [Probe(indices, trials, self._checked)] if indices or trials else []
 
     def expect(self, positions: Iterable[int]) -> None:
@@ -148,9 +183,7 @@ class Order:
         self._expected, ahead, tried = itertools.tee(positions, 3)
         self._next = next(self._expected, None)
         probes = self._probes(tried) if self.fingerprints is None else []
-        self._loader.start(
-            itertools.chain(probes, _tasks(self._microbatches(self._sampler, ahead), self._checked))
-        )
+        self._loader.start(itertools.chain(probes, _tasks(self._microbatches(ahead), self._checked)))
         if self.fingerprints is None:
             found = self._loader.take(1)[0] if probes else Findings([], 0, False, [])
             with self._comm.together("checking the data set"):
@@ -162,20 +195,20 @@ class Order:
         return self._loader.is_open and position == self._next
 
     def read(self, batch: Batch, occasion: str) -> list[Reading]:
-        """This rank's micro-batches of a step, still on the host. `occasion` names the step in errors."""
+        """This rank's micro-batches of a step and any filler, on the host. `occasion` names the step in errors."""
         if not self.expects(batch.position):
             self.expect(
                 itertools.accumulate(itertools.repeat(1), self._schedule.advance, initial=batch.position)
             )
         self._next, self.consumed = next(self._expected, None), batch.end
-        return _take(self._loader, self._care, batch.local_count, occasion)
+        return _take(self._loader, self._care, batch.local_count + self._has_filler(batch), occasion)
 
     def __iter__(self) -> Iterator[tuple[Batch, list[tuple[int, Any]]]]:
         while True:
-            batch = self._schedule.batch(self.consumed, self._comm.rank, self._comm.size)
+            batch = self._batch(self.consumed)
             with preserved():
                 readings = self.read(batch, f"the step from sample {batch.position}")
-            starts = (batch.positions(number).start for number in batch.microbatches)
+            starts = first_positions(batch, len(readings))
             yield (
                 batch,
                 [

@@ -8,7 +8,7 @@ import itertools
 import logging
 import os
 from collections.abc import Callable, Iterator, Mapping
-from typing import Any
+from typing import Any, SupportsFloat
 
 import torch
 from torch.optim.optimizer import register_optimizer_step_post_hook, register_optimizer_step_pre_hook
@@ -20,11 +20,12 @@ from rankwise.errors import InvalidError, StateError
 from rankwise.options import Options
 from rankwise.run import BaseRun, Progress, resolve_options, stop_signals
 from rankwise.schedule import Batch, microbatch_range
+from rankwise.torch import fsdp
 from rankwise.torch.attached import flags
 from rankwise.torch.attached.state import TorchAttached
 from rankwise.torch.data.fingerprint import compare_with_record
 from rankwise.torch.data.loader import dataset_size, to_device
-from rankwise.torch.data.order import Care, Order, collator, evaluation_batches
+from rankwise.torch.data.order import Care, Order, collator, evaluation_batches, needs_filler
 from rankwise.torch.data.workers import shielding_other_loaders
 from rankwise.torch.generators import preserved
 from rankwise.torch.gradients import GradientSum
@@ -46,7 +47,7 @@ _log = logging.getLogger("rankwise")
 
 
 class Run(BaseRun):
-    """Feeds micro-batches, tree-sums gradients, saves, stops and resumes. docs/pytorch.md is the manual."""
+    """Feeds micro-batches, sums gradients, saves, stops and resumes. docs/pytorch.md is the manual."""
 
     _attached: TorchAttached | None
     _open_step: Step | None
@@ -90,7 +91,8 @@ class Run(BaseRun):
         self._order: Order | None = None
         self._evaluations: collections.Counter[object] = collections.Counter()
         self.scratch = Scratch(self.device)
-        self._first_step = 0
+        self._first_step, self._is_sharded = 0, False
+        self._sum_order = self.options.sum_order
         self._has_read_progress = False
         torch.set_num_threads(self.options.threads)
         self._seeds.start()
@@ -106,6 +108,18 @@ class Run(BaseRun):
         super().load_state_dict(state)
         if self._attached is not None:
             self._checks.trust_start()
+
+    @property
+    def _deals_round_robin(self) -> bool:
+        return self._is_sharded or self._sum_order == "serial"
+
+    def log(self, **scalars: SupportsFloat | None) -> None:
+        """Write values to TensorBoard, at the number of steps completed, counting the one in progress.
+
+        Any rank may call it. Where several give a name at one step, the last of them is heard. None is no value.
+        """
+        if self._open_step is None or not self._open_step.is_filler:
+            super().log(**scalars)
 
     def _platform(self) -> dict[str, str]:
         return describe_platform(self.device)
@@ -125,6 +139,9 @@ class Run(BaseRun):
         super().attach(**objects)
         assert self._attached is not None
         self._first_step, self._is_restored = self.progress.step, self.progress.resumed
+        self._is_sharded = self._attached.is_sharded
+        if self._deals_round_robin:
+            _c.deal_round_robin(self._handle)
         saves = self.options.run_dir is not None
         self._checks = Checks(self._attached, self.comm, self._promise, saves, self._undo)
         gradients = GradientSum(self._checks.parameters, self.comm)
@@ -198,6 +215,8 @@ class Run(BaseRun):
             self.comm,
             shuffle=shuffle,
             device=self.device,
+            round_robin=self._deals_round_robin,
+            fillers=self._is_sharded,
             care=care,
             **loading,
         )
@@ -211,7 +230,7 @@ class Run(BaseRun):
         if not order.expects(batch.position):
             order.expect(self._positions())  # The run has not gone as foreseen.
         readings = order.read(batch, f"step {index}")
-        for number, reading in zip(batch.microbatches, readings, strict=True):
+        for number, reading in zip(batch.microbatches, readings[: batch.local_count], strict=True):
             _trace.samples(self._handle, batch.positions(number).start, reading.digest)
         return [reading.batch for reading in readings]
 
@@ -309,6 +328,7 @@ class Run(BaseRun):
 
         A value is a mean over its batch, or a pair of a mean and its weight, such as a number of tokens. The
         attached modules are in eval mode, without gradients, and training's random numbers are not disturbed.
+        With a sharded model, a rank that has one batch fewer measures the first batch too, and drops the result.
         """
         with self.comm.together("checking the data set to evaluate"):
             size = dataset_size(dataset)
@@ -319,7 +339,10 @@ class Run(BaseRun):
                 self._parts.check_between_passes()
         starts = range(0, size, width)
         leaves = microbatch_range(len(starts), self.rank, self.world_size)
-        spans = [range(start, min(start + width, size)) for start in starts[leaves.start : leaves.stop]]
+        own = [*starts[leaves.start : leaves.stop]]
+        if self._is_sharded and needs_filler(len(own), len(starts), self.comm):
+            own.append(0)
+        spans = [range(start, min(start + width, size)) for start in own]
         seeds, tally, collate = self._seeds.for_evaluation(), Tally(self.comm), collator(loading)
         # Of the evaluations that look alike, the first is read twice, and then ever fewer.
         kind = type(dataset), size, getattr(collate, "__code__", type(collate))
@@ -328,12 +351,14 @@ class Run(BaseRun):
         with self._evaluating(), evaluation_batches(dataset, seeds, spans, care, loading) as batches:
             first = list(itertools.islice(batches, 1))
             usual = self.comm.gather(compiled.shapes_of(first), what="beginning an evaluation")[0]
-            for span, batch in zip(spans, itertools.chain(first, batches), strict=True):
+            for leaf, (span, batch) in enumerate(zip(spans, itertools.chain(first, batches), strict=True)):
                 self.keep_alive()
                 seeds.measurement(span.start)
-                tally.next_leaf()
                 with compiled.evaluating(compiled.shapes_of([batch]) == usual):
-                    tally.record_all(measure(to_device(batch, self.device)), len(span))
+                    values = measure(to_device(batch, self.device))
+                if leaf < len(leaves):
+                    tally.next_leaf()
+                    tally.record_all(values, len(span))
         return tally.finish(len(starts), leaves, True)
 
     @contextlib.contextmanager
@@ -355,6 +380,7 @@ class Run(BaseRun):
                 yield
         finally:
             flags.apply(modes, modules)
+            fsdp.reshard(models)
 
     def _wind_down(self, failed: bool) -> None:
         self._close_order()

@@ -154,9 +154,10 @@ class Checks:
         if self._habits and not self._is_updating:
             self._habits.count(PASS)
 
-    def after_microbatch(self) -> None:
+    def after_microbatch(self, number: int | None) -> None:
+        """`number` is its place in the step, or None for a filler."""
         self._microbatch = object()
-        self.buffers.take()
+        self.buffers.take(number)
         self.compiled.check()
 
     def news(self) -> int:
