@@ -12,7 +12,7 @@ int rwi_tree_push(rwi_tree_stack *stack, int64_t first, int64_t count)
         int64_t left_count = stack->nodes[stack->depth - 1].count;
         bool is_left_child = left_first % (2 * left_count) == 0;
         bool completes_it = count == left_count || first + count == stack->total;
-        if (!is_left_child || !completes_it)
+        if (stack->order == RW_SUM_TREE && !(is_left_child && completes_it))
             break;
         first = left_first;
         count += left_count;

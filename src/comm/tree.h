@@ -10,6 +10,7 @@
 /* Finished subtrees that wait for their siblings, like the set bits of a binary counter. */
 typedef struct rwi_tree_stack {
     int64_t total;
+    rw_sum_order order;
     int depth;
     struct {
         int64_t first, count;

@@ -77,11 +77,19 @@ static rw_status hear_from_parts(rw_comm *comm, const rwi_tree_stage *stage, hol
     return rwi_comm_exchange(comm, RWI_TREE_WHAT, sends, send_count, receives, receive_count);
 }
 
-static int count_subtrees(int64_t total, holding held)
+/* In serial order only the last stage adds, so until then each leaf stays by itself. */
+static int64_t subtree_at(const rw_tree_sum *sum, int64_t first, int64_t end)
+{
+    if (sum->options.order == RW_SUM_TREE)
+        return rwi_tree_largest_node(sum->leaves.total, first, end);
+    return sum->takes_turns ? 1 : end - first;
+}
+
+static int count_subtrees(const rw_tree_sum *sum, holding held)
 {
     int count = 0;
     for (int64_t first = held.first; first < held.end; count++)
-        first += rwi_tree_largest_node(total, first, held.end);
+        first += subtree_at(sum, first, held.end);
     return count;
 }
 
@@ -90,12 +98,12 @@ static bool is_gap(gap found)
     return found.first != found.expected;
 }
 
-static holding join_parts(int64_t total, rwi_tree_stage *stage, const holding *parts)
+static holding join_parts(const rw_tree_sum *sum, rwi_tree_stage *stage, const holding *parts)
 {
     holding team = {.first_holder = -1};
     for (int part = 0; part < stage->part_count; part++) {
         holding next = parts[part];
-        stage->first_rows[part + 1] = stage->first_rows[part] + count_subtrees(total, next);
+        stage->first_rows[part + 1] = stage->first_rows[part] + count_subtrees(sum, next);
         if (next.first_holder < 0)
             continue;
         if (team.first_holder < 0)
@@ -118,7 +126,7 @@ static rw_status survey_leaves(rw_tree_sum *sum, survey *found)
         rwi_tree_stage *stage = &sum->stages[index];
         found->parts[index][stage->own_part] = found->team;
         RWI_TRY(hear_from_parts(sum->comm, stage, found->parts[index]));
-        found->team = join_parts(own.total, stage, found->parts[index]);
+        found->team = join_parts(sum, stage, found->parts[index]);
         if (index == 0)
             found->team.most_rows = stage->first_rows[stage->part_count];
     }
@@ -151,31 +159,48 @@ static size_t cut(const rw_tree_sum *sum, size_t elements, size_t count)
 /* Equal rounds, whose first slices are as long as the transport likes but no longer than the inbox allows. */
 static size_t choose_round_elements(const rw_tree_sum *sum, int most_rows)
 {
-    size_t liked = sum->comm->link->transport.slice_bytes;
+    size_t size = (size_t)sum->comm->size;
+    if (sum->options.scatters)
+        return RWI_MAX(divide_up(sum->options.elements, size), 1) *
+               size; /* One round, so that slices are whole. */
+    size_t liked = sum->device.add ? MAX_INBOX_BYTES : sum->comm->link->transport.slice_bytes;
     size_t bytes =
         RWI_MIN(liked ? liked : DEFAULT_SLICE_BYTES, MAX_INBOX_BYTES / (size_t)RWI_MAX(most_rows, 1));
-    size_t ranks = sum->stage_count == 1 ? (size_t)sum->comm->size : RWI_TREE_FAN_OUT;
-    size_t rounds = divide_up(sum->elements, RWI_MAX(bytes, MIN_SLICE_BYTES) / sum->element_bytes * ranks);
-    return cut(sum, sum->elements, RWI_MAX(rounds, 1) * ranks) * ranks;
+    size_t ranks = sum->stage_count == 1 ? size : RWI_TREE_FAN_OUT;
+    size_t rounds =
+        divide_up(sum->options.elements, RWI_MAX(bytes, MIN_SLICE_BYTES) / sum->element_bytes * ranks);
+    return cut(sum, sum->options.elements, RWI_MAX(rounds, 1) * ranks) * ranks;
 }
 
-/* Returns how many subtrees the team ends with. */
-static int list_additions(int64_t total, rwi_tree_stage *stage, const holding *parts)
+/* Returns how many subtrees the team ends with. The leaves before `earlier` went in earlier turns. */
+static int list_additions(const rw_tree_sum *sum, rwi_tree_stage *stage, const holding *parts,
+                          int64_t earlier)
 {
-    rwi_tree_stack stack = {.total = total};
+    rwi_tree_stack stack = {.total = sum->leaves.total, .order = sum->options.order};
+    bool is_last = stage->team.ranks == sum->comm->size, is_serial = stack.order == RW_SUM_SERIAL;
+    if (is_serial && !is_last)
+        return stage->first_rows[stage->part_count];
+    for (int64_t first = 0, count; is_last && first < earlier; first += count) {
+        count = is_serial ? earlier : subtree_at(sum, first, earlier);
+        rwi_tree_push(&stack, first, count);
+    }
+    stage->carried = stack.depth;
     uint8_t *additions = stage->additions;
     for (int part = 0; part < stage->part_count; part++) {
         for (int64_t first = parts[part].first, count; first < parts[part].end; first += count) {
-            count = rwi_tree_largest_node(total, first, parts[part].end);
+            count = subtree_at(sum, first, parts[part].end);
             *additions++ = (uint8_t)rwi_tree_push(&stack, first, count);
         }
     }
     return stack.depth;
 }
 
-static rw_status equip_stage(rw_tree_sum *sum, rwi_tree_stage *stage, const holding *parts)
+static rw_status equip_stage(rw_tree_sum *sum, rwi_tree_stage *stage, const holding *parts, int64_t earlier)
 {
-    size_t slice = stage->team.slice_elements = cut(sum, sum->round_elements, (size_t)stage->team.ranks);
+    bool is_last = stage->team.ranks == sum->comm->size;
+    size_t slice = stage->team.slice_elements =
+        is_last && sum->options.scatters ? sum->round_elements / (size_t)stage->team.ranks
+                                         : cut(sum, sum->round_elements, (size_t)stage->team.ranks);
     for (int part = 0; part < stage->part_count; part++)
         stage->parts[part].slice_elements = cut(sum, sum->round_elements, (size_t)stage->parts[part].ranks);
 
@@ -189,27 +214,44 @@ static rw_status equip_stage(rw_tree_sum *sum, rwi_tree_stage *stage, const hold
     stage->additions = rwi_calloc(rows, 1);
     if (!stage->additions)
         return RW_ERR_NOMEM;
-    int joined = list_additions(sum->leaves.total, stage, parts);
-    if (stage->team.ranks < sum->comm->size)
+    int joined = list_additions(sum, stage, parts, earlier);
+    if (is_last)
+        sum->carry_count = joined;
+    else
         rows += (size_t)joined;
 
     stage->row_bytes = slice * sum->element_bytes;
     size_t start = (size_t)(sum->comm->rank - stage->team.first_rank) * slice;
-    if (sum->comm->size == 1 || start >= RWI_MIN(sum->round_elements, sum->elements))
-        return RW_OK;
-    return rwi_tree_sum_reserve(sum, &stage->rows, rows * stage->row_bytes);
+    bool has_slice = sum->comm->size > 1 && start < RWI_MIN(sum->round_elements, sum->options.elements);
+    stage->all_rows_bytes = has_slice ? rows * stage->row_bytes : 0;
+    return RW_OK;
 }
 
-static rw_status equip_stages(rw_tree_sum *sum, const survey *found)
+static rw_status equip_stages(rw_tree_sum *sum, const survey *found, int64_t earlier)
 {
-    RWI_TRY(check_cover(found->team, sum->leaves.total));
     sum->round_elements = choose_round_elements(sum, found->team.most_rows);
     sum->message_limit = 0;
     for (int index = 0; index < sum->stage_count; index++)
-        RWI_TRY(equip_stage(sum, &sum->stages[index], found->parts[index]));
+        RWI_TRY(equip_stage(sum, &sum->stages[index], found->parts[index], earlier));
     free(sum->messages);
     sum->messages = rwi_calloc(2 * sum->message_limit, sizeof *sum->messages);
     return sum->messages ? RW_OK : RW_ERR_NOMEM;
+}
+
+static rw_status equip_for_survey(rw_tree_sum *sum, const survey *found)
+{
+    RWI_TRY(check_cover(found->team, sum->leaves.total));
+    RWI_TRY(equip_stages(sum, found, 0));
+    return rwi_tree_sum_reserve_rows(sum);
+}
+
+rw_status rwi_tree_sum_reserve_rows(rw_tree_sum *sum)
+{
+    for (rwi_tree_stage *stage = sum->stages; stage < sum->stages + sum->stage_count; stage++) {
+        if (stage->all_rows_bytes)
+            RWI_TRY(rwi_tree_sum_reserve(sum, &stage->rows, stage->all_rows_bytes));
+    }
+    return RW_OK;
 }
 
 rw_status rwi_tree_sum_plan(rw_tree_sum *sum)
@@ -218,8 +260,35 @@ rw_status rwi_tree_sum_plan(rw_tree_sum *sum)
     sum->is_planned = false;
     form_teams(sum);
     RWI_TRY(survey_leaves(sum, &found));
-    RWI_TRY(rw_comm_agree(sum->comm, "planning " RWI_TREE_WHAT, equip_stages(sum, &found)));
+    RWI_TRY(rw_comm_agree(sum->comm, "planning " RWI_TREE_WHAT, equip_for_survey(sum, &found)));
     sum->is_planned = true;
     sum->planned_leaves = sum->leaves;
     return RW_OK;
+}
+
+/* The first ranks take one leaf more. */
+static int64_t leaves_before(int64_t count, int rank, int size)
+{
+    return rank * (count / size) + RWI_MIN(rank, count % size);
+}
+
+rw_status rwi_tree_sum_plan_evenly(rw_tree_sum *sum, int64_t first, int64_t count)
+{
+    survey found;
+    int size = sum->comm->size;
+    sum->is_planned = false;
+    form_teams(sum);
+    for (int index = 0; index < sum->stage_count; index++) {
+        rwi_tree_stage *stage = &sum->stages[index];
+        for (int part = 0; part < stage->part_count; part++) {
+            rwi_team team = stage->parts[part];
+            found.parts[index][part] =
+                (holding){.first = first + leaves_before(count, team.first_rank, size),
+                          .end = first + leaves_before(count, team.first_rank + team.ranks, size)};
+        }
+        found.team = join_parts(sum, stage, found.parts[index]);
+    }
+    /* This decides where slices lie, so it must be the same on every rank and in every turn. */
+    found.team.most_rows = RWI_MIN(size, RWI_TREE_MAX_PARTS);
+    return equip_stages(sum, &found, first);
 }

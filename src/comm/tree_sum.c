@@ -8,66 +8,78 @@
 #include <stdlib.h>
 #include <string.h>
 
-#define BLOCK_ALIGNMENT 64
+static rw_status check_options(const rw_tree_sum_options *options)
+{
+    rw_dtype dtype = options->dtype;
+    if (options->order != RW_SUM_TREE && options->order != RW_SUM_SERIAL)
+        return rwi_fail(RW_ERR_INVALID, "there is no sum order %d; give RW_SUM_TREE or RW_SUM_SERIAL",
+                        (int)options->order);
+    bool rounds = options->order == RW_SUM_SERIAL && (dtype == RW_FLOAT16 || dtype == RW_BFLOAT16);
+    if (dtype != RW_FLOAT32 && dtype != RW_FLOAT64 && !rounds)
+        return rwi_fail(RW_ERR_INVALID, "a tree sum's result is float32 or float64, not %s",
+                        rw_dtype_name(dtype));
+    if (options->elements > PTRDIFF_MAX / rw_dtype_size(dtype))
+        return rwi_fail(RW_ERR_OVERFLOW, "%zu %s elements overflow a size; sum fewer", options->elements,
+                        rw_dtype_name(dtype));
+    if (options->scatters && options->repeatable)
+        return rwi_fail(RW_ERR_INVALID, "a sum that scatters is not repeatable; choose one");
+    return RW_OK;
+}
 
-rw_status rw_tree_sum_create(rw_comm *comm, rw_dtype dtype, size_t elements, rw_tree_sum **out)
+rw_status rw_tree_sum_create_with(rw_comm *comm, const rw_tree_sum_options *options, rw_tree_sum **out)
 {
     RWI_REQUIRE(out);
     *out = NULL;
     RWI_REQUIRE(comm);
-    if (dtype != RW_FLOAT32 && dtype != RW_FLOAT64)
-        return rwi_fail(RW_ERR_INVALID, "a tree sum's result is float32 or float64, not %s",
-                        rw_dtype_name(dtype));
-    if (elements > PTRDIFF_MAX / rw_dtype_size(dtype))
-        return rwi_fail(RW_ERR_OVERFLOW, "%zu %s elements overflow a size; sum fewer", elements,
-                        rw_dtype_name(dtype));
+    RWI_REQUIRE(options);
+    rw_tree_sum_options opts = RW_TREE_SUM_OPTIONS_INIT;
+    rw_sum_device device = {.struct_size = sizeof device, .allocator = comm->link->allocator};
+    RWI_TRY(rwi_copy_options(&opts, sizeof opts, options));
+    RWI_TRY(rwi_copy_options(&device, sizeof device, opts.device));
+    RWI_TRY(check_options(&opts));
+    if (opts.device &&
+        !(device.add && device.exchange && device.allocator.allocate && device.allocator.release))
+        return rwi_fail(RW_ERR_INVALID, "a sum's device lacks one of its four functions");
+    opts.device = NULL;
+    opts.round_robin |= opts.order == RW_SUM_SERIAL;
 
     rw_tree_sum *sum = rwi_calloc(1, sizeof *sum);
     if (!sum)
         return RW_ERR_NOMEM;
     sum->comm = comm;
-    sum->allocator = comm->link->allocator;
-    sum->dtype = dtype;
-    sum->elements = elements;
-    sum->element_bytes = rw_dtype_size(dtype);
+    sum->options = opts;
+    sum->takes_turns = opts.round_robin && comm->size > 1;
+    sum->device = device;
+    sum->element_bytes = rw_dtype_size(opts.dtype);
     *out = sum;
     return RW_OK;
 }
 
-static void release(rw_tree_sum *sum, rwi_block *block)
+rw_status rw_tree_sum_create(rw_comm *comm, rw_dtype dtype, size_t elements, rw_tree_sum **out)
 {
-    const rw_allocator *allocator = &sum->allocator;
-    if (block->memory)
-        allocator->release(allocator->context, block->memory, block->bytes);
-    *block = (rwi_block){NULL, 0};
+    rw_tree_sum_options options = {.struct_size = sizeof options, .dtype = dtype, .elements = elements};
+    return rw_tree_sum_create_with(comm, &options, out);
+}
+
+static void release_stacks(rw_tree_sum *sum)
+{
+    for (int level = 0; level < RWI_TREE_MAX_STACK; level++) {
+        rwi_tree_sum_release(sum, &sum->levels[level]);
+        rwi_tree_sum_release(sum, &sum->carries[level]);
+    }
 }
 
 void rw_tree_sum_destroy(rw_tree_sum *sum)
 {
     if (!sum)
         return;
-    for (int level = 0; level < RWI_TREE_MAX_STACK; level++)
-        release(sum, &sum->levels[level]);
+    release_stacks(sum);
     for (int stage = 0; stage < sum->stage_count; stage++) {
-        release(sum, &sum->stages[stage].rows);
+        rwi_tree_sum_release(sum, &sum->stages[stage].rows);
         free(sum->stages[stage].additions);
     }
     free(sum->messages);
     free(sum);
-}
-
-rw_status rwi_tree_sum_reserve(rw_tree_sum *sum, rwi_block *block, size_t bytes)
-{
-    if (block->memory && bytes <= block->bytes)
-        return RW_OK;
-    release(sum, block);
-    const rw_allocator *allocator = &sum->allocator;
-    bytes = RWI_MAX(bytes, 1);
-    block->memory = allocator->allocate(allocator->context, bytes, BLOCK_ALIGNMENT);
-    if (!block->memory)
-        return rwi_fail(RW_ERR_NOMEM, "out of memory for %zu bytes of a tree sum", bytes);
-    block->bytes = bytes;
-    return RW_OK;
 }
 
 /* Keeps the first failure, so that finishing can tell the other ranks. */
@@ -80,6 +92,23 @@ static rw_status remember(rw_tree_sum *sum, rw_status status)
     return status;
 }
 
+/* No rank is asked for its leaves under round-robin or on a device, so each must hold those that it is dealt.
+ */
+static rw_status check_dealt(const rw_tree_sum *sum, rw_leaf_range leaves)
+{
+    int64_t rank = sum->comm->rank, each = leaves.total / sum->comm->size,
+            more = leaves.total % sum->comm->size;
+    int64_t first = sum->options.round_robin ? rank : rank * each + RWI_MIN(rank, more);
+    if (leaves.first != first || leaves.count != each + (rank < more))
+        return rwi_fail(RW_ERR_INVALID,
+                        "rank %" PRId64 " has %" PRId64 " leaves from number %" PRId64 ", but %s it %" PRId64
+                        " from number %" PRId64,
+                        rank, leaves.count, leaves.first,
+                        sum->options.round_robin ? "round-robin deals" : "an even split gives",
+                        each + (rank < more), first);
+    return RW_OK;
+}
+
 static rw_status begin(rw_tree_sum *sum, rw_leaf_range leaves, void *result)
 {
     if (!result)
@@ -87,7 +116,9 @@ static rw_status begin(rw_tree_sum *sum, rw_leaf_range leaves, void *result)
     if (leaves.total < 1 || leaves.total > RW_TREE_MAX_LEAVES)
         return rwi_fail(RW_ERR_INVALID, "a tree sum of %" PRId64 " leaves; it takes 1 to %" PRId64,
                         leaves.total, RW_TREE_MAX_LEAVES);
-    if (leaves.first < 0 || leaves.count < 0 || leaves.first > leaves.total - leaves.count)
+    if (sum->options.round_robin || sum->device.add)
+        RWI_TRY(check_dealt(sum, leaves));
+    else if (leaves.first < 0 || leaves.count < 0 || leaves.first > leaves.total - leaves.count)
         return rwi_fail(RW_ERR_INVALID,
                         "%" PRId64 " leaves from number %" PRId64 " do not lie among %" PRId64, leaves.count,
                         leaves.first, leaves.total);
@@ -95,6 +126,7 @@ static rw_status begin(rw_tree_sum *sum, rw_leaf_range leaves, void *result)
     sum->leaves = leaves;
     sum->added = 0;
     sum->stack.total = leaves.total;
+    sum->stack.order = sum->options.order;
     sum->stack.depth = 0;
     sum->result = result;
     return RW_OK;
@@ -103,7 +135,7 @@ static rw_status begin(rw_tree_sum *sum, rw_leaf_range leaves, void *result)
 rw_status rw_tree_sum_begin(rw_tree_sum *sum, rw_leaf_range leaves, void *result)
 {
     RWI_REQUIRE(sum);
-    sum->failure = RW_OK;
+    sum->failure = sum->device_failure = RW_OK;
     sum->result = NULL;
     return remember(sum, begin(sum, leaves, result));
 }
@@ -128,105 +160,132 @@ static rw_status check_leaf(const rw_tree_sum *sum, const rw_leaf_piece *pieces,
     size_t covered = 0;
     for (size_t i = 0; i < piece_count; i++) {
         const rw_leaf_piece *piece = &pieces[i];
-        bool widens = sum->dtype == RW_FLOAT32 && (piece->dtype == RW_FLOAT16 || piece->dtype == RW_BFLOAT16);
-        if (piece->dtype != sum->dtype && !widens)
+        bool widens =
+            sum->options.dtype == RW_FLOAT32 && (piece->dtype == RW_FLOAT16 || piece->dtype == RW_BFLOAT16);
+        if (piece->dtype != sum->options.dtype && !widens)
             return rwi_fail(RW_ERR_INVALID, "a leaf of %s cannot join a sum of %s",
-                            rw_dtype_name(piece->dtype), rw_dtype_name(sum->dtype));
+                            rw_dtype_name(piece->dtype), rw_dtype_name(sum->options.dtype));
         if (piece->offset < covered || !rwi_add_fits(piece->offset, piece->elements, &covered) ||
-            covered > sum->elements || (piece->elements && !piece->data))
+            covered > sum->options.elements || (piece->elements && !piece->data))
             return rwi_fail(RW_ERR_INVALID,
                             "piece %zu, of %zu elements at %zu, is NULL, out of order or past the leaf's %zu",
-                            i, piece->elements, piece->offset, sum->elements);
+                            i, piece->elements, piece->offset, sum->options.elements);
     }
     return RW_OK;
 }
 
-static rw_status level_memory(rw_tree_sum *sum, int level, char **memory)
+/* Whether the result can hold the bottom of the stack of this rank's own leaves. */
+static bool works_in_result(const rw_tree_sum *sum)
 {
-    if (level > 0)
-        RWI_TRY(rwi_tree_sum_reserve(sum, &sum->levels[level], sum->elements * sum->element_bytes));
-    *memory = level > 0 ? sum->levels[level].memory : sum->result;
+    bool is_whole = !sum->options.scatters || sum->comm->size == 1;
+    return is_whole && (sum->takes_turns || !sum->options.repeatable);
+}
+
+typedef enum leaf_life {
+    LEAF_GOES,    /* It is free for reuse on return. */
+    LEAF_STAYS,   /* It stays put until the next exchange, so a whole one need not be copied. */
+    LEAF_IS_TRIED /* Likewise, and the levels under it must stay as they are. */
+} leaf_life;
+
+static rw_status level_memory(rw_tree_sum *sum, int level, leaf_life life, char **memory)
+{
+    bool is_result = life == LEAF_IS_TRIED || (level == 0 && works_in_result(sum));
+    if (!is_result)
+        RWI_TRY(rwi_tree_sum_reserve(sum, &sum->levels[level], sum->options.elements * sum->element_bytes));
+    *memory = is_result ? sum->result : sum->levels[level].memory;
     return RW_OK;
 }
 
-/* -0 stands for an absent value: it is the one number that changes nothing when added, even to +0. */
-static void pass_gap(const rw_tree_sum *sum, char *out, const char *left, size_t from, size_t to)
-{
-    if (!left && sum->dtype == RW_FLOAT32) {
-        for (size_t i = from; i < to; i++)
-            ((float *)out)[i] = -0.0f;
-    } else if (!left) {
-        for (size_t i = from; i < to; i++)
-            ((double *)out)[i] = -0.0;
-    } else if (left != out) {
-        size_t start = from * sum->element_bytes;
-        memcpy(out + start, left + start, (to - from) * sum->element_bytes);
-    }
-}
-
-/* out = left + the leaf, or the leaf alone for a NULL `left`. */
-static void add_leaf(const rw_tree_sum *sum, char *out, const char *left, const rw_leaf_piece *pieces,
-                     size_t piece_count)
-{
-    size_t covered = 0;
-    for (const rw_leaf_piece *piece = pieces; piece_count--; piece++) {
-        pass_gap(sum, out, left, covered, piece->offset);
-        size_t start = piece->offset * sum->element_bytes;
-        sum->kernels->add(out + start, left ? left + start : NULL, piece->data, piece->dtype,
-                          piece->elements);
-        covered = piece->offset + piece->elements;
-    }
-    pass_gap(sum, out, left, covered, sum->elements);
-}
-
-/* With `borrow`, the leaf is one whole piece of the sum's type that stays put until the end. */
-static rw_status fold_leaf(rw_tree_sum *sum, const rw_leaf_piece *pieces, size_t piece_count, bool borrow)
+static rw_status fold_leaf(rw_tree_sum *sum, const rw_leaf_piece *pieces, size_t piece_count, leaf_life life)
 {
     RWI_TRY(check_leaf(sum, pieces, piece_count));
+    size_t elements = sum->options.elements;
+    if (sum->takes_turns)
+        sum->stack.depth = 0;
     int additions = rwi_tree_push(&sum->stack, sum->leaves.first + sum->added++, 1);
     int bottom = sum->stack.depth - 1;
-    if (borrow && additions == 0) {
+    bool is_whole = piece_count == 1 && pieces->elements == elements && pieces->dtype == sum->options.dtype;
+    if (life != LEAF_GOES && is_whole && additions == 0) {
         sum->values[bottom] = pieces->data;
         return RW_OK;
     }
 
     int level = additions ? bottom + additions - 1 : bottom;
     char *out;
-    RWI_TRY(level_memory(sum, level, &out));
-    add_leaf(sum, out, additions ? sum->values[level] : NULL, pieces, piece_count);
+    RWI_TRY(level_memory(sum, level, life, &out));
+    rwi_tree_sum_add_leaf(sum, out, additions ? sum->values[level] : NULL, pieces, piece_count, elements);
     while (level > bottom) {
         const char *right = out;
-        RWI_TRY(level_memory(sum, --level, &out));
-        sum->kernels->add(out, sum->values[level], right, sum->dtype, sum->elements);
+        RWI_TRY(level_memory(sum, --level, life, &out));
+        rwi_tree_sum_add(sum, out, sum->values[level], right, elements);
     }
     sum->values[bottom] = out;
-    return RW_OK;
+    return sum->device_failure;
+}
+
+static rw_status add(rw_tree_sum *sum, const rw_leaf_piece *pieces, size_t piece_count, leaf_life life)
+{
+    int64_t turn = sum->added;
+    if (turn >= rwi_tree_sum_last_turn(sum))
+        return remember(sum, fold_leaf(sum, pieces, piece_count, life));
+    return remember(sum, rwi_tree_sum_exchange(sum, turn, fold_leaf(sum, pieces, piece_count, LEAF_STAYS)));
 }
 
 rw_status rw_tree_sum_add_pieces(rw_tree_sum *sum, const rw_leaf_piece *pieces, size_t piece_count)
 {
     RWI_REQUIRE(sum);
-    return remember(sum, fold_leaf(sum, pieces, piece_count, false));
+    return add(sum, pieces, piece_count, LEAF_GOES);
 }
 
 rw_status rw_tree_sum_add(rw_tree_sum *sum, rw_dtype dtype, const void *leaf)
 {
     RWI_REQUIRE(sum);
-    return rw_tree_sum_add_pieces(sum, &(rw_leaf_piece){0, sum->elements, dtype, leaf}, leaf != NULL);
+    return add(sum, &(rw_leaf_piece){0, sum->options.elements, dtype, leaf}, leaf != NULL, LEAF_GOES);
 }
 
-rw_status rw_tree_sum_finish(rw_tree_sum *sum)
+static rw_status exchange_last(rw_tree_sum *sum)
 {
-    RWI_REQUIRE(sum);
     rw_status status = check_begun(sum);
     if (status == RW_OK && sum->added < sum->leaves.count)
         status =
             rwi_fail(RW_ERR_STATE, "only %" PRId64 " of this rank's %" PRId64 " leaves were added; add each",
                      sum->added, sum->leaves.count);
-    status = rwi_tree_sum_exchange(sum, status);
+    return rwi_tree_sum_exchange(sum, rwi_tree_sum_last_turn(sum), status);
+}
+
+static rw_status end(rw_tree_sum *sum, rw_status status)
+{
     sum->result = NULL;
     sum->failure = RW_OK;
+    if (sum->options.frees_buffers)
+        release_stacks(sum);
     return status;
+}
+
+rw_status rw_tree_sum_finish(rw_tree_sum *sum)
+{
+    RWI_REQUIRE(sum);
+    return end(sum, exchange_last(sum));
+}
+
+rw_status rw_tree_sum_finish_with(rw_tree_sum *sum, const rw_leaf_piece *pieces, size_t piece_count)
+{
+    RWI_REQUIRE(sum);
+    rwi_tree_stack stack = sum->stack;
+    const char *values[RWI_TREE_MAX_STACK];
+    memcpy(values, sum->values, sizeof values);
+    int64_t added = sum->added;
+
+    bool repeats = sum->options.repeatable;
+    if (added < sum->leaves.count || piece_count > 0)
+        remember(sum, fold_leaf(sum, pieces, piece_count, repeats ? LEAF_IS_TRIED : LEAF_STAYS));
+    rw_status status = exchange_last(sum);
+    if (!repeats || status != RW_OK)
+        return end(sum, status);
+    sum->stack = stack;
+    memcpy(sum->values, values, sizeof values);
+    sum->added = added;
+    return RW_OK;
 }
 
 rw_status rw_tree_sum_reduce(rw_tree_sum *sum, rw_leaf_range leaves, const void *const *data, void *result)
@@ -235,10 +294,8 @@ rw_status rw_tree_sum_reduce(rw_tree_sum *sum, rw_leaf_range leaves, const void 
     rw_status status = rw_tree_sum_begin(sum, leaves, result);
     if (status == RW_OK && leaves.count > 0 && !data)
         status = remember(sum, rwi_fail(RW_ERR_INVALID, "a tree sum's leaves are NULL"));
-    for (int64_t i = 0; status == RW_OK && data && i < leaves.count; i++) {
-        bool present = data[i] != NULL;
-        status = remember(
-            sum, fold_leaf(sum, &(rw_leaf_piece){0, sum->elements, sum->dtype, data[i]}, present, present));
-    }
+    for (int64_t i = 0; status == RW_OK && data && i < leaves.count; i++)
+        status = add(sum, &(rw_leaf_piece){0, sum->options.elements, sum->options.dtype, data[i]},
+                     data[i] != NULL, LEAF_STAYS);
     return rw_tree_sum_finish(sum);
 }

@@ -26,6 +26,52 @@ TEST(equals_a_recursive_sum_for_1_to_40_leaves_on_1_to_8_ranks)
     assert_ok(rw_kernel_select(NULL));
 }
 
+static rw_status check_every_form(rw_comm *comm, void *unused)
+{
+    (void)unused;
+    const int totals[] = {1, 2, 3, 4, 5, 7, 8, 12, 13, 30, 6, 0};
+    for (int form = 0; form < SUM_FORMS; form++) {
+        TRY(check_dealt_sums(comm, totals, (size_t)form % 4, form));
+        TRY(check_dealt_sums(comm, totals + 4, 9001, form));
+    }
+    return RW_OK;
+}
+
+TEST(every_order_dealing_and_form_equals_a_plain_sum_on_1_to_5_ranks)
+{
+    for (int size = 1; size <= 5; size++)
+        assert_ok(testing_run_ranks(size, check_every_form, NULL, NULL));
+}
+
+/* Each addition rounds 256 + 1 back to 256 in bfloat16, and 2048 + 1 to 2048 in float16. */
+static rw_status sum_in_16_bits(rw_comm *comm, void *dtype)
+{
+    bool is_brain = *(rw_dtype *)dtype == RW_BFLOAT16;
+    const uint16_t large = is_brain ? 0x4380 : 0x6800, one = is_brain ? 0x3F80 : 0x3C00;
+    rw_tree_sum_options options = {sizeof options, *(rw_dtype *)dtype, 3, .order = RW_SUM_SERIAL};
+    int rank = rw_comm_rank(comm), size = rw_comm_size(comm);
+    uint16_t result[3];
+    rw_tree_sum *sum;
+    TRY(rw_tree_sum_create_with(comm, &options, &sum));
+    TRY(rw_tree_sum_begin(sum, (rw_leaf_range){6, rank, 6 / size}, result));
+    for (int leaf = rank; leaf < 6; leaf += size) {
+        const uint16_t values[] = {leaf ? one : large, one};
+        TRY(rw_tree_sum_add_pieces(sum, &(rw_leaf_piece){0, 2, options.dtype, values}, 1));
+    }
+    TRY(rw_tree_sum_finish(sum));
+    rw_tree_sum_destroy(sum);
+    rank_expect(result[0] == large && result[1] == (is_brain ? 0x40C0 : 0x4600) && result[2] == 0x8000);
+    return RW_OK;
+}
+
+TEST(a_serial_sum_in_16_bits_rounds_after_each_addition)
+{
+    for (int size = 1; size <= 3; size++) {
+        assert_ok(testing_run_ranks(size, sum_in_16_bits, &(rw_dtype){RW_BFLOAT16}, NULL));
+        assert_ok(testing_run_ranks(size, sum_in_16_bits, &(rw_dtype){RW_FLOAT16}, NULL));
+    }
+}
+
 static rw_leaf_range even_range(const rw_comm *comm, int total)
 {
     int first = total * rw_comm_rank(comm) / rw_comm_size(comm);
@@ -128,6 +174,36 @@ TEST(one_ranks_mistake_fails_the_sum_on_every_rank)
     assert_mistake(NEVER_BEGUN, RW_ERR_STATE, "has not begun");
 }
 
+/* Rank 1 makes the mistake in the first of two turns. */
+static rw_status make_mistake_in_a_turn(rw_comm *comm, void *context)
+{
+    int rank = rw_comm_rank(comm), made = rank == 1 ? (int)*(mistake *)context : -1;
+    float leaf[4] = {0}, result[4];
+    rw_tree_sum_options options = {sizeof options, RW_FLOAT32, 4, .order = RW_SUM_SERIAL};
+    rw_tree_sum *sum;
+    TRY(rw_tree_sum_create_with(comm, &options, &sum));
+    rw_status status =
+        rw_tree_sum_begin(sum, (rw_leaf_range){6, made == OVERLAPPING_RANGES ? 2 : rank, 2}, result);
+    if (status == RW_OK && made != MISSING_LEAF)
+        status = rw_tree_sum_add(sum, made == WRONG_TYPE ? RW_INT32 : RW_FLOAT32, leaf);
+    else
+        status = rw_tree_sum_finish(sum);
+    rw_tree_sum_destroy(sum);
+    return status;
+}
+
+TEST(one_ranks_mistake_fails_a_turn_on_every_rank)
+{
+    const mistake mistakes[] = {OVERLAPPING_RANGES, MISSING_LEAF, WRONG_TYPE};
+    const char *const texts[] = {"round-robin deals it 2 from number 1", "only 0 of this rank's 2", "int32"};
+    for (int i = 0; i < 3; i++) {
+        testing_outcome outcomes[3];
+        testing_run_ranks(3, make_mistake_in_a_turn, (void *)&mistakes[i], outcomes);
+        for (int rank = 0; rank < 3; rank++)
+            assert_non_null(strstr(outcomes[rank].error, texts[i]));
+    }
+}
+
 static void *count_allocate(void *live_bytes, size_t bytes, size_t alignment)
 {
     *(size_t *)live_bytes += bytes;
@@ -184,6 +260,9 @@ int main(void)
 {
     const struct CMUnitTest tests[] = {
         cmocka_unit_test(equals_a_recursive_sum_for_1_to_40_leaves_on_1_to_8_ranks),
+        cmocka_unit_test(every_order_dealing_and_form_equals_a_plain_sum_on_1_to_5_ranks),
+        cmocka_unit_test(a_serial_sum_in_16_bits_rounds_after_each_addition),
+        cmocka_unit_test(one_ranks_mistake_fails_a_turn_on_every_rank),
         cmocka_unit_test(absent_values_add_nothing_and_16_bit_leaves_sum_in_float32),
         cmocka_unit_test(float64_sums_pairwise_and_even_a_lone_nan_is_canonical),
         cmocka_unit_test(one_ranks_mistake_fails_the_sum_on_every_rank),

@@ -1,6 +1,8 @@
 /* The tree sum on jobs large enough for several stages: its bits, its mistakes and its cost. */
 #include "scale.h"
 
+#include "../comm/sum_check.h"
+
 #include "comm/tree_sum.h"
 
 #include <rankwise/data.h>
@@ -103,6 +105,25 @@ TEST(equals_a_recursive_sum_on_teams_of_every_shape)
     check_sum(2100, 3001, 2100, false);
 }
 
+static rw_status check_form(rw_comm *comm, void *form)
+{
+    int size = rw_comm_size(comm);
+    if (size > 200)
+        return check_dealt_sums(comm, (int[]){size + 100, 0}, 3, *(int *)form);
+    RWI_TRY(check_dealt_sums(comm, (int[]){2 * size + 40, 0}, *(int *)form % 4 ? 2100 : 40001, *(int *)form));
+    return check_dealt_sums(comm, (int[]){1, 40, 3 * size, 0}, 5, *(int *)form);
+}
+
+TEST(every_order_dealing_and_form_passes_through_stages_among_few_peers)
+{
+    for (int form = 0; form < SUM_FORMS; form++)
+        assert_ok(simulation_run((simulation){form % 2 ? 64 : 99, check_form, &form, false}, NULL));
+    traffic most;
+    int serial_on_a_device = 11;
+    assert_ok(simulation_run((simulation){2100, check_form, &serial_on_a_device, false}, &most));
+    assert_true(most.peers < 160);
+}
+
 TEST(equals_a_recursive_sum_on_the_largest_job)
 {
     traffic most = check_sum(RANKS, 3 * RANKS + 5, 4, true);
@@ -199,6 +220,7 @@ int main(void)
 {
     const struct CMUnitTest tests[] = {
         cmocka_unit_test(equals_a_recursive_sum_on_teams_of_every_shape),
+        cmocka_unit_test(every_order_dealing_and_form_passes_through_stages_among_few_peers),
         cmocka_unit_test(equals_a_recursive_sum_on_the_largest_job),
         cmocka_unit_test(a_range_that_changes_is_checked_again_within_teams_and_between_them),
         cmocka_unit_test(a_round_moves_an_all_reduces_bytes_among_few_peers),

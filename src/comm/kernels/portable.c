@@ -9,7 +9,7 @@ static uint64_t digest(const void *data, size_t element_bytes, uint64_t first_in
     return RWI_HASH_BY_WIDTH(rwi_hash_run, data, element_bytes, first_index, elements);
 }
 
-const rwi_comm_kernels rwi_comm_kernels_portable = {add_any, digest};
+const rwi_comm_kernels rwi_comm_kernels_portable = {add_any, add_narrow, digest};
 
 rw_status rwi_comm_kernels_current(const rwi_comm_kernels **out)
 {
