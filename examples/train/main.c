@@ -1,7 +1,7 @@
 /* rankwise-train: trains a small language model to the same bits on any number of ranks.
  *
  * Read it from main() upward. Nothing here depends on which rank does what: initial weights are parts of
- * global tensors, samples and dropout follow from positions in the run, and every sum is a tree sum. */
+ * global tensors, samples and dropout follow from positions in the run, and every sum has a fixed order. */
 #include "check.h"
 #include "corpus.h"
 #include "model.h"
@@ -117,8 +117,7 @@ static rw_status build_model(trainer *self)
     TRY(rw_timers_get(rw_run_timers(run), "tree-sum", 1, &self->sum_timer));
     TRY(rw_timers_get(rw_run_timers(run), "optimizer", 1, &self->update_timer));
     /* The loss rides behind the gradient, so it too is the same on every layout. */
-    return rw_tree_sum_create(rw_run_dp_comm(run), RW_FLOAT32, self->network.weight_count + 1,
-                              &self->gradient_sum);
+    return rw_run_create_sum(run, RW_FLOAT32, self->network.weight_count + 1, &self->gradient_sum);
 }
 
 /* Names the weights and AdamW's two moments, which is all that a resume needs. */
@@ -187,7 +186,8 @@ static rw_status take_step(trainer *self, const rw_step *step, double *loss, dou
     TRY(rw_timer_start(self->compute_timer));
     rw_leaf_range leaves = {batch->microbatch_count, batch->local_first, batch->local_count};
     TRY(rw_tree_sum_begin(self->gradient_sum, leaves, gradient));
-    for (int64_t number = leaves.first; number < leaves.first + leaves.count; number++) {
+    for (int64_t own = 0; own < leaves.count; own++) {
+        int64_t number = leaves.first + own * step->local_stride;
         TRY(differentiate(self, batch, batch->position + (uint64_t)(number * batch->micro_batch_size), leaf));
         TRY(rw_tree_sum_add(self->gradient_sum, RW_FLOAT32, leaf));
     }

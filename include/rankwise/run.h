@@ -22,6 +22,7 @@
 #include <rankwise/scratch.h>
 #include <rankwise/signals.h>
 #include <rankwise/text.h>
+#include <rankwise/tree_sum.h>
 
 #ifdef __cplusplus
 extern "C" {
@@ -219,9 +220,15 @@ typedef struct rw_step {
     int64_t local_stride;
 } rw_step;
 
-/** Has the steps deal their micro-batches round-robin, as rw_schedule_deal() does, for a program that follows
- *  `local_stride` and sums in the order that --sum-order names. Serial order needs it, and without it
- *  rw_run_begin_step() refuses that order. Every rank calls it, between steps. Not collective. */
+/** A sum over the data-parallel ranks in the order that --sum-order names, for rw_tree_sum_destroy() before
+ *  the run closes. Serial order has the steps deal round-robin, so the program must follow `local_stride`.
+ *  Every rank calls it before the first step. Not collective. */
+RW_API RW_NODISCARD rw_status rw_run_create_sum(rw_run *run, rw_dtype dtype, size_t elements,
+                                                rw_tree_sum **out);
+
+/** Has the steps deal round-robin in either order, as rw_schedule_deal() does. A program that calls it makes
+ *  its sums afterwards with rw_run_create_sum(), or follows --sum-order by its own means. For one that calls
+ *  neither, rw_run_begin_step() refuses serial order. Every rank calls it, between steps. Not collective. */
 RW_API RW_NODISCARD rw_status rw_run_deal_round_robin(rw_run *run);
 
 /** Gives the next step, or NULL once the run has finished or stopped. Passes over --skip-steps. Collective.

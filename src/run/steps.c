@@ -75,6 +75,21 @@ rw_status rw_run_deal_round_robin(rw_run *run)
     return batch_after(run, run->progress.samples, &run->step.batch, &run->step.local_stride);
 }
 
+rw_status rw_run_create_sum(rw_run *run, rw_dtype dtype, size_t elements, rw_tree_sum **out)
+{
+    RWI_REQUIRE(out);
+    *out = NULL;
+    RWI_REQUIRE(run);
+    if (run->sums_serially)
+        RWI_TRY(rw_run_deal_round_robin(run));
+    rw_tree_sum_options options = RW_TREE_SUM_OPTIONS_INIT;
+    options.dtype = dtype;
+    options.elements = elements;
+    options.order = run->sums_serially ? RW_SUM_SERIAL : RW_SUM_TREE;
+    options.round_robin = run->round_robin;
+    return rw_tree_sum_create_with(run->dp_comm, &options, out);
+}
+
 static bool is_skipped(const rw_run *run)
 {
     for (size_t i = 0; i < run->settings.skip_step_count; i++) {

@@ -8,6 +8,7 @@ import pytest
 
 import rankwise as rw
 from harness import VECTORS
+from rankwise.errors import MismatchError
 
 
 @pytest.fixture(params=sorted(path.name for path in jobs.FIXTURES.iterdir()))
@@ -64,6 +65,12 @@ def test_the_trainer_resumes_on_other_layouts(release, answers):
     assert jobs.train(release, "train", 2) == answers["weights_digest"]
     assert jobs.train(release, "train", 4) == jobs.train(release, "copy", 4, ranks=3)
     assert [line["step"] for line in jobs.trace(release / "copy")] == [1, 2, 3, 4]
+
+
+def test_a_run_without_the_option_was_summed_in_tree_order(release):
+    options = rw.Options.for_run().update(sum_order="serial")
+    with pytest.raises(MismatchError, match='sum-order was "tree", and is now "serial"'):
+        options.check_unchanged((release / "train" / "options.json").read_text())
 
 
 def test_a_pytorch_run_resumes(release, answers):

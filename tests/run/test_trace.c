@@ -61,6 +61,34 @@ TEST(the_trace_is_a_line_a_step_with_the_same_bytes_on_every_layout)
     assert_int_equal(assert_parts("reference", "pp2", 0, RW_DIFF_SAME, "same")->steps_compared, 12);
 }
 
+static rw_status trace_the_second_sample(toy *self, uint64_t step, void *context)
+{
+    (void)context;
+    return self->rank == 0 ? rw_run_trace_loss(self->run, 6 * (step - 1) + 1, 0) : RW_OK;
+}
+
+TEST(the_trace_does_not_depend_on_the_dealing)
+{
+    char *expected = strdup(toy_read("reference", "trace.jsonl"));
+    toy_ok((toy_plan){"dealt", "--trace-interval 4", 4, .round_robin = true});
+    assert_string_equal(toy_read("dealt", "trace.jsonl"), expected);
+    free(expected);
+    toy_ok((toy_plan){"pairs", "--micro-batch-size 2"});
+    toy_ok((toy_plan){"dealt-pairs", "--micro-batch-size 2", 2, .round_robin = true});
+    assert_parts("pairs", "dealt-pairs", 0, RW_DIFF_SAME, "same");
+
+    toy_plan foreign = {.ranks = 2, .round_robin = true, .hook = trace_the_second_sample};
+    assert_fails(toy_run(foreign).status, RW_ERR_INVALID, "dealt round-robin");
+}
+
+TEST(serial_order_is_refused_to_a_program_that_does_not_follow_it)
+{
+    toy_result refused = toy_run((toy_plan){NULL, "--sum-order serial", 2});
+    assert_fails(refused.status, RW_ERR_UNSUPPORTED, "rw_run_create_sum()");
+    assert_int_equal(refused.outcomes[1].status, RW_ERR_UNSUPPORTED);
+    toy_ok((toy_plan){NULL, "--sum-order serial", 2, .round_robin = true});
+}
+
 TEST(more_steps_than_are_held_back_all_arrive)
 {
     toy_ok((toy_plan){"long1", "--train-iters 250 --trace-interval 0"});
@@ -267,6 +295,8 @@ int main(void)
 {
     const struct CMUnitTest tests[] = {
         cmocka_unit_test(the_trace_is_a_line_a_step_with_the_same_bytes_on_every_layout),
+        cmocka_unit_test(the_trace_does_not_depend_on_the_dealing),
+        cmocka_unit_test(serial_order_is_refused_to_a_program_that_does_not_follow_it),
         cmocka_unit_test(more_steps_than_are_held_back_all_arrive),
         cmocka_unit_test(the_ranks_parts_of_a_crashed_trace_add_up_on_any_layout),
         cmocka_unit_test(a_resume_cuts_back_lost_steps_and_a_torn_tail),

@@ -51,15 +51,16 @@ static rw_status create_state(toy *self)
 }
 
 /* Every rank works out the whole batch's sum, but traces only its own samples. */
-static rw_status read_batch(toy *self, const toy_plan *plan, const rw_batch *batch, uint64_t *sum)
+static rw_status read_batch(toy *self, const toy_plan *plan, const rw_step *step, uint64_t *sum)
 {
+    const rw_batch *batch = &step->batch;
     for (int64_t i = 0; i < batch->batch_size; i++) {
         uint64_t position = batch->position + (uint64_t)i, content;
         RWI_TRY(rw_sample_indices(rw_run_key(self->run), plan->data_size, position, &content, 1));
         content = content * 7 + plan->data_salt;
         *sum = *sum * 31 + content;
         int64_t own = i / batch->micro_batch_size - batch->local_first;
-        if (own < 0 || own >= batch->local_count)
+        if (own < 0 || own % step->local_stride != 0 || own / step->local_stride >= batch->local_count)
             continue;
         if (!plan->hides_contents)
             RWI_TRY(rw_run_trace_samples(self->run, position, &content, sizeof content));
@@ -73,7 +74,7 @@ static rw_status take_step(toy *self, const toy_plan *plan, const rw_step *step)
     uint64_t sum = 0;
     int64_t gain;
     RWI_TRY(rw_options_integer(rw_run_options(self->run), "gain", &gain));
-    RWI_TRY(read_batch(self, plan, &step->batch, &sum));
+    RWI_TRY(read_batch(self, plan, step, &sum));
     for (size_t t = 0; t < self->tensor_count; t++) {
         rw_tensor gradient = self->tensors[t];
         uint32_t values[TOY_ELEMENTS], *weights = gradient.data;
@@ -92,6 +93,8 @@ static rw_status take_step(toy *self, const toy_plan *plan, const rw_step *step)
 static rw_status train(toy *self, job *shared)
 {
     toy_result *result = &shared->result;
+    if (shared->plan.round_robin)
+        RWI_TRY(rw_run_deal_round_robin(self->run));
     RWI_TRY(create_state(self));
     RWI_TRY(rw_run_set_dataset(self->run, shared->plan.data_size, shared->plan.data_salt + 1));
     uint64_t first_step = rw_run_progress(self->run)->step, steps_taken = 0, digest = 0;

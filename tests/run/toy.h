@@ -32,7 +32,7 @@ typedef struct toy_plan {
     int ranks;           /* 0 is 1. */
     uint64_t data_salt;  /* Changes what the samples hold, and the fingerprint. */
     uint64_t data_size;  /* 0 is TOY_SAMPLES. */
-    bool hides_contents;
+    bool hides_contents, round_robin;
     const rw_auto_resume *auto_resume;
     /* Runs on each rank just before the step numbered `step`, from 1, ends. */
     rw_status (*hook)(toy *self, uint64_t step, void *context);

@@ -5,9 +5,11 @@ import signal
 from collections import Counter
 from pathlib import Path
 
+import numpy as np
 import pytest
 
-from harness import MPI_LAUNCHERS, descendants, started
+import rankwise as rw
+from harness import MPI_LAUNCHERS, TEST_BIN, descendants, run, started
 from trainer import STOPPED, TEXT, command, digest, losses, train
 
 each_mpi = pytest.mark.parametrize("kind", MPI_LAUNCHERS)
@@ -55,6 +57,32 @@ def test_stops_and_resumes_on_changing_layouts(alone, tmp_path):
     assert "resumed after step 9" in last.stdout
     assert digest(last) == digest(alone)
     assert seen + losses(last) == losses(alone)
+
+
+@pytest.mark.parametrize(("kind", "ranks"), [("none", 1), ("openmpi", 2), ("hydra", 3)])
+def test_serial_order_adds_the_microbatches_one_after_another(tmp_path, kind, ranks):
+    leaves = np.frombuffer(run(TEST_BIN / "train-leaves", TEXT, text=False).stdout, np.float32)
+    a, b, c, d, e, f, g = leaves.reshape(7, -1)
+    serial, tree = a + b + c + d + e + f + g, ((a + b) + (c + d)) + ((e + f) + g)
+    train(tmp_path, kind, ranks, sum_order="serial", train_iters=1, clip_grad=0)
+    saved = rw.Checkpoint(tmp_path)
+    # After one step AdamW's mean is a multiple of the gradient. Sorting spares knowing the parameters' order.
+    means = [saved.read(name).ravel() for name in saved.tensors if name.startswith("optimizer/mean/")]
+    found, weight = np.sort(np.concatenate(means)), 1 - np.float32(0.9)
+    assert np.array_equal(found, np.sort(weight * serial))
+    assert not np.array_equal(found, np.sort(weight * tree))
+
+
+def test_serial_order_is_the_same_on_every_layout_and_across_resumes(alone, tmp_path):
+    one = train(tmp_path / "1", sum_order="serial")
+    assert digest(one) != digest(alone)
+    for kind, ranks, tp in [("openmpi", 2, 1), ("hydra", 3, 1), ("hydra", 4, 2)]:
+        options = {"sum_order": "serial", "tensor_model_parallel_size": tp}
+        leg = train(tmp_path / "legs", kind, ranks, **options, exit_interval=4, check=False)
+        assert leg.returncode == (0 if ranks == 4 else STOPPED), leg.stderr
+    assert digest(leg) == digest(one)
+    assert rw.diff.compare(tmp_path / "1", tmp_path / "legs").same
+    assert 'sum-order was "serial"' in train(tmp_path / "legs", "hydra", 2, check=False).stderr
 
 
 def test_a_finished_run_repeats_its_digest_and_can_be_extended(alone, tmp_path):
