@@ -34,8 +34,17 @@ typedef struct rw_tokenizer_options {
     const char *type;
     const char *vocab_file;
     const char *merge_file;
-    int32_t extra_ids;  /**< Appends the special tokens <extra_id_0>, <extra_id_1> and so on. */
-    int32_t vocab_size; /**< The null tokenizer's size; its last id ends a document. Others ignore it. */
+    int32_t extra_ids; /**< Appends the special tokens <extra_id_0>, <extra_id_1> and so on. */
+    /** The null tokenizer's size, whose last id ends a document. Also the size of a TikTokenizer that is read
+     *  from Megatron's list, where 0 stands for 131072. Others ignore it. */
+    int32_t vocab_size;
+
+    /* The rest is for "TikTokenizer", and for what its file does not say. */
+    /** How text is split: "v1", "v2", "gpt2", "cl100k", "o200k", "llama3", "llama4", "qwen", or a regular
+     *  expression as tiktoken takes it. */
+    const char *pattern;
+    const char *special_tokens;  /**< Their spellings, in the order of their ids, with spaces between. */
+    int32_t special_token_count; /**< How many ids come before Megatron's list; 0 stands for 1000. */
 } rw_tokenizer_options;
 #define RW_TOKENIZER_OPTIONS_INIT RW_INIT(rw_tokenizer_options)
 

@@ -10,45 +10,9 @@
 #include <string.h>
 
 #define SHOWN(bytes) ((int)RWI_MIN(bytes, 80))
+#define MAX_CHECKED_BYTES 256
 #define MEGATRON_MAX_WORD_CHARS 200
 #define HUGGING_FACE_MAX_WORD_CHARS 100
-
-typedef struct line_reader {
-    rwi_source source;
-    size_t at, number;
-    const char *line; /* Without the blanks at its ends. */
-    size_t bytes;
-} line_reader;
-
-static bool is_blank(char byte)
-{
-    return byte == ' ' || byte == '\t';
-}
-
-/* Lines end in LF, CRLF or CR. */
-static bool next_line(line_reader *reader)
-{
-    const char *text = reader->source.text;
-    size_t start = reader->at, end = start, limit = reader->source.bytes;
-    if (start >= limit)
-        return false;
-    while (end < limit && text[end] != '\n' && text[end] != '\r')
-        end++;
-    reader->at = end + (end + 1 < limit && text[end] == '\r' && text[end + 1] == '\n' ? 2 : 1);
-    reader->number++;
-    while (start < end && is_blank(text[start]))
-        start++;
-    while (start < end && is_blank(text[end - 1]))
-        end--;
-    reader->line = text + start;
-    reader->bytes = end - start;
-    return true;
-}
-
-static rw_status fail_at_line(rw_status status, const line_reader *reader)
-{
-    return rwi_fail(status, "%s, line %zu: %s", reader->source.name, reader->number, rw_last_error());
-}
 
 /* The files show printable bytes as themselves, and the other 68, in order, as U+0100 and up. */
 static int byte_shown_as(int32_t code)
@@ -104,6 +68,8 @@ rw_status rwi_load_vocab_object(rwi_vocab *vocab, json_t *object, bool byte_leve
             if (status == RW_OK && shows_bytes == pass)
                 status = set_token(vocab, key, json_object_iter_value(entry), shows_bytes ? buffer : key,
                                    shows_bytes ? count : key_bytes);
+            if (status == RW_OK && pass == 0 && !shows_bytes)
+                vocab->tokens[json_integer_value(json_object_iter_value(entry))].literal = true;
         }
     }
     free(buffer);
@@ -138,10 +104,10 @@ rw_status rwi_load_merge(rw_tokenizer *tokenizer, const char *left, size_t left_
 rw_status rwi_load_merge_line(rw_tokenizer *tokenizer, const char *line, size_t bytes)
 {
     size_t left_end = 0;
-    while (left_end < bytes && !is_blank(line[left_end]))
+    while (left_end < bytes && !rwi_is_blank(line[left_end]))
         left_end++;
     size_t right = left_end;
-    while (right < bytes && is_blank(line[right]))
+    while (right < bytes && rwi_is_blank(line[right]))
         right++;
     if (right == bytes || memchr(line + right, ' ', bytes - right))
         return rwi_fail(RW_ERR_FORMAT,
@@ -150,46 +116,65 @@ rw_status rwi_load_merge_line(rw_tokenizer *tokenizer, const char *line, size_t 
     return rwi_load_merge(tokenizer, line, left_end, line + right, bytes - right);
 }
 
+/* Whether training could have made the token: it joins two others, within one piece. No special token does.
+ */
+static bool looks_merged(const rw_tokenizer *tokenizer, const rwi_token *token)
+{
+    const rwi_vocab *vocab = &tokenizer->vocab;
+    const uint8_t *text = (const uint8_t *)vocab->spellings + token->offset;
+    if (token->literal || token->bytes < 2 ||
+        tokenizer->model->piece_bytes(text, token->bytes) < token->bytes)
+        return false;
+    for (size_t split = 1; split < RWI_MIN(token->bytes, MAX_CHECKED_BYTES); split++) {
+        if (rwi_vocab_find(vocab, text, split) >= 0 &&
+            rwi_vocab_find(vocab, text + split, token->bytes - split) >= 0)
+            return true;
+    }
+    return false;
+}
+
+/* A file that is cut short is still well formed, but leaves tokens that no merge makes. */
+static rw_status require_all_merges(const rw_tokenizer *tokenizer, const char *name)
+{
+    const rwi_vocab *vocab = &tokenizer->vocab;
+    bool *is_made = rwi_calloc(vocab->size, sizeof *is_made);
+    if (!is_made)
+        return RW_ERR_NOMEM;
+    for (uint32_t rank = 0; rank < tokenizer->bpe.merge_count; rank++)
+        is_made[tokenizer->bpe.merged_ids[rank]] = true;
+    size_t id = 0;
+    while (id < vocab->size && (is_made[id] || !looks_merged(tokenizer, &vocab->tokens[id])))
+        id++;
+    free(is_made);
+    if (id == vocab->size)
+        return RW_OK;
+    return rwi_fail(RW_ERR_FORMAT,
+                    "%s is cut short, or is another model's: none of its %u merges makes the token \"%.*s\" "
+                    "(id %zu); fetch it again",
+                    name, tokenizer->bpe.merge_count, SHOWN(vocab->tokens[id].bytes),
+                    vocab->spellings + vocab->tokens[id].offset, id);
+}
+
 static rw_status load_merges(rw_tokenizer *tokenizer, rwi_source merges)
 {
     size_t count = 0;
-    for (line_reader reader = {.source = merges}; next_line(&reader);)
+    for (rwi_line_reader reader = {.source = merges}; rwi_next_line(&reader);)
         count += reader.bytes > 0;
     if (count == 0)
         return rwi_fail(RW_ERR_FORMAT, "%s is empty; give the model's merges.txt", merges.name);
     RWI_TRY(rwi_bpe_init(&tokenizer->bpe, &tokenizer->vocab, count));
 
     bool is_first = true;
-    for (line_reader reader = {.source = merges}; next_line(&reader);) {
+    for (rwi_line_reader reader = {.source = merges}; rwi_next_line(&reader);) {
         if (reader.bytes == 0)
             continue;
         /* The header is a comment, such as "#version: 0.2", but a merge may begin with # too. */
         rw_status status = rwi_load_merge_line(tokenizer, reader.line, reader.bytes);
         if (status != RW_OK && !(status == RW_ERR_FORMAT && is_first && reader.line[0] == '#'))
-            return fail_at_line(status, &reader);
+            return rwi_fail_at_line(status, &reader);
         is_first = false;
     }
-    /* Only the bytes and a few special tokens come from no merge. */
-    size_t tokens = tokenizer->vocab.slots_used;
-    if (tokens > 256 + count + 16 + tokens / 50)
-        rwi_log(RW_LOG_WARNING,
-                "%s has only %u merges for a vocabulary of %zu tokens; check that it is not cut short",
-                merges.name, tokenizer->bpe.merge_count, tokens);
-    return RW_OK;
-}
-
-rw_status rwi_load_json_object(rwi_source source, json_t **out)
-{
-    json_error_t error;
-    *out = json_loadb(source.text, source.bytes, 0, &error);
-    if (json_is_object(*out))
-        return RW_OK;
-    if (!*out)
-        return rwi_fail(RW_ERR_FORMAT, "%s, line %d: not the JSON file that this tokenizer type reads: %s",
-                        source.name, error.line, error.text);
-    json_decref(*out);
-    *out = NULL;
-    return rwi_fail(RW_ERR_FORMAT, "%s holds a JSON array, where a vocabulary is an object", source.name);
+    return require_all_merges(tokenizer, merges.name);
 }
 
 rw_status rwi_load_gpt2(rw_tokenizer *tokenizer, rwi_source vocab, rwi_source merges)
@@ -210,7 +195,7 @@ rw_status rwi_load_gpt2(rw_tokenizer *tokenizer, rwi_source vocab, rwi_source me
 static rw_status load_token_lines(rwi_vocab *vocab, rwi_source source)
 {
     size_t first_blank = 0;
-    for (line_reader reader = {.source = source}; next_line(&reader);) {
+    for (rwi_line_reader reader = {.source = source}; rwi_next_line(&reader);) {
         if (reader.bytes == 0)
             continue;
         if (vocab->size + 1 < reader.number && first_blank == 0)
@@ -221,7 +206,7 @@ static rw_status load_token_lines(rwi_vocab *vocab, rwi_source source)
         if (status == RW_OK)
             status = rwi_vocab_set(vocab, (int64_t)vocab->size, reader.line, reader.bytes);
         if (status != RW_OK)
-            return fail_at_line(status, &reader);
+            return rwi_fail_at_line(status, &reader);
     }
     if (first_blank && rwi_vocab_find(vocab, "[UNK]", 5) != RW_NO_TOKEN)
         rwi_log(

@@ -1,8 +1,6 @@
 /* Creating a tokenizer, and what it knows. It is always built from an image: its options and its files. */
-#include "base/file.h"
 #include "base/memory.h"
 #include "text/load.h"
-#include "text/utf8.h"
 
 #include <inttypes.h>
 #include <stdio.h>
@@ -10,7 +8,6 @@
 #include <string.h>
 #include <sys/stat.h>
 
-#define MAX_FILE_BYTES ((size_t)256 << 20)
 #define EXTRA_ID_BYTES 32
 
 typedef enum family {
@@ -37,7 +34,8 @@ static const struct type {
 
 #define IMAGE_MAGIC "rwtoken1"
 
-/* The vocabulary file and the merge file follow it. */
+/* The vocabulary file follows it, and then GPT-2's merge file. Other types keep their settings in that place,
+ * as a JSON object, if they have any. */
 typedef struct image_header {
     char magic[8];
     uint32_t type;
@@ -45,69 +43,13 @@ typedef struct image_header {
     uint32_t vocab_bytes, merge_bytes;
 } image_header;
 
-/* The first spelling that a vocabulary has plays the role. */
-static const char *const role_spellings[RWI_ROLE_COUNT][3] = {
-    [RW_TOKEN_EOD] = {"<|endoftext|>", "</s>"},
-    [RW_TOKEN_BOS] = {"[BOS]", "<s>", "<|endoftext|>"},
-    [RW_TOKEN_EOS] = {"[EOS]", "</s>", "<|endoftext|>"},
-    [RW_TOKEN_UNK] = {"[UNK]", "<unk>"},
-    [RW_TOKEN_PAD] = {"[PAD]", "<pad>"},
-    [RW_TOKEN_CLS] = {"[CLS]", "<s>"},
-    [RW_TOKEN_SEP] = {"[SEP]", "</s>"},
-    [RW_TOKEN_MASK] = {"[MASK]", "<mask>"},
-};
-
-/* Makes a token special, and gives it the next id if the vocabulary lacks it. */
-static rw_status add_special(rw_tokenizer *tokenizer, const char *spelling)
-{
-    size_t bytes = strlen(spelling);
-    if (rwi_added_find(&tokenizer->added, spelling, bytes) != RW_NO_TOKEN)
-        return RW_OK;
-    int32_t id = rwi_vocab_find(&tokenizer->vocab, spelling, bytes);
-    if (id == RW_NO_TOKEN) {
-        id = (int32_t)tokenizer->vocab.size;
-        RWI_TRY(rwi_vocab_set_unlisted(&tokenizer->vocab, id, spelling, bytes));
-    }
-    tokenizer->vocab.tokens[id].special = true;
-    return rwi_added_insert(&tokenizer->added, spelling, bytes, (rwi_added_token){.id = id, .special = true});
-}
-
-static const char *spelling_for(const rw_tokenizer *tokenizer, size_t role, bool only_added)
-{
-    for (size_t i = 0; i < RWI_COUNT(role_spellings[role]) && role_spellings[role][i]; i++) {
-        const char *spelling = role_spellings[role][i];
-        size_t bytes = strlen(spelling);
-        if (rwi_added_find(&tokenizer->added, spelling, bytes) != RW_NO_TOKEN ||
-            (!only_added && rwi_vocab_find(&tokenizer->vocab, spelling, bytes) != RW_NO_TOKEN))
-            return spelling;
-    }
-    return NULL;
-}
-
-/* A tokenizer.json lists its special tokens, and those come first: RoBERTa has an unused <|endoftext|>. */
-static rw_status assign_roles(rw_tokenizer *tokenizer, const struct type *type)
-{
-    bool has_list = type->family == HUGGING_FACE;
-    for (size_t role = 0; role < RWI_ROLE_COUNT; role++) {
-        const char *spelling = spelling_for(tokenizer, role, has_list);
-        if (!spelling && !(spelling = spelling_for(tokenizer, role, false)))
-            continue;
-        tokenizer->role_ids[role] = rw_tokenizer_find(tokenizer, spelling, strlen(spelling));
-        if (!has_list)
-            RWI_TRY(add_special(tokenizer, spelling));
-    }
-    if (tokenizer->model == &tokenizer->wordpiece.model)
-        tokenizer->role_ids[RW_TOKEN_UNK] = tokenizer->wordpiece.unknown_id;
-    return RW_OK;
-}
-
 static size_t spell_extra_id(int32_t index, char spelling[EXTRA_ID_BYTES])
 {
     return (size_t)snprintf(spelling, EXTRA_ID_BYTES, "<extra_id_%d>", index);
 }
 
 static rw_status load_vocabulary(rw_tokenizer *tokenizer, const struct type *type, rwi_source vocab,
-                                 rwi_source merges)
+                                 rwi_source merges, const json_t *settings)
 {
     if (type->family == GPT2)
         RWI_TRY(rwi_load_gpt2(tokenizer, vocab, merges));
@@ -116,8 +58,8 @@ static rw_status load_vocabulary(rw_tokenizer *tokenizer, const struct type *typ
     else
         RWI_TRY(rwi_load_hugging_face(tokenizer, vocab));
     if (type->megatron) {
-        RWI_TRY(add_special(tokenizer, "[BOS]"));
-        RWI_TRY(add_special(tokenizer, "[EOS]"));
+        RWI_TRY(rwi_add_special(tokenizer, "[BOS]", RW_NO_TOKEN));
+        RWI_TRY(rwi_add_special(tokenizer, "[EOS]", RW_NO_TOKEN));
     }
     int32_t room = RW_TOKENIZER_MAX_VOCAB_SIZE - (int32_t)tokenizer->vocab.size;
     if (tokenizer->extra_id_count < 0 || tokenizer->extra_id_count > room)
@@ -126,10 +68,10 @@ static rw_status load_vocabulary(rw_tokenizer *tokenizer, const struct type *typ
     for (int32_t index = 0; index < tokenizer->extra_id_count; index++) {
         char spelling[EXTRA_ID_BYTES];
         spell_extra_id(index, spelling);
-        RWI_TRY(add_special(tokenizer, spelling));
+        RWI_TRY(rwi_add_special(tokenizer, spelling, RW_NO_TOKEN));
     }
     tokenizer->vocab_size = (int32_t)tokenizer->vocab.size;
-    return assign_roles(tokenizer, type);
+    return rwi_assign_roles(tokenizer, type->family == HUGGING_FACE, settings);
 }
 
 static rw_status load_numbers(rw_tokenizer *tokenizer, int32_t vocab_size)
@@ -162,8 +104,14 @@ static rw_status load(rw_tokenizer *tokenizer, image_header header, rwi_source v
     tokenizer->extra_id_count = header.extra_ids;
     for (size_t role = 0; role < RWI_ROLE_COUNT; role++)
         tokenizer->role_ids[role] = RW_NO_TOKEN;
-    return type->family == NUMBERS ? load_numbers(tokenizer, header.vocab_size)
-                                   : load_vocabulary(tokenizer, type, vocab, merges);
+    if (type->family == NUMBERS)
+        return load_numbers(tokenizer, header.vocab_size);
+    json_t *settings = NULL;
+    if (type->family != GPT2 && merges.bytes > 0)
+        RWI_TRY(rwi_load_json_object(merges, &settings));
+    rw_status status = load_vocabulary(tokenizer, type, vocab, merges, settings);
+    json_decref(settings);
+    return status;
 }
 
 static rw_status build(image_header header, rwi_source vocab, rwi_source merges, rw_tokenizer **out)
@@ -175,24 +123,6 @@ static rw_status build(image_header header, rwi_source vocab, rwi_source merges,
     else
         rw_tokenizer_destroy(tokenizer);
     return status;
-}
-
-/* `source` points into `*content`, which the caller frees whatever the outcome. */
-static rw_status read_source(const char *path, char **content, rwi_source *source)
-{
-    size_t bytes;
-    RWI_TRY(rwi_read_file(path, MAX_FILE_BYTES, content, &bytes));
-    RWI_TRY(rwi_require_plain_text(path, *content, bytes));
-    size_t valid = rwi_utf8_valid_bytes(*content, bytes), line = 1;
-    if (valid < bytes) {
-        for (size_t at = 0; at < valid; at++)
-            line += (*content)[at] == '\n';
-        return rwi_fail(RW_ERR_FORMAT, "%s, line %zu: invalid UTF-8 (0x%02X); save the vocabulary as UTF-8",
-                        path, line, (uint8_t)(*content)[valid]);
-    }
-    size_t mark = rwi_utf8_mark_bytes(*content, bytes);
-    *source = (rwi_source){path, *content + mark, bytes - mark};
-    return RW_OK;
 }
 
 static rw_status find_type(const char *name, uint32_t *index)
@@ -219,6 +149,26 @@ static bool is_folder(const char *path)
     return stat(path, &info) == 0 && S_ISDIR(info.st_mode);
 }
 
+/* What the tokenizer needs beside its vocabulary. `source` points into `*content`, which the caller frees. */
+static rw_status read_companion(const rw_tokenizer_options *options, family kind, const char *vocab_path,
+                                char **content, rwi_source *source)
+{
+    if (kind == GPT2)
+        return rwi_read_source(options->merge_file, content, source);
+    if (kind == WORDPIECE)
+        return RW_OK;
+    json_t *settings = json_object();
+    if (!settings)
+        return rwi_fail(RW_ERR_NOMEM, "out of memory for a tokenizer's settings");
+    rw_status status = rwi_read_role_names(vocab_path, settings);
+    if (status == RW_OK && !(*content = json_dumps(settings, JSON_COMPACT)))
+        status = rwi_fail(RW_ERR_NOMEM, "out of memory for a tokenizer's settings");
+    if (status == RW_OK)
+        *source = (rwi_source){"the tokenizer's settings", *content, strlen(*content)};
+    json_decref(settings);
+    return status;
+}
+
 rw_status rw_tokenizer_create(const rw_tokenizer_options *options, rw_tokenizer **out)
 {
     RWI_REQUIRE(out);
@@ -239,9 +189,9 @@ rw_status rw_tokenizer_create(const rw_tokenizer_options *options, rw_tokenizer 
     char *vocab_content = NULL, *merge_content = NULL;
     char *path = rwi_format("%s%s", opts.vocab_file,
                             kind == HUGGING_FACE && is_folder(opts.vocab_file) ? "/tokenizer.json" : "");
-    rw_status status = path ? read_source(path, &vocab_content, &vocab) : RW_ERR_NOMEM;
-    if (status == RW_OK && kind == GPT2)
-        status = read_source(opts.merge_file, &merge_content, &merges);
+    rw_status status = path ? rwi_read_source(path, &vocab_content, &vocab) : RW_ERR_NOMEM;
+    if (status == RW_OK)
+        status = read_companion(&opts, kind, path, &merge_content, &merges);
     if (status == RW_OK)
         status = build(header, vocab, merges, out);
     free(path);

@@ -8,6 +8,7 @@ typedef struct rwi_token {
     uint32_t offset, bytes;
     bool present; /* Ids may leave gaps. */
     bool special;
+    bool literal; /* Its file spells it as text, and not byte by byte. */
 } rwi_token;
 
 /* The hash spares most failed searches a look at the token. */

@@ -2,6 +2,7 @@
 
 import gzip
 import json
+import pickle
 import random
 
 import pytest
@@ -41,10 +42,13 @@ def test_merges_need_no_header_and_may_have_blank_lines(tmp_path, small_bpe_file
     assert not caplog.text
 
 
-def test_merges_cut_short_get_a_warning(tmp_path, small_bpe_files, caplog):
-    vocab, merges = small_bpe_files
-    Tokenizer.gpt2(vocab, changed(merges, lambda data: b"\n".join(data.split(b"\n")[:101]), tmp_path))
-    assert "only 100 merges for a vocabulary of 557" in caplog.text
+@pytest.mark.parametrize("lost", [1, 2, 200])
+@pytest.mark.parametrize("size", ["small", "real"])
+def test_merges_cut_short_are_refused(request, tmp_path, size, lost):
+    vocab, merges = request.getfixturevalue(f"{size}_bpe_files")
+    short = changed(merges, lambda data: b"".join(data.splitlines(True)[:-lost]), tmp_path)
+    with pytest.raises(errors.FormatError, match=f"{merges.name} is cut short"):
+        Tokenizer.gpt2(vocab, short)
 
 
 def test_a_blank_line_inside_vocab_txt_takes_an_id(tmp_path, caplog):
@@ -194,6 +198,25 @@ def test_listed_special_tokens_take_the_roles(their_bpe, tmp_path):
     assert load_edited(their_bpe, tmp_path, "added_tokens", []).eod == 556
     listed = [{"id": 557, "content": "</s>", "special": True}]
     assert load_edited(their_bpe, tmp_path, "added_tokens", listed).eod == 557
+
+
+def test_the_folder_names_the_roles(their_bpe, tmp_path):
+    their_bpe.add_special_tokens(["<|endoftext|>", "<|im_end|>", "<|old|>"])
+    their_bpe.save(str(tmp_path / "tokenizer.json"))
+
+    def eod(**config):
+        (tmp_path / "tokenizer_config.json").write_text(json.dumps(config))
+        tokenizer = pickle.loads(pickle.dumps(Tokenizer.from_file(tmp_path)))
+        assert tokenizer.eod == tokenizer.eos == Tokenizer.from_file(tmp_path / "tokenizer.json").eod
+        return tokenizer.eod
+
+    assert [eod(), eod(eos_token="<|im_end|>"), eod(eos_token={"content": "<|im_end|>"})] == [556, 557, 557]
+    assert eod(eos_token="<|absent|>") is None
+    (tmp_path / "special_tokens_map.json").write_text('{"eos_token": "<|old|>"}')
+    assert [eod(eos_token="<|im_end|>"), eod(eos_token="<|im_end|>", added_tokens_decoder={})] == [558, 557]
+    (tmp_path / "tokenizer_config.json").write_text('{"eos_token": "<|im')
+    with pytest.raises(errors.FormatError, match=r"tokenizer_config\.json, line 1"):
+        Tokenizer.from_file(tmp_path)
 
 
 def test_merges_as_strings(their_bpe, tmp_path, small_bpe_files, bpe, scripts):
