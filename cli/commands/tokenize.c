@@ -15,8 +15,10 @@
 
 static const char help[] =
     "usage: rankwise tokenize --tokenizer-type TYPE --vocab-file FILE [--merge-file FILE]\n"
-    "                         --input FILE... --output-prefix PREFIX [OPTIONS]\n\n"
-    "Turns UTF-8 text or JSON Lines, plain or gzipped, into PREFIX.bin and PREFIX.idx.\n\n"
+    "                         --input PATH... --output-prefix PREFIX [OPTIONS]\n\n"
+    "Turns UTF-8 text or JSON Lines, plain or compressed with gzip, zstd, xz or bzip2, into\n"
+    "PREFIX.bin and PREFIX.idx. For Parquet, or a tokenizer of another kind, use Python's\n"
+    "rankwise.tokens.tokenize().\n\n"
     "  --tokenizer-type TYPE  GPT2BPETokenizer, BertWordPieceLowerCase, BertWordPieceCase,\n"
     "                         HuggingFaceWordPieceLowerCase, HuggingFaceWordPieceCase,\n"
     "                         HuggingFaceTokenizer or NullTokenizer\n"
@@ -24,7 +26,7 @@ static const char help[] =
     "  --merge-file FILE      merges.txt, for GPT2BPETokenizer\n"
     "  --vocab-extra-ids N    append N special tokens <extra_id_I>\n"
     "  --vocab-size N         for NullTokenizer\n"
-    "  --input FILE...        the inputs, in order; - is standard input\n"
+    "  --input PATH...        files and folders, in order; - is standard input\n"
     "  --input-format FORMAT  jsonl; lines (each is a document); whole (each input is one);\n"
     "                         auto (the default) chooses jsonl or lines by name and content\n"
     "  --json-key KEY         the key that holds the text (default: text)\n"
@@ -33,7 +35,8 @@ static const char help[] =
     "  --append-eod           end each document with the end-of-document token; without\n"
     "                         this, a line of plain text keeps its line break\n"
     "  --add-special          frame each document as the model expects: [CLS] ... [SEP]\n"
-    "  --allow-special        let special tokens spelled out in the text become their ids\n"
+    "  --allow-special        let special tokens spelled out in the text become their ids;\n"
+    "                         with both, the files are those of Megatron's preprocess_data.py\n"
     "  --skip-bad-lines       count bad lines and go on\n"
     "  --max-line-bytes N     the longest line to accept (default: 67108864)\n"
     "  --threads N            default: every core; the output is the same for any count\n"
@@ -53,8 +56,10 @@ static int parse(int argc, char **argv, request *wanted)
     static const char *const output_formats[] = {"megatron", "llmc", NULL};
     rw_tokenize_options *options = &wanted->options;
     int64_t extra_ids = 0, vocab_size = 0, input_format = 0, output_format = 0,
-            max_line_bytes = (int64_t)options->max_line_bytes, threads = options->threads;
-    bool append_eod = false, add_special = false, allow_special = false;
+            max_line_bytes = (int64_t)options->max_line_bytes, threads = options->threads, log_interval,
+            partitions = 1;
+    bool append_eod = false, add_special = false, allow_special = false, keeps_order = false,
+         splits_sentences = false;
     const cli_flag flags[] = {
         {"tokenizer-type", .text = &wanted->tokenizer.type},
         {"vocab-file", "tokenizer-model", .path = &wanted->tokenizer.vocab_file},
@@ -73,6 +78,11 @@ static int parse(int argc, char **argv, request *wanted)
         {"max-line-bytes", .number = &max_line_bytes, .min = 1, .max = 1 << 30},
         {"threads", "workers", .number = &threads, .min = 1, .max = INT32_MAX},
         {"quiet", .on = &wanted->quiet},
+        /* Megatron's, so that its command lines work. */
+        {"log-interval", .number = &log_interval, .min = 1, .max = INT64_MAX},
+        {"partitions", .number = &partitions, .min = 1, .max = INT32_MAX},
+        {"keep-sequential-samples", .on = &keeps_order},
+        {"split-sentences", .on = &splits_sentences},
         {0},
     };
     if (!cli_parse(argc, argv, flags, true))
@@ -88,6 +98,14 @@ static int parse(int argc, char **argv, request *wanted)
                             (allow_special ? RW_ENCODE_ALLOW_SPECIAL : 0u);
     if (optind < argc)
         return cli_usage("unexpected argument \"%s\"; name the inputs after --input", argv[optind]);
+    if (partitions > 1 && !keeps_order)
+        return cli_usage(
+            "--partitions deals the documents out of their order, which rankwise keeps; leave it out, "
+            "or add --keep-sequential-samples");
+    if (splits_sentences)
+        return cli_usage(
+            "--split-sentences is not supported; split them first, and give each document as a JSON "
+            "list of its sentences");
     if (!wanted->tokenizer.type)
         return cli_usage("--tokenizer-type is required");
     if (wanted->inputs.count == 0)
@@ -188,7 +206,8 @@ static void print_summary(const request *wanted, const rw_tokenize_report *repor
 static int tokenize(request *wanted)
 {
     rw_tokenizer *tokenizer;
-    if (rw_tokenizer_create(&wanted->tokenizer, &tokenizer) != RW_OK)
+    rw_status status = rw_tokenizer_create(&wanted->tokenizer, &tokenizer);
+    if (status != RW_OK)
         return cli_fail_library();
     display screen = {wanted->quiet, isatty(STDERR_FILENO), now_s(), now_s()};
     wanted->options.progress = show_progress;
@@ -197,8 +216,8 @@ static int tokenize(request *wanted)
     catch_signals();
 
     rw_tokenize_report report = RW_TOKENIZE_REPORT_INIT;
-    rw_status status = rw_tokenize(tokenizer, wanted->inputs.items, wanted->inputs.count,
-                                   wanted->output_prefix, &wanted->options, &report);
+    status = rw_tokenize(tokenizer, wanted->inputs.items, wanted->inputs.count, wanted->output_prefix,
+                         &wanted->options, &report);
     rw_log_set_sink(RW_LOG_WARNING, NULL, NULL);
     rw_tokenizer_destroy(tokenizer);
     erase_progress(&screen);

@@ -1,6 +1,6 @@
 /** @file
- *  Token files in Megatron's and llm.c's formats: making them from text, and reading them as a data set of
- *  fixed-length samples. See docs/token-files.md. Nothing here is collective. */
+ *  Token files in Megatron's and llm.c's formats: making them from text or ids, and reading them as a data
+ * set of fixed-length samples. See docs/token-files.md. Nothing here is collective. */
 #ifndef RANKWISE_TOKENS_H
 #define RANKWISE_TOKENS_H
 
@@ -63,7 +63,7 @@ RW_API RW_NODISCARD rw_status rw_tokens_sample(const rw_tokens *tokens, size_t s
 
 typedef enum rw_corpus_format {
     RW_CORPUS_AUTO = 0,  /**< JSON Lines or RW_CORPUS_LINES, by each input's name, else its first lines. */
-    RW_CORPUS_JSONL = 1, /**< Each line is a JSON object, whose `json_key` is a document. */
+    RW_CORPUS_JSONL = 1, /**< Each line is a JSON object, whose `json_key` is a text or a list of them. */
     RW_CORPUS_LINES = 2, /**< Each line that is not blank is a document. */
     RW_CORPUS_WHOLE = 3, /**< Each input is one document, blank lines and all. */
 } rw_corpus_format;
@@ -98,15 +98,62 @@ typedef struct rw_tokenize_options {
 } rw_tokenize_options;
 #define RW_TOKENIZE_OPTIONS_INIT RW_INIT(rw_tokenize_options)
 
-/** Streams UTF-8 text, plain or gzipped, from the `inputs` ("-" is standard input) into the token file
- *  `output_prefix`. That appears whole or not at all, and a failure leaves an older one as it was.
- *  `options` and `report` may be NULL. A bad line is named by its file and number. */
+/** Streams UTF-8 text, plain or compressed with gzip, zstd, xz or bzip2, from the `inputs` into the token
+ * file `output_prefix`. An input is a file, a pipe, "-" for standard input, or a folder as rw_corpus_list()
+ * reads it. The output appears whole or not at all, and a failure leaves an older one as it was. `options`
+ * and `report` may be NULL. A bad line is named by its file and number. */
 RW_API RW_NODISCARD rw_status rw_tokenize(const rw_tokenizer *tokenizer, const char *const *inputs,
                                           size_t input_count, const char *output_prefix,
                                           const rw_tokenize_options *options, rw_tokenize_report *report);
 
-/** Reads a regular file of plain text into memory, as rw_tokenize() reads it under RW_CORPUS_WHOLE: gzip is
- *  unpacked, byte-order marks go, and every line ends in one LF. RW_ERR_FORMAT names UTF-16, an archive, JSON
+/** Calls `visit` with each file that the input `path` stands for, in order. Anything but a folder stands for
+ *  itself. A folder stands for the corpus files in and below it, depth first and by the bytes of their names;
+ *  docs/token-files.md says which those are under each `format`. A failure of `visit` ends the call. */
+RW_API RW_NODISCARD rw_status rw_corpus_list(const char *path, rw_corpus_format format,
+                                             rw_status (*visit)(void *context, const char *file),
+                                             void *context);
+
+/** Valid UTF-8, which does not end in a NUL. */
+typedef struct rw_corpus_text {
+    const char *data;
+    size_t bytes;
+} rw_corpus_text;
+
+/** Receives a document: one text, or any number from a list in JSON. They last until it returns. */
+typedef rw_status (*rw_document_visitor)(void *context, const rw_corpus_text *texts, size_t count);
+
+/** Reads the inputs as rw_tokenize() does, but on the calling thread, and hands each document to `visit`: the
+ *  way to a tokenizer that rankwise lacks. A failure of `visit` ends the call. An archive may prove damaged
+ *  after some of its documents have been visited. Under RW_CORPUS_WHOLE, `max_line_bytes` limits an input. */
+RW_API RW_NODISCARD rw_status rw_corpus_scan(const char *const *inputs, size_t input_count,
+                                             const rw_tokenize_options *options, rw_document_visitor visit,
+                                             void *context, rw_tokenize_report *report);
+
+/** Writes ids from anywhere as a token file, in constant memory. One thread may use it at a time. */
+typedef struct rw_token_writer rw_token_writer;
+
+/** Begins the token file `prefix`, for ids below `vocab_size`, which decides how wide they are stored.
+ * Release
+ *  `*out` with rw_token_writer_destroy(); it is NULL on failure. */
+RW_API RW_NODISCARD rw_status rw_token_writer_create(const char *prefix, rw_tokens_format format,
+                                                     int32_t vocab_size, rw_token_writer **out);
+
+/** Adds a document. An id outside the vocabulary is RW_ERR_INVALID, and adds nothing. After a failure to
+ *  write, the writer can only be destroyed. */
+RW_API RW_NODISCARD rw_status rw_token_writer_add(rw_token_writer *writer, const int32_t *ids, size_t count);
+
+/** Likewise for a document of several sequences, such as sentences, which lie end to end in `ids`. */
+RW_API RW_NODISCARD rw_status rw_token_writer_add_sequences(rw_token_writer *writer, const int32_t *ids,
+                                                            const size_t *lengths, size_t sequence_count);
+
+/** Makes the file appear, whole and durable, in place of any older one. A file with no ids is refused. */
+RW_API RW_NODISCARD rw_status rw_token_writer_finish(rw_token_writer *writer);
+
+/** Unless rw_token_writer_finish() has succeeded, this leaves nothing behind. */
+RW_API void rw_token_writer_destroy(rw_token_writer *writer);
+
+/** Reads a regular file of plain text into memory, as rw_tokenize() reads it under RW_CORPUS_WHOLE: it is
+ *  unpacked, byte-order marks go, and every line ends in one LF. RW_ERR_FORMAT names UTF-16, a zip file, JSON
  *  and the like, and under `must_be_utf8` the first line that is not UTF-8. A NUL follows the `*bytes` of
  *  `*text`. Release it with rw_free(); it is NULL on failure. */
 RW_API RW_NODISCARD rw_status rw_corpus_read(const char *path, bool must_be_utf8, char **text, size_t *bytes);

@@ -52,7 +52,7 @@ if TYPE_CHECKING:
     from rankwise.tensorboard import TensorBoard
     from rankwise.text import Tokenizer
     from rankwise.timers import Timers
-    from rankwise.tokens import TokenDataset, tokenize
+    from rankwise.tokens import TokenDataset, TokenWriter, tokenize
 
 __version__ = _c.version()
 __all__ = [
@@ -82,6 +82,7 @@ __all__ = [
     "TensorShard",
     "Timers",
     "TokenDataset",
+    "TokenWriter",
     "Tokenizer",
     "TreeSum",
     "ZigZagShard",
@@ -122,7 +123,7 @@ _MODULES = {
     "tensorboard": ("TensorBoard",),
     "text": ("Tokenizer",),
     "timers": ("Timers",),
-    "tokens": ("TokenDataset", "tokenize"),
+    "tokens": ("TokenDataset", "TokenWriter", "tokenize"),
 }
 
 if not TYPE_CHECKING:

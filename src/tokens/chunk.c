@@ -2,7 +2,6 @@
 
 #include "base/memory.h"
 #include "text/utf8.h"
-#include "tokens/json_line.h"
 
 #include <stdio.h>
 #include <stdlib.h>
@@ -27,30 +26,6 @@ void rwi_clean_line(char **line, size_t *bytes)
         (*line)[--*bytes] = '\n';
 }
 
-static rw_status reserve_ids(rwi_chunk *chunk, const rwi_encoder *encoder, size_t bytes)
-{
-    size_t count = chunk->id_count + rw_tokenizer_capacity(encoder->tokenizer, bytes);
-    return rwi_reserve(&chunk->ids, &chunk->id_capacity, count, sizeof *chunk->ids);
-}
-
-/* A text that has no ids of its own is no document. */
-static rw_status add_document(rwi_chunk *chunk, rwi_encoder *encoder, const char *text, size_t bytes)
-{
-    RWI_TRY(reserve_ids(chunk, encoder, bytes));
-    RWI_TRY(rwi_reserve(&chunk->lengths, &chunk->length_capacity, chunk->document_count + 1,
-                        sizeof *chunk->lengths));
-    int32_t *start = chunk->ids + chunk->id_count, *cursor = start;
-    rwi_encode_opening(encoder, &cursor);
-    const int32_t *text_start = cursor;
-    RWI_TRY(rwi_encode_text(encoder, text, bytes, &cursor));
-    if (cursor == text_start)
-        return RW_OK;
-    rwi_encode_closing(encoder, &cursor);
-    chunk->lengths[chunk->document_count++] = (int32_t)(cursor - start);
-    chunk->id_count += (size_t)(cursor - start);
-    return RW_OK;
-}
-
 static rw_status line_too_long(const rw_tokenize_options *options)
 {
     return rwi_fail(RW_ERR_OVERFLOW,
@@ -60,8 +35,9 @@ static rw_status line_too_long(const rw_tokenize_options *options)
 
 typedef struct line_job {
     rwi_chunk *chunk;
-    rwi_encoder *encoder;
     const rw_tokenize_options *options;
+    rw_document_visitor visit;
+    void *context;
     size_t valid_bytes; /* The chunk's text is UTF-8 from the current line up to here. */
     size_t kept_bytes;  /* For RW_CORPUS_WHOLE: the good lines, moved to the front of the text. */
 } line_job;
@@ -94,11 +70,14 @@ static rw_status take_line(line_job *job, size_t start, size_t end)
     }
     if (rwi_leading_white_bytes((const uint8_t *)line, bytes) == bytes)
         return RW_OK;
-    if (job->chunk->format == RW_CORPUS_JSONL)
-        RWI_TRY(rwi_json_line_string(line, bytes, job->options->json_key, &line, &bytes));
-    else if (!(job->encoder->flags & RW_ENCODE_APPEND_EOD))
+    if (job->chunk->format == RW_CORPUS_JSONL) {
+        rwi_texts *texts = &job->chunk->texts;
+        RWI_TRY(rwi_json_line_texts(line, bytes, job->options->json_key, texts));
+        return job->visit(job->context, texts->items, texts->count);
+    }
+    if (!(job->options->encode_flags & RW_ENCODE_APPEND_EOD))
         bytes++; /* With nothing else to end it, the document keeps its LF. */
-    return add_document(job->chunk, job->encoder, line, bytes);
+    return job->visit(job->context, &(rw_corpus_text){line, bytes}, 1);
 }
 
 static void note_bad_line(rwi_chunk *chunk, rw_status status)
@@ -112,54 +91,40 @@ static void note_bad_line(rwi_chunk *chunk, rw_status status)
     chunk->bad_line_count++;
 }
 
-static rw_status encode_between_cuts(rwi_chunk *chunk, rwi_encoder *encoder)
+rw_status rwi_chunk_parse(rwi_chunk *chunk, const rw_tokenize_options *options, rw_document_visitor visit,
+                          void *context)
 {
-    const char *text = chunk->text.data;
-    size_t first = 0, last = chunk->text.count;
-    while (first < last && !rwi_encode_can_cut(encoder->tokenizer, text, first))
-        first++;
-    if (first == last)
-        return RW_OK;
-    while (!rwi_encode_can_cut(encoder->tokenizer, text, --last))
-        continue;
-    chunk->has_cuts = true;
-    chunk->first_cut = first;
-    chunk->last_cut = last;
-    RWI_TRY(reserve_ids(chunk, encoder, last - first));
-    int32_t *cursor = chunk->ids;
-    RWI_TRY(rwi_encode_text(encoder, text + first, last - first, &cursor));
-    chunk->id_count = (size_t)(cursor - chunk->ids);
-    return RW_OK;
-}
-
-rw_status rwi_chunk_encode(rwi_chunk *chunk, rwi_encoder *encoder, const rw_tokenize_options *options)
-{
-    chunk->id_count = chunk->document_count = chunk->line_count = chunk->bad_line_count = 0;
-    chunk->has_cuts = false;
+    chunk->line_count = chunk->bad_line_count = 0;
     if (chunk->is_overlong) {
         note_bad_line(chunk, line_too_long(options));
         chunk->line_count++;
     }
-    line_job job = {.chunk = chunk, .encoder = encoder, .options = options};
+    line_job job = {.chunk = chunk, .options = options, .visit = visit, .context = context};
     for (size_t start = 0, end; start < chunk->text.count; start = end + 1, chunk->line_count++) {
         end = (size_t)((char *)rawmemchr(chunk->text.data + start, '\n') - chunk->text.data);
         rw_status status = take_line(&job, start, end);
-        if (status == RW_ERR_NOMEM)
+        if (status == RW_ERR_NOMEM || status == RW_ERR_STATE)
             return status;
         if (status != RW_OK)
             note_bad_line(chunk, status);
         if (status != RW_OK && !options->skip_bad_lines)
-            return RW_OK;
+            break;
     }
-    if (chunk->format != RW_CORPUS_WHOLE)
-        return RW_OK;
     chunk->text.count = job.kept_bytes;
-    return encode_between_cuts(chunk, encoder);
+    return RW_OK;
+}
+
+void rwi_chunk_note_outcome(rwi_chunk *chunk, rw_status status)
+{
+    chunk->status = status;
+    if (status != RW_OK)
+        snprintf(chunk->failure, sizeof chunk->failure, "%s", rw_last_error());
 }
 
 void rwi_chunk_clear(rwi_chunk *chunk)
 {
     free(chunk->text.data);
+    free(chunk->texts.items);
     free(chunk->ids);
-    free(chunk->lengths);
+    free(chunk->entries);
 }

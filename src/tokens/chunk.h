@@ -2,9 +2,10 @@
 #ifndef RWI_TOKENS_CHUNK_H
 #define RWI_TOKENS_CHUNK_H
 
+#include "base/error.h"
 #include "text/encode.h"
-
-#include <rankwise/tokens.h>
+#include "tokens/json_line.h"
+#include "tokens/writer.h"
 
 typedef struct rwi_bytes {
     char *data;
@@ -36,22 +37,43 @@ typedef struct rwi_chunk {
     rwi_bytes text;          /* Each line ends in LF. */
     bool is_overlong;        /* It stands for one line past the limit, and has no text. */
     bool ends_input;
-    uint64_t input_bytes; /* Of all inputs so far. */
+    const char *compression; /* As rwi_input_compression() gives it. */
+    uint64_t input_bytes;    /* Read for this chunk, as stored. */
 
-    /* What is encoded. */
-    int32_t *ids, *lengths;
-    size_t id_count, id_capacity, document_count, length_capacity;
+    /* What is parsed. */
+    rwi_texts texts; /* Of the current line. */
     uint64_t line_count, bad_line_count;
     rwi_bad_line bad_lines[RWI_LOGGED_BAD_LINES];
 
-    /* For RW_CORPUS_WHOLE, `ids` cover the text between these. What lies outside joins its neighbours. */
+    /* What is encoded. Of the text, only what `ids` do not cover is then left. */
+    int32_t *ids;
+    rwi_entry *entries;
+    size_t id_count, id_capacity, entry_count, entry_capacity;
+
+    /* For RW_CORPUS_WHOLE, `ids` belong at this place in the text. What lies around joins its neighbours. */
     bool has_cuts;
-    size_t first_cut, last_cut;
+    size_t cut;
+
+    /* A failure waits here for its turn, which may come on another thread. */
+    bool was_read;
+    rw_status status;
+    char failure[RWI_MESSAGE_BYTES];
+
+    struct rwi_chunk *next_spare;
 } rwi_chunk;
 
-/* A bad line is noted in the chunk, and ends it unless such lines are to be skipped. */
+/* Hands each line's document to `visit`; under RW_CORPUS_WHOLE it only cleans the text. A bad line is noted
+ * in the chunk, and ends it unless such lines are to be skipped. A failure of `visit` makes its line a bad
+ * one, unless it is RW_ERR_NOMEM or RW_ERR_STATE. */
+RW_NODISCARD rw_status rwi_chunk_parse(rwi_chunk *chunk, const rw_tokenize_options *options,
+                                       rw_document_visitor visit, void *context);
+
+/* Parses and encodes. */
 RW_NODISCARD rw_status rwi_chunk_encode(rwi_chunk *chunk, rwi_encoder *encoder,
                                         const rw_tokenize_options *options);
+
+/* Keeps a status, with this thread's message. */
+void rwi_chunk_note_outcome(rwi_chunk *chunk, rw_status status);
 
 void rwi_chunk_clear(rwi_chunk *chunk);
 

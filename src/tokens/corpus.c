@@ -33,7 +33,7 @@ static rw_status read_more(rwi_corpus *corpus, rwi_chunk *chunk)
 static rw_status choose_format(rwi_corpus *corpus, const rwi_chunk *chunk)
 {
     corpus->content = rwi_sniff(chunk->text.data, chunk->text.count, chunk->ends_input);
-    if (corpus->content == RWI_CONTENT_TEXT && rwi_has_json_name(*corpus->paths))
+    if (corpus->content == RWI_CONTENT_TEXT && rwi_has_json_name(corpus->path))
         corpus->content = RWI_CONTENT_JSON_LINES;
     corpus->format = corpus->options->input_format;
     if (corpus->format == RW_CORPUS_AUTO)
@@ -50,10 +50,11 @@ static rw_status choose_format(rwi_corpus *corpus, const rwi_chunk *chunk)
 
 static rw_status begin_input(rwi_corpus *corpus, rwi_chunk *chunk)
 {
-    RWI_TRY(rwi_input_open(*corpus->paths, corpus->stop, &corpus->stream));
-    corpus->lines_end_in_cr = false;
+    RWI_TRY(rwi_input_open(corpus->path, corpus->consent, &corpus->stream));
     RWI_TRY(read_more(corpus, chunk));
     rwi_bytes *text = &chunk->text;
+    if (rwi_is_parquet(text->data, text->count))
+        return rwi_fail(RW_ERR_FORMAT, RWI_IS_PARQUET, chunk->input_name);
     RWI_TRY(rwi_require_plain_text(chunk->input_name, text->data, text->count));
 
     /* Beside LFs a lone CR is text, as in a progress bar's log. The last byte may be half of a CRLF. */
@@ -99,7 +100,7 @@ static rw_status end_at_a_line(rwi_corpus *corpus, rwi_chunk *chunk)
 
 rw_status rwi_corpus_next(rwi_corpus *corpus, rwi_chunk *chunk)
 {
-    chunk->input_name = rwi_input_name(*corpus->paths);
+    chunk->input_name = rwi_input_name(corpus->path);
     chunk->is_overlong = false;
     chunk->text.count = 0;
     RWI_TRY(rwi_bytes_append(&chunk->text, corpus->unfinished_line.data, corpus->unfinished_line.count));
@@ -111,14 +112,12 @@ rw_status rwi_corpus_next(rwi_corpus *corpus, rwi_chunk *chunk)
         RWI_TRY(end_at_a_line(corpus, chunk));
 
     chunk->format = corpus->format;
-    chunk->input_bytes = corpus->finished_input_bytes + rwi_input_stored_bytes(corpus->stream);
+    chunk->compression = rwi_input_compression(corpus->stream);
+    chunk->input_bytes = rwi_input_stored_bytes(corpus->stream) - corpus->input_bytes;
+    corpus->input_bytes += chunk->input_bytes;
     if (chunk->ends_input) {
         rwi_input_close(corpus->stream);
         corpus->stream = NULL;
-        corpus->is_discarding = false;
-        corpus->finished_input_bytes = chunk->input_bytes;
-        corpus->paths++;
-        corpus->paths_left--;
     }
     return RW_OK;
 }

@@ -1,4 +1,4 @@
-/* Cutting the inputs, one after another, into chunks of whole lines. */
+/* Cutting one input into chunks of whole lines. */
 #ifndef RWI_TOKENS_CORPUS_H
 #define RWI_TOKENS_CORPUS_H
 
@@ -6,23 +6,22 @@
 #include "tokens/sniff.h"
 #include "tokens/stream.h"
 
-/* Set the first four fields, and zero the rest. */
+/* Set the first three fields, and zero the rest. */
 typedef struct rwi_corpus {
-    const char *const *paths;
-    size_t paths_left; /* With the one being read. */
+    const char *path;
     const rw_tokenize_options *options;
-    const atomic_bool *stop;
+    rwi_consent consent;
 
     rwi_input *stream;
     rwi_content content; /* What the input seems to be, whatever the format that it is read in. */
     rw_corpus_format format;
     rwi_bytes unfinished_line;
     bool lines_end_in_cr;
-    bool is_discarding; /* The rest of an overlong line is still to come. */
-    uint64_t finished_input_bytes;
+    bool is_discarding;   /* The rest of an overlong line is still to come. */
+    uint64_t input_bytes; /* Of the chunks so far. */
 } rwi_corpus;
 
-/* Only while paths are left. */
+/* Only until a chunk ends the input. */
 RW_NODISCARD rw_status rwi_corpus_next(rwi_corpus *corpus, rwi_chunk *chunk);
 
 void rwi_corpus_clear(rwi_corpus *corpus);

@@ -24,6 +24,7 @@ typedef struct span {
 typedef struct search {
     const char *key;
     span value;
+    char *value_start;
     bool found;
     const char *first_key;
     size_t first_key_bytes;
@@ -199,7 +200,7 @@ static rw_status parse_value(parser *json, int depth, span *string)
     return accept(json, ']') ? RW_OK : expected(json, "',' or ']'");
 }
 
-static void consider_member(search *wanted, span key, span value)
+static void consider_member(search *wanted, span key, span value, char *value_start)
 {
     if (unescape(&key) != RW_OK)
         return;
@@ -210,6 +211,7 @@ static void consider_member(search *wanted, span key, span value)
     if (key.bytes == strlen(wanted->key) && memcmp(key.text, wanted->key, key.bytes) == 0) {
         wanted->found = true;
         wanted->value = value;
+        wanted->value_start = value_start;
     }
 }
 
@@ -223,15 +225,45 @@ static rw_status parse_members(parser *json, int depth, search *wanted)
         RWI_TRY(parse_string(json, &key));
         if (!accept_after_blanks(json, ':'))
             return expected(json, "':'");
+        char *value_start = json->at;
         RWI_TRY(parse_value(json, depth, &value));
         if (wanted)
-            consider_member(wanted, key, value);
+            consider_member(wanted, key, value, value_start);
     } while (accept_after_blanks(json, ','));
     return accept(json, '}') ? RW_OK : expected(json, "',' or '}'");
 }
 
-rw_status rwi_json_line_string(char *line, size_t bytes, const char *key, char **text, size_t *text_bytes)
+static rw_status add_text(rwi_texts *texts, span string)
 {
+    RWI_TRY(unescape(&string));
+    RWI_TRY(rwi_reserve(&texts->items, &texts->capacity, texts->count + 1, sizeof *texts->items));
+    texts->items[texts->count++] = (rw_corpus_text){string.text, string.bytes};
+    return RW_OK;
+}
+
+static rw_status not_text(const char *key)
+{
+    return rwi_fail(RW_ERR_FORMAT, "the key \"%.60s\" does not hold a string, or a list of strings", key);
+}
+
+/* Goes over a value again, which is known to be good JSON. */
+static rw_status add_list(parser *json, const char *key, rwi_texts *texts)
+{
+    if (!accept_after_blanks(json, '['))
+        return not_text(key);
+    while (!accept_after_blanks(json, ']')) {
+        span string;
+        if (parse_string(json, &string) != RW_OK)
+            return not_text(key);
+        RWI_TRY(add_text(texts, string));
+        accept_after_blanks(json, ',');
+    }
+    return RW_OK;
+}
+
+rw_status rwi_json_line_texts(char *line, size_t bytes, const char *key, rwi_texts *texts)
+{
+    texts->count = 0;
     parser json = {line, line, line + bytes};
     search wanted = {.key = key};
     if (!accept_after_blanks(&json, '{'))
@@ -245,11 +277,8 @@ rw_status rwi_json_line_string(char *line, size_t bytes, const char *key, char *
         return rwi_fail(RW_ERR_FORMAT,
                         "the key \"%.60s\" is missing; --json-key chooses another, such as \"%.*s\"", key,
                         (int)RWI_MIN(wanted.first_key_bytes, 60), wanted.first_key);
-    if (!wanted.value.text)
-        return rwi_fail(RW_ERR_FORMAT, "the key \"%.60s\" %s", key,
-                        wanted.found ? "does not hold a string" : "is missing");
-    RWI_TRY(unescape(&wanted.value));
-    *text = wanted.value.text;
-    *text_bytes = wanted.value.bytes;
-    return RW_OK;
+    if (!wanted.found)
+        return rwi_fail(RW_ERR_FORMAT, "the key \"%.60s\" is missing", key);
+    json.at = wanted.value_start;
+    return wanted.value.text ? add_text(texts, wanted.value) : add_list(&json, key, texts);
 }

@@ -1,10 +1,9 @@
 #include "tokens/sniff.h"
 
-#include "base/memory.h"
 #include "text/utf8.h"
+#include "tokens/codec.h"
 
 #include <string.h>
-#include <strings.h>
 
 typedef struct stretch {
     const char *at, *end;
@@ -12,13 +11,19 @@ typedef struct stretch {
 
 bool rwi_has_json_name(const char *path)
 {
-    static const char *const endings[] = {".jsonl",    ".json",    ".ndjson",
-                                          ".jsonl.gz", ".json.gz", ".ndjson.gz"};
-    for (size_t i = 0, bytes = strlen(path); i < RWI_COUNT(endings); i++) {
-        if (bytes >= strlen(endings[i]) && strcasecmp(path + bytes - strlen(endings[i]), endings[i]) == 0)
-            return true;
-    }
-    return false;
+    size_t bytes = rwi_unpacked_name_bytes(path);
+    return rwi_name_ends_in(path, bytes, ".jsonl") || rwi_name_ends_in(path, bytes, ".json") ||
+           rwi_name_ends_in(path, bytes, ".ndjson");
+}
+
+bool rwi_has_parquet_name(const char *path)
+{
+    return rwi_name_ends_in(path, strlen(path), ".parquet");
+}
+
+bool rwi_is_parquet(const char *head, size_t bytes)
+{
+    return bytes >= 5 && memcmp(head, "PAR1\x15", 5) == 0;
 }
 
 static stretch trimmed(const char *start, const char *end)

@@ -1,6 +1,8 @@
 #include "tokens/stream.h"
 
 #include "base/memory.h"
+#include "text/utf8.h"
+#include "tokens/codec.h"
 
 #include <errno.h>
 #include <fcntl.h>
@@ -8,19 +10,22 @@
 #include <stdlib.h>
 #include <string.h>
 #include <unistd.h>
-#include <zlib.h>
 
-#define STOP_CHECK_MS 100
-#define GZIP_WINDOW_BITS (16 + MAX_WBITS)
+#define CONSENT_INTERVAL_MS 100
+/* No archive is shorter, and bzip2's signature is known only by then. */
+#define SHORTEST_ARCHIVE_BYTES 10
+#define JUDGED_BYTES 512
 
 struct rwi_input {
     const char *name;
-    const atomic_bool *stop;
+    rwi_consent consent;
     int fd;
-    bool owns_fd, at_end, is_gzip, inside_member;
+    bool owns_fd, at_end, inside_member;
     uint64_t stored_bytes;
-    z_stream zlib; /* Its next_in and avail_in track `buffer`, for plain input too. */
-    unsigned char buffer[1 << 16];
+    const rwi_codec *codec; /* NULL for plain input. */
+    rwi_decoder decoder;
+    rwi_flow flow; /* Its input is what is left of `buffer`, for plain input too. */
+    uint8_t buffer[1 << 16];
 };
 
 const char *rwi_input_name(const char *path)
@@ -31,9 +36,9 @@ const char *rwi_input_name(const char *path)
 static rw_status read_stored(rwi_input *stream, void *data, size_t bytes, size_t *count)
 {
     for (*count = 0; *count < bytes && !stream->at_end;) {
-        if (atomic_load(stream->stop))
-            return rwi_fail(RW_ERR_STATE, "stopped while reading %s", stream->name);
-        int ready = poll(&(struct pollfd){.fd = stream->fd, .events = POLLIN}, 1, STOP_CHECK_MS);
+        if (stream->consent.ask)
+            RWI_TRY(stream->consent.ask(stream->consent.context));
+        int ready = poll(&(struct pollfd){.fd = stream->fd, .events = POLLIN}, 1, CONSENT_INTERVAL_MS);
         if (ready == 0)
             continue;
         ssize_t got = ready < 0 ? -1 : read(stream->fd, (char *)data + *count, bytes - *count);
@@ -48,34 +53,43 @@ static rw_status read_stored(rwi_input *stream, void *data, size_t bytes, size_t
 
 static rw_status refill(rwi_input *stream)
 {
-    size_t count;
-    RWI_TRY(read_stored(stream, stream->buffer, sizeof stream->buffer, &count));
-    stream->zlib.next_in = stream->buffer;
-    stream->zlib.avail_in = (uInt)count;
-    return RW_OK;
+    stream->flow.in = stream->buffer;
+    return read_stored(stream, stream->buffer, sizeof stream->buffer, &stream->flow.in_bytes);
+}
+
+/* A browser may unpack a download and keep its name. Anything else under such a name has lost its start. */
+static rw_status check_against_name(const rwi_input *stream)
+{
+    const rwi_codec *named = rwi_codec_of_name(stream->name);
+    const char *head = (const char *)stream->buffer;
+    size_t bytes = stream->flow.in_bytes;
+    if (!named || (bytes >= SHORTEST_ARCHIVE_BYTES &&
+                   rwi_utf8_valid_bytes(head, bytes) >= RWI_MIN(bytes, JUDGED_BYTES)))
+        return RW_OK;
+    return rwi_fail(RW_ERR_FORMAT, "cannot unpack the %s file %s: %s", named->name, stream->name,
+                    bytes < SHORTEST_ARCHIVE_BYTES ? "it is truncated"
+                                                   : "it is damaged (its signature is wrong)");
 }
 
 static rw_status begin(rwi_input *stream, const char *path)
 {
-    /* Without O_NONBLOCK, opening a named pipe would wait for its writer, deaf to `stop`. */
+    /* Without O_NONBLOCK, opening a named pipe would wait for its writer, and ask no consent. */
     stream->owns_fd = strcmp(path, "-") != 0;
     stream->fd = stream->owns_fd ? open(path, O_RDONLY | O_CLOEXEC | O_NONBLOCK) : STDIN_FILENO;
     if (stream->fd < 0)
         return rwi_fail_errno(errno == ENOENT ? RW_ERR_NOT_FOUND : RW_ERR_IO, "cannot open %s", path);
     RWI_TRY(refill(stream));
-    if (stream->zlib.avail_in < 2 || stream->buffer[0] != 0x1F || stream->buffer[1] != 0x8B)
-        return RW_OK;
-    stream->is_gzip = inflateInit2(&stream->zlib, GZIP_WINDOW_BITS) == Z_OK;
-    return stream->is_gzip ? RW_OK : rwi_fail(RW_ERR_NOMEM, "out of memory to unpack %s", stream->name);
+    stream->codec = rwi_codec_of_content(stream->buffer, stream->flow.in_bytes);
+    return stream->codec ? RW_OK : check_against_name(stream);
 }
 
-rw_status rwi_input_open(const char *path, const atomic_bool *stop, rwi_input **out)
+rw_status rwi_input_open(const char *path, rwi_consent consent, rwi_input **out)
 {
     *out = rwi_calloc(1, sizeof **out);
     if (!*out)
         return RW_ERR_NOMEM;
     (*out)->name = rwi_input_name(path);
-    (*out)->stop = stop;
+    (*out)->consent = consent;
     rw_status status = begin(*out, path);
     if (status != RW_OK) {
         rwi_input_close(*out);
@@ -86,52 +100,59 @@ rw_status rwi_input_open(const char *path, const atomic_bool *stop, rwi_input **
 
 void rwi_input_close(rwi_input *stream)
 {
-    if (stream && stream->is_gzip)
-        inflateEnd(&stream->zlib);
+    if (stream && stream->codec)
+        stream->codec->release(&stream->decoder);
     if (stream && stream->owns_fd && stream->fd >= 0)
         close(stream->fd);
     free(stream);
 }
 
-/* A gzip file may be several members end to end, and be padded with zeros. */
-static rw_status read_gzip(rwi_input *stream, char *data, size_t bytes, size_t *count)
+static rw_status decode_some(rwi_input *stream)
 {
-    z_stream *zlib = &stream->zlib;
-    zlib->next_out = (Bytef *)data;
-    zlib->avail_out = (uInt)bytes;
-    while (zlib->avail_out > 0) {
-        if (zlib->avail_in == 0)
+    rwi_flow *flow = &stream->flow;
+    if (!stream->inside_member)
+        RWI_TRY(stream->codec->begin_member(&stream->decoder));
+    size_t bytes_before = flow->in_bytes + flow->out_bytes;
+    bool member_ended;
+    RWI_TRY(stream->codec->decode(&stream->decoder, flow, &member_ended));
+    stream->inside_member = !member_ended;
+    if (!member_ended && flow->in_bytes + flow->out_bytes == bytes_before)
+        return rwi_fail(RW_ERR_FORMAT, "it is truncated");
+    return RW_OK;
+}
+
+static rw_status unpack(rwi_input *stream, char *data, size_t bytes, size_t *count)
+{
+    rwi_flow *flow = &stream->flow;
+    flow->out = (uint8_t *)data;
+    flow->out_bytes = bytes;
+    while (flow->out_bytes > 0) {
+        if (flow->in_bytes == 0)
             RWI_TRY(refill(stream));
-        if (!stream->inside_member && zlib->avail_in == 0)
+        if (!stream->inside_member && flow->in_bytes == 0)
             break;
-        if (!stream->inside_member && *zlib->next_in == 0) {
-            zlib->next_in++;
-            zlib->avail_in--;
+        if (!stream->inside_member && stream->codec->may_be_padded && *flow->in == 0) {
+            flow->in++;
+            flow->in_bytes--;
             continue;
         }
-        int result = inflate(zlib, Z_NO_FLUSH);
-        if (result != Z_OK && result != Z_STREAM_END)
-            return rwi_fail(result == Z_MEM_ERROR ? RW_ERR_NOMEM : RW_ERR_FORMAT,
-                            "cannot unpack the gzip file %s: %s", stream->name,
-                            result == Z_BUF_ERROR ? "it is truncated"
-                            : zlib->msg           ? zlib->msg
-                                                  : zError(result));
-        stream->inside_member = result == Z_OK;
-        if (result == Z_STREAM_END)
-            inflateReset(zlib);
+        rw_status status = decode_some(stream);
+        if (status != RW_OK)
+            return rwi_fail(status, "cannot unpack the %s file %s: %s", stream->codec->name, stream->name,
+                            rw_last_error());
     }
-    *count = bytes - zlib->avail_out;
+    *count = bytes - flow->out_bytes;
     return RW_OK;
 }
 
 rw_status rwi_input_read(rwi_input *stream, char *data, size_t bytes, size_t *count)
 {
-    if (stream->is_gzip)
-        return read_gzip(stream, data, bytes, count);
-    size_t buffered = RWI_MIN(stream->zlib.avail_in, bytes);
-    memcpy(data, stream->zlib.next_in, buffered);
-    stream->zlib.next_in += buffered;
-    stream->zlib.avail_in -= (uInt)buffered;
+    if (stream->codec)
+        return unpack(stream, data, bytes, count);
+    size_t buffered = RWI_MIN(stream->flow.in_bytes, bytes);
+    memcpy(data, stream->flow.in, buffered);
+    stream->flow.in += buffered;
+    stream->flow.in_bytes -= buffered;
     RWI_TRY(read_stored(stream, data + buffered, bytes - buffered, count));
     *count += buffered;
     return RW_OK;
@@ -140,4 +161,14 @@ rw_status rwi_input_read(rwi_input *stream, char *data, size_t bytes, size_t *co
 uint64_t rwi_input_stored_bytes(const rwi_input *stream)
 {
     return stream->stored_bytes;
+}
+
+const char *rwi_input_compression(const rwi_input *stream)
+{
+    return stream->codec ? stream->codec->name : NULL;
+}
+
+uint64_t rwi_input_window_bytes(const rwi_input *stream)
+{
+    return stream->codec && stream->codec->memory_bytes ? stream->codec->memory_bytes(&stream->decoder) : 0;
 }

@@ -1,18 +1,22 @@
-/* The bytes of one input: a file or a pipe, plain or gzipped. */
+/* The bytes of one input: a file or a pipe, plain or compressed. */
 #ifndef RWI_TOKENS_STREAM_H
 #define RWI_TOKENS_STREAM_H
 
 #include <rankwise/base.h>
 
-#include <stdatomic.h>
-
 typedef struct rwi_input rwi_input;
+
+/* Asked before each read, and ten times a second while a pipe is silent. Its failure is the read's. */
+typedef struct rwi_consent {
+    rw_status (*ask)(void *context); /* May be NULL. */
+    void *context;
+} rwi_consent;
 
 /* How messages name an input. */
 const char *rwi_input_name(const char *path);
 
-/* "-" is standard input. A wait for a pipe fails soon after `*stop` is set. */
-RW_NODISCARD rw_status rwi_input_open(const char *path, const atomic_bool *stop, rwi_input **out);
+/* "-" is standard input. */
+RW_NODISCARD rw_status rwi_input_open(const char *path, rwi_consent consent, rwi_input **out);
 void rwi_input_close(rwi_input *stream);
 
 /* Fewer than `bytes` come only at the end. */
@@ -20,5 +24,11 @@ RW_NODISCARD rw_status rwi_input_read(rwi_input *stream, char *data, size_t byte
 
 /* How much has been read, before decompression. */
 uint64_t rwi_input_stored_bytes(const rwi_input *stream);
+
+/* The name of the format, which is also that of its command, or NULL for plain input. */
+const char *rwi_input_compression(const rwi_input *stream);
+
+/* What the window of a zstd or xz file may come to take; 0 for the others. */
+uint64_t rwi_input_window_bytes(const rwi_input *stream);
 
 #endif

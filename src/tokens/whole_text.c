@@ -38,7 +38,7 @@ static rw_status require_utf8(const char *path, const rwi_bytes *text)
 
 static rw_status read_lines(rwi_corpus *corpus, rwi_chunk *chunk, rwi_bytes *text)
 {
-    while (corpus->paths_left > 0) {
+    while (!chunk->ends_input) {
         RWI_TRY(rwi_corpus_next(corpus, chunk));
         if (corpus->content != RWI_CONTENT_TEXT)
             return rwi_fail(RW_ERR_FORMAT,
@@ -64,8 +64,7 @@ rw_status rw_corpus_read(const char *path, bool must_be_utf8, char **text, size_
 
     const char *file = strcmp(path, "-") == 0 ? "./-" : path;
     const rw_tokenize_options options = {.input_format = RW_CORPUS_WHOLE, .max_line_bytes = SIZE_MAX};
-    const atomic_bool never = false;
-    rwi_corpus corpus = {.paths = &file, .paths_left = 1, .options = &options, .stop = &never};
+    rwi_corpus corpus = {.path = file, .options = &options};
     rwi_chunk chunk = {0};
     rwi_bytes whole = {0};
     rw_status status = read_lines(&corpus, &chunk, &whole);

@@ -4,6 +4,8 @@
 #include "base/file.h"
 #include "base/memory.h"
 #include "tokens/format.h"
+#include "tokens/spool.h"
+#include "tokens/stream.h"
 
 #include <errno.h>
 #include <fcntl.h>
@@ -32,7 +34,8 @@ struct rwi_token_writer {
     rw_tokens_format format;
     size_t id_bytes;
     draft bin, index;
-    uint64_t tokens, documents, written_back_bytes;
+    int entry_spool; /* The index is laid out by its counts, which are known only at the end. */
+    uint64_t tokens, entries, sequences, documents, written_back_bytes;
 };
 
 static rw_status name_draft(draft *file, const char *prefix, const char *suffix)
@@ -61,13 +64,6 @@ static rw_status open_draft(draft *file, const char *folder, size_t header_bytes
     if (file->fd < 0 || lseek(file->fd, (off_t)header_bytes, SEEK_SET) < 0)
         return rwi_fail_errno(RW_ERR_IO, "cannot create %s", file->path);
     return RW_OK;
-}
-
-static rw_status write_header(const draft *file, const void *header, size_t bytes)
-{
-    if (lseek(file->fd, 0, SEEK_SET) < 0)
-        return rwi_fail_errno(RW_ERR_IO, "cannot write %s", file->path);
-    return rwi_write_all(file->fd, file->path, header, bytes);
 }
 
 /* Leaves the file durable, under its temporary name. */
@@ -113,7 +109,8 @@ static rw_status open_drafts(rwi_token_writer *writer, const char *prefix, const
     if (writer->format == RW_TOKENS_LLMC)
         return open_draft(&writer->bin, folder, sizeof(rwi_llmc_header));
     RWI_TRY(open_draft(&writer->bin, folder, 0));
-    return open_draft(&writer->index, folder, sizeof(rwi_index_header));
+    RWI_TRY(open_draft(&writer->index, folder, 0));
+    return rwi_spool_open(writer->index.path, &writer->entry_spool);
 }
 
 rw_status rwi_token_writer_create(const char *prefix, rw_tokens_format format, int32_t vocab_size,
@@ -128,8 +125,11 @@ rw_status rwi_token_writer_create(const char *prefix, rw_tokens_format format, i
     if (!writer)
         return RW_ERR_NOMEM;
     int32_t narrow = format == RW_TOKENS_LLMC ? LLMC_NARROW_VOCAB_SIZE : MEGATRON_NARROW_VOCAB_SIZE;
-    *writer = (rwi_token_writer){
-        .format = format, .id_bytes = vocab_size <= narrow ? 2 : 4, .bin.fd = -1, .index.fd = -1};
+    *writer = (rwi_token_writer){.format = format,
+                                 .id_bytes = vocab_size <= narrow ? 2 : 4,
+                                 .bin.fd = -1,
+                                 .index.fd = -1,
+                                 .entry_spool = -1};
     char *copy = rwi_strdup(prefix);
     rw_status status = copy ? open_drafts(writer, prefix, dirname(copy)) : RW_ERR_NOMEM;
     free(copy);
@@ -146,12 +146,32 @@ void rwi_token_writer_destroy(rwi_token_writer *writer)
         return;
     discard_draft(&writer->bin);
     discard_draft(&writer->index);
+    if (writer->entry_spool >= 0)
+        close(writer->entry_spool);
     free(writer);
 }
 
-bool rwi_token_writer_replaces(const rwi_token_writer *writer, const char *path)
+rw_status rwi_token_writer_spare(const rwi_token_writer *writer, const char *input)
 {
-    return rwi_is_same_file(path, writer->bin.path) || rwi_is_same_file(path, writer->index.path);
+    const char *name = rwi_input_name(input), *path = name == input ? input : "/dev/stdin";
+    if (rwi_is_same_file(path, writer->bin.path) || rwi_is_same_file(path, writer->index.path))
+        return rwi_fail(RW_ERR_INVALID, "the output would replace the input %s; choose another prefix", name);
+    return RW_OK;
+}
+
+const char *rwi_token_writer_path(const rwi_token_writer *writer)
+{
+    return writer->bin.path;
+}
+
+size_t rwi_token_writer_id_bytes(const rwi_token_writer *writer)
+{
+    return writer->id_bytes;
+}
+
+uint64_t rwi_token_writer_documents(const rwi_token_writer *writer)
+{
+    return writer->documents;
 }
 
 void rwi_token_writer_pack(const rwi_token_writer *writer, int32_t *ids, size_t count)
@@ -184,47 +204,71 @@ rw_status rwi_token_writer_append(rwi_token_writer *writer, const void *packed, 
     return RW_OK;
 }
 
-rw_status rwi_token_writer_add_documents(rwi_token_writer *writer, const int32_t *lengths, size_t count)
+rw_status rwi_token_writer_add_entries(rwi_token_writer *writer, const rwi_entry *entries, size_t count)
 {
-    writer->documents += count;
+    for (size_t i = 0; i < count; i++) {
+        writer->sequences += (entries[i] & ~RWI_ENDS_DOCUMENT) > 0;
+        writer->documents += entries[i] >= RWI_ENDS_DOCUMENT;
+    }
+    writer->entries += count;
     if (writer->format == RW_TOKENS_LLMC)
         return RW_OK;
-    return rwi_write_all(writer->index.fd, writer->index.path, lengths, count * sizeof *lengths);
+    return rwi_write_all(writer->entry_spool, writer->index.path, entries, count * sizeof *entries);
 }
 
-/* Starts the disk on each WRITE_BACK_BYTES of the index, for the same reason as for the ids. */
-static rw_status append_entries(const draft *index, const uint64_t *entries, size_t count, uint64_t first)
+/* How far the three arrays of the index have been written. */
+typedef struct index_cursor {
+    uint64_t sequences, bounds, id_offset;
+} index_cursor;
+
+static rw_status write_index_batch(const rwi_token_writer *writer, const rwi_entry *entries, size_t count,
+                                   index_cursor *done)
 {
-    if (first * sizeof *entries % WRITE_BACK_BYTES == 0)
-        sync_file_range(index->fd, 0, 0, SYNC_FILE_RANGE_WRITE);
-    return rwi_write_all(index->fd, index->path, entries, count * sizeof *entries);
+    uint32_t lengths[BATCH_ENTRIES];
+    uint64_t offsets[BATCH_ENTRIES], bounds[BATCH_ENTRIES + 1];
+    size_t sequences = 0, documents = 0;
+    if (done->bounds == 0)
+        bounds[documents++] = 0;
+    for (size_t i = 0; i < count; i++) {
+        lengths[sequences] = entries[i] & ~RWI_ENDS_DOCUMENT;
+        offsets[sequences] = done->id_offset;
+        done->id_offset += lengths[sequences] * writer->id_bytes;
+        sequences += lengths[sequences] > 0;
+        if (entries[i] & RWI_ENDS_DOCUMENT)
+            bounds[documents++] = done->sequences + sequences;
+    }
+    const draft *index = &writer->index;
+    uint64_t lengths_at = sizeof(rwi_index_header),
+             offsets_at = lengths_at + writer->sequences * sizeof *lengths,
+             bounds_at = offsets_at + writer->sequences * sizeof *offsets;
+    RWI_TRY(rwi_write_at(index->fd, index->path, lengths, sequences * sizeof *lengths,
+                         lengths_at + done->sequences * sizeof *lengths));
+    RWI_TRY(rwi_write_at(index->fd, index->path, offsets, sequences * sizeof *offsets,
+                         offsets_at + done->sequences * sizeof *offsets));
+    RWI_TRY(rwi_write_at(index->fd, index->path, bounds, documents * sizeof *bounds,
+                         bounds_at + done->bounds * sizeof *bounds));
+    done->sequences += sequences;
+    done->bounds += documents;
+    return RW_OK;
 }
 
-/* The lengths are in the file already. The offsets follow from them, and each document is one sequence. */
 static rw_status finish_index(const rwi_token_writer *writer)
 {
     const draft *index = &writer->index;
-    int32_t lengths[BATCH_ENTRIES];
-    uint64_t entries[BATCH_ENTRIES], offset = 0;
-    for (uint64_t done = 0; done < writer->documents; done += BATCH_ENTRIES) {
-        size_t count = RWI_MIN(writer->documents - done, BATCH_ENTRIES);
-        RWI_TRY(rwi_read_at(index->fd, index->path, lengths, count * sizeof *lengths,
-                            sizeof(rwi_index_header) + done * sizeof *lengths));
-        for (size_t i = 0; i < count; i++) {
-            entries[i] = offset;
-            offset += (uint64_t)lengths[i] * writer->id_bytes;
-        }
-        RWI_TRY(append_entries(index, entries, count, done));
-    }
-    for (uint64_t done = 0; done <= writer->documents; done += BATCH_ENTRIES) {
-        size_t count = RWI_MIN(writer->documents + 1 - done, BATCH_ENTRIES);
-        for (size_t i = 0; i < count; i++)
-            entries[i] = done + i;
-        RWI_TRY(append_entries(index, entries, count, done));
+    index_cursor cursor = {0};
+    for (uint64_t done = 0; done < writer->entries; done += BATCH_ENTRIES) {
+        rwi_entry entries[BATCH_ENTRIES];
+        size_t count = RWI_MIN(writer->entries - done, BATCH_ENTRIES);
+        RWI_TRY(rwi_read_at(writer->entry_spool, index->path, entries, count * sizeof *entries,
+                            done * sizeof *entries));
+        RWI_TRY(write_index_batch(writer, entries, count, &cursor));
+        /* Starts the disk early, for the same reason as for the ids. */
+        if (done * sizeof(uint64_t) % WRITE_BACK_BYTES == 0)
+            sync_file_range(index->fd, 0, 0, SYNC_FILE_RANGE_WRITE);
     }
     rwi_index_header header = {RWI_INDEX_MAGIC, 1, writer->id_bytes == 2 ? RWI_INDEX_UINT16 : RWI_INDEX_INT32,
-                               writer->documents, writer->documents + 1};
-    return write_header(index, &header, sizeof header);
+                               writer->sequences, writer->documents + 1};
+    return rwi_write_at(index->fd, index->path, &header, sizeof header, 0);
 }
 
 static rw_status finish_llmc(const rwi_token_writer *writer)
@@ -233,7 +277,7 @@ static rw_status finish_llmc(const rwi_token_writer *writer)
     rwi_llmc_header header = {.magic = is_narrow ? RWI_LLMC_UINT16_MAGIC : RWI_LLMC_UINT32_MAGIC,
                               .version = is_narrow ? RWI_LLMC_UINT16_VERSION : RWI_LLMC_UINT32_VERSION,
                               .count = (int32_t)writer->tokens};
-    return write_header(&writer->bin, &header, sizeof header);
+    return rwi_write_at(writer->bin.fd, writer->bin.path, &header, sizeof header, 0);
 }
 
 static rw_status set_old_aside(draft *file)

@@ -12,17 +12,28 @@ RW_NODISCARD rw_status rwi_token_writer_create(const char *prefix, rw_tokens_for
 /* Removes whatever was not published. */
 void rwi_token_writer_destroy(rwi_token_writer *writer);
 
-/* Whether publishing would replace the file at `path`. */
-bool rwi_token_writer_replaces(const rwi_token_writer *writer, const char *path);
+/* Fails if publishing would replace this input; "-" is standard input. */
+RW_NODISCARD rw_status rwi_token_writer_spare(const rwi_token_writer *writer, const char *input);
 
-/* Turns ids into the file's type, in place. The one call that any thread may make at any time. */
+/* The path of the .bin, and the size of a packed id. Neither ever changes. */
+const char *rwi_token_writer_path(const rwi_token_writer *writer);
+size_t rwi_token_writer_id_bytes(const rwi_token_writer *writer);
+
+uint64_t rwi_token_writer_documents(const rwi_token_writer *writer);
+
+/* Turns ids into the file's type, in place. Any thread may call it at any time. */
 void rwi_token_writer_pack(const rwi_token_writer *writer, int32_t *ids, size_t count);
 
 RW_NODISCARD rw_status rwi_token_writer_append(rwi_token_writer *writer, const void *packed, size_t count);
 
-/* Notes the lengths of the next documents. By the end, they add up to what was appended. */
-RW_NODISCARD rw_status rwi_token_writer_add_documents(rwi_token_writer *writer, const int32_t *lengths,
-                                                      size_t count);
+/* A sequence's length, with RWI_ENDS_DOCUMENT if it is the last of its document. A length of 0 is no
+ * sequence, so the flag alone makes an empty document. */
+typedef uint32_t rwi_entry;
+#define RWI_ENDS_DOCUMENT 0x80000000u
+
+/* Notes the next sequences. By the end, their lengths add up to what was appended. */
+RW_NODISCARD rw_status rwi_token_writer_add_entries(rwi_token_writer *writer, const rwi_entry *entries,
+                                                    size_t count);
 
 RW_NODISCARD rw_status rwi_token_writer_publish(rwi_token_writer *writer);
 

@@ -123,17 +123,19 @@ FUZZ_TARGET(encode)
 /* Whatever Jansson reads from a line, we must read too. */
 FUZZ_TARGET(json_line)
 {
-    size_t bytes = strcspn(input.data, "\n"), text_bytes;
+    size_t bytes = strcspn(input.data, "\n");
     if (rwi_utf8_valid_bytes(input.data, bytes) < bytes)
         return false;
     json_t *line = json_loadb(input.data, bytes, JSON_ALLOW_NUL, NULL),
            *expected = json_object_get(line, "text");
-    char *ours = memcpy(fuzz_allocate(bytes + 1), input.data, bytes), *text;
+    char *ours = memcpy(fuzz_allocate(bytes + 1), input.data, bytes);
+    rwi_texts texts = {0};
     ours[bytes] = '\n';
-    bool accepted = fuzz_accepts(rwi_json_line_string(ours, bytes, "text", &text, &text_bytes));
+    bool accepted = fuzz_accepts(rwi_json_line_texts(ours, bytes, "text", &texts));
     if (json_is_string(expected) && bytes < 400) /* A longer line may be nested past our limit. */
-        fuzz_expect(accepted && text_bytes == json_string_length(expected) &&
-                    memcmp(text, json_string_value(expected), text_bytes) == 0);
+        fuzz_expect(accepted && texts.count == 1 && texts.items->bytes == json_string_length(expected) &&
+                    memcmp(texts.items->data, json_string_value(expected), texts.items->bytes) == 0);
+    free(texts.items);
     json_decref(line);
     return accepted;
 }
@@ -159,7 +161,7 @@ static bool read_tokens(const char *path)
     return true;
 }
 
-/* A corpus of any kind, plain or gzipped. Its length picks the options. */
+/* A corpus of any kind, plain or compressed. Its length picks the options. */
 FUZZ_TARGET(corpus)
 {
     rw_tokenize_options options = RW_TOKENIZE_OPTIONS_INIT;

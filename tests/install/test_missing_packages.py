@@ -14,7 +14,17 @@ def test_cmake_names_every_missing_library_at_once(tmp_path):
     assert result.returncode != 0
     assert result.stderr.count("CMake Error") == 1
     named = result.stderr.partition("sudo apt-get install ")[2].splitlines()[0].split()
-    libraries = ["libhwloc", "libjansson", "libopenblas", "libutf8proc", "libxxhash", "libyaml", "zlib1g"]
+    libraries = [
+        "libhwloc",
+        "libjansson",
+        "liblzma",
+        "libopenblas",
+        "libutf8proc",
+        "libxxhash",
+        "libyaml",
+        "libzstd",
+        "zlib1g",
+    ]
     assert sorted(named) == [f"{library}-dev" for library in libraries]
 
 

@@ -203,9 +203,10 @@ TEST(a_vocabulary_file_and_its_merges)
 
 static rw_status read_line(char *line)
 {
-    char *text;
-    size_t bytes;
-    return rwi_json_line_string(line, strlen(line) - 1, "text", &text, &bytes);
+    rwi_texts texts = {0};
+    rw_status status = rwi_json_line_texts(line, strlen(line) - 1, "text", &texts);
+    free(texts.items);
+    return status;
 }
 
 TEST(nesting_in_a_corpus)

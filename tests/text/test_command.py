@@ -74,12 +74,29 @@ def test_files_and_a_pipe_in_order(command, tmp_path, formats, bpe):
         ([], "--input is required"),
         (["--input", "-", "--threads", "0"], "--threads"),
         (["--input", "-", "--output-format", "npy"], '"npy"; give megatron or llmc'),
+        (["--input", "-", "--partitions", "2"], "add --keep-sequential-samples"),
+        (["--input", "-", "--split-sentences"], "JSON list of its sentences"),
         (["corpus.txt"], 'unexpected argument "corpus.txt"'),
     ],
 )
 def test_bad_usage(command, flags, message):
     result = harness.run(*command, *flags, check=False)
     assert (result.returncode, message in result.stderr) == (2, True), result.stderr
+
+
+@pytest.mark.parametrize("flags", [["1"], ["4", "--keep-sequential-samples"]])
+def test_megatrons_other_preprocessing_flags_are_accepted(command, tmp_path, bpe, flags):
+    harness.run(
+        *command, "--input", "-", "--log-interval", "100", "--partitions", *flags, input='{"text": "a"}'
+    )
+    assert TokenFile(tmp_path / "out/corpus").document(0).tolist() == bpe.tokenize("a")
+
+
+@pytest.mark.parametrize("name", ["shard.parquet", "shard"])
+def test_the_command_names_the_way_for_parquet(command, tmp_path, name):
+    (tmp_path / name).write_bytes(b"PAR1\x15\x04")
+    result = harness.run(*command, "--input", tmp_path / name, check=False)
+    assert f"{name} is a Parquet file; Python's rankwise.tokens.tokenize() reads those" in result.stderr
 
 
 def test_an_input_is_the_file_of_exactly_that_name(command, tmp_path, formats, bpe):

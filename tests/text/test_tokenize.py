@@ -1,9 +1,7 @@
 """Text to token files, judged by an independent reader."""
 
-import bz2
 import gzip
 import json
-import lzma
 import random
 
 import pytest
@@ -52,6 +50,11 @@ def test_json_lines(convert, scripts):
     assert convert(nested, input_format="lines") == [nested.decode() + "\n"]
 
 
+def test_a_list_of_sentences_is_one_document(convert):
+    content = jsonl([["a\n", "", '"b"'], [], [""], "c"]) + b'{"text" : [ "d" , "e" ] , "other": [1]}'
+    assert convert(content, append_eod=True) == [f"{text}<|endoftext|>" for text in ('a\n"b"', "c", "de")]
+
+
 def test_json_is_accepted_exactly_when_python_accepts_it(convert):
     draw, lines, expected = random.Random(2), [], []
     for _ in range(20_000):
@@ -88,9 +91,8 @@ def test_harmless_changes_give_the_clean_result(convert, clean):
         ("one\n".encode("utf-16"), "is UTF-16.*iconv"),
         ("one\n".encode("utf-32"), "is UTF-32"),
         (gzip.compress("one\n".encode("utf-16"), mtime=0), "is UTF-16"),
-        (lzma.compress(b"one\n"), "compressed with xz"),
-        (bz2.compress(b"one\n"), "compressed with bzip2"),
-        (b"\x28\xb5\x2f\xfd\x04\x58", "compressed with zstd"),
+        (gzip.compress(gzip.compress(b"one\n")), "compressed with gzip"),
+        (b"\x28\xb5\x2f\xfd\x04\x58", "truncated"),
         (b"PK\x03\x04\x14\0", "zip archive"),
         (b"PAR1\x15\x04", "Parquet"),
         (gzip.compress(b"one\n" * 99, mtime=0)[:-5], "truncated"),
@@ -195,6 +197,7 @@ def test_read_corpus_passes_other_bytes_on_request_and_never_json(tmp_path):
         (b'["a"]', "bad JSON: the line is an array"),
         (b'{"body": "a"}', 'the key "text" is missing; .* such as "body"'),
         (b'{"text": null}', 'the key "text" does not hold a string'),
+        (b'{"text": ["a", 1]}', 'the key "text" does not hold a string, or a list of strings'),
         (b'{"text": "\\ud83d"}', "invalid Unicode: .* half of a surrogate pair"),
         (b'{"a": ' + b"[" * 202 + b"]" * 202 + b"}", "the JSON is nested deeper than the limit of 200"),
         (jsonl(["a" * 2000]).strip(), "the line is longer than the limit of 2000 bytes"),
@@ -284,7 +287,6 @@ def test_bad_requests_fail_before_the_work(convert, tmp_path, bpe):
             convert(b"one\n", name, **options)
     for inputs, prefix, message in [
         ([], tmp_path / "out", "no inputs"),
-        ([tmp_path], tmp_path / "out", "is a folder"),
         ([tmp_path / "a", tmp_path / "b"], tmp_path / "out", "cannot open .*/b: No such file"),
         ([tmp_path / "a"], f"{tmp_path}/", "has no file name"),
     ]:

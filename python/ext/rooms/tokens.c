@@ -1,76 +1,6 @@
 #include "integers.h"
-#include "text.h"
 
 #include <rankwise/tokens.h>
-
-static PyObject *from_report(const rw_tokenize_report *report)
-{
-    return Py_BuildValue("KKKKKKK", (unsigned long long)report->tokens, (unsigned long long)report->documents,
-                         (unsigned long long)report->skipped_lines, (unsigned long long)report->input_bytes,
-                         (unsigned long long)report->total_input_bytes,
-                         (unsigned long long)report->jsonl_inputs, (unsigned long long)report->text_inputs);
-}
-
-/* Runs on the calling thread, so an exception stays for py_raise(), and Ctrl-C is seen. */
-static rw_status report_progress(void *callback, const rw_tokenize_report *report)
-{
-    PyGILState_STATE gil = PyGILState_Ensure();
-    PyObject *result =
-        PyErr_CheckSignals() == 0 ? PyObject_CallFunction(callback, "(N)", from_report(report)) : NULL;
-    bool goes_on = result != NULL;
-    Py_XDECREF(result);
-    PyGILState_Release(gil);
-    return goes_on ? RW_OK : rw_set_error(RW_ERR_STATE, "interrupted; nothing is written");
-}
-
-static int to_path(PyObject *object, void *out)
-{
-    return PyBytes_AsStringAndSize(object, out, NULL) == 0;
-}
-
-static PyObject *tokenize(PyObject *Py_UNUSED(module), PyObject *args)
-{
-    const rw_tokenizer *tokenizer;
-    PyObject *paths;
-    const char *prefix;
-    int input_format, output_format, skip_bad_lines, count;
-    uint64_t max_line_bytes;
-    rw_tokenize_options options = RW_TOKENIZE_OPTIONS_INIT;
-    if (!PyArg_ParseTuple(args, "O&OyiizIO&O&pO", py_to_tokenizer, &tokenizer, &paths, &prefix, &input_format,
-                          &output_format, &options.json_key, &options.encode_flags, py_to_int,
-                          &options.threads, py_to_position, &max_line_bytes, &skip_bad_lines,
-                          &options.progress_context))
-        return NULL;
-    options.input_format = (rw_corpus_format)input_format;
-    options.output_format = (rw_tokens_format)output_format;
-    options.max_line_bytes = max_line_bytes;
-    options.skip_bad_lines = skip_bad_lines;
-    options.progress = report_progress;
-    const char **inputs = py_to_array(paths, sizeof *inputs, to_path, &count);
-    if (!inputs)
-        return NULL;
-    rw_tokenize_report report = RW_TOKENIZE_REPORT_INIT;
-    rw_status status;
-    PY_WITHOUT_GIL(status, rw_tokenize(tokenizer, inputs, (size_t)count, prefix, &options, &report));
-    PyMem_Free(inputs);
-    return status == RW_OK ? from_report(&report) : py_raise(status);
-}
-
-static PyObject *read_corpus(PyObject *Py_UNUSED(module), PyObject *args)
-{
-    const char *path;
-    int must_be_utf8;
-    if (!PyArg_ParseTuple(args, "yp", &path, &must_be_utf8))
-        return NULL;
-    char *text;
-    size_t bytes;
-    rw_status status;
-    PY_WITHOUT_GIL(status, rw_corpus_read(path, must_be_utf8, &text, &bytes));
-    PyObject *result =
-        status == RW_OK ? PyBytes_FromStringAndSize(text, (Py_ssize_t)bytes) : py_raise(status);
-    rw_free(text);
-    return result;
-}
 
 static void close_tokens(void *tokens)
 {
@@ -86,13 +16,13 @@ static int to_tokens(PyObject *object, void *out)
 static PyObject *probe(PyObject *Py_UNUSED(module), PyObject *object)
 {
     const char *path;
-    return to_path(object, &path) ? PyBool_FromLong(rw_tokens_probe(path)) : NULL;
+    return PyArg_Parse(object, "y", &path) ? PyBool_FromLong(rw_tokens_probe(path)) : NULL;
 }
 
 static PyObject *open_file(PyObject *Py_UNUSED(module), PyObject *object)
 {
     const char *path;
-    if (!to_path(object, &path))
+    if (!PyArg_Parse(object, "y", &path))
         return NULL;
     rw_tokens *tokens;
     rw_status status;
@@ -171,14 +101,8 @@ static PyObject *sample(PyObject *Py_UNUSED(module), PyObject *args)
 }
 
 PyMethodDef py_tokens_methods[] = {
-    {"tokenize", tokenize, METH_VARARGS, NULL},
-    {"read_corpus", read_corpus, METH_VARARGS, NULL},
-    {"probe", probe, METH_O, NULL},
-    {"open_file", open_file, METH_O, NULL},
-    {"max_id", max_id, METH_O, NULL},
-    {"document", document, METH_VARARGS, NULL},
-    {"read", read_ids, METH_VARARGS, NULL},
-    {"sample_count", sample_count, METH_VARARGS, NULL},
-    {"sample", sample, METH_VARARGS, NULL},
-    {NULL, NULL, 0, NULL},
+    {"probe", probe, METH_O, NULL},         {"open_file", open_file, METH_O, NULL},
+    {"max_id", max_id, METH_O, NULL},       {"document", document, METH_VARARGS, NULL},
+    {"read", read_ids, METH_VARARGS, NULL}, {"sample_count", sample_count, METH_VARARGS, NULL},
+    {"sample", sample, METH_VARARGS, NULL}, {NULL, NULL, 0, NULL},
 };

@@ -1,23 +1,6 @@
-from collections.abc import Callable
-
 import numpy as np
 from numpy.typing import NDArray
 
-def tokenize(
-    tokenizer: object,
-    inputs: tuple[bytes, ...],
-    output_prefix: bytes,
-    input_format: int,
-    output_format: int,
-    json_key: str | None,
-    flags: int,
-    threads: int,
-    max_line_bytes: int,
-    skip_bad_lines: bool,
-    progress: Callable[[tuple[int, int, int, int, int, int, int]], object],
-    /,
-) -> tuple[int, int, int, int, int, int, int]: ...
-def read_corpus(path: bytes, must_be_utf8: bool, /) -> bytes: ...
 def probe(path: bytes, /) -> bool: ...
 def open_file(path: bytes, /) -> tuple[object, int, str, int, int, int]: ...
 def max_id(tokens: object, /) -> int: ...
