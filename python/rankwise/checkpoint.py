@@ -5,6 +5,7 @@ from __future__ import annotations
 import _thread
 import operator
 import os
+import sys
 from typing import TYPE_CHECKING, Any, Self, TypeAlias
 
 import numpy as np
@@ -17,10 +18,11 @@ from rankwise.mesh import TensorShard
 if TYPE_CHECKING:
     from collections.abc import Callable, Mapping, Sequence
 
+    import torch
     from numpy.typing import NDArray
 
     _Path = str | bytes | os.PathLike[str] | os.PathLike[bytes]
-    _Tensor: TypeAlias = "NDArray[Any] | LocalTensor | DeviceTensor"
+    _Tensor: TypeAlias = "NDArray[Any] | torch.Tensor | LocalTensor | DeviceTensor"
 
 __all__ = ["Checkpoint", "DeviceTensor", "LocalTensor", "SavedTensor", "Store", "lease_holder", "saved_steps"]
 
@@ -100,9 +102,27 @@ def _fields_of(name: str, given: Any, writable: bool) -> _Fields:
     return name, tensor.dtype or array.dtype.name, shard, dense.reshape(-1).view(np.uint8)
 
 
+def _from_torch(tensors: Mapping[str, Any]) -> dict[str, Any]:
+    """Those that are torch's, bare or in a `LocalTensor`. A program that has not imported torch has none."""
+    kind = getattr(sys.modules.get("torch"), "Tensor", ())
+    return {
+        name: given
+        for name, given in tensors.items()
+        if isinstance(given.data if isinstance(given, LocalTensor) else given, kind)
+    }
+
+
+def _described(tensors: Mapping[str, Any]) -> Mapping[str, Any]:
+    if not (found := _from_torch(tensors)):
+        return tensors
+    from rankwise.torch.tensors import describe_all
+
+    return {**tensors, **describe_all(found)}
+
+
 def _as_fields(tensors: Mapping[str, Any], writable: bool = False) -> tuple[_Fields, ...]:
     """Named tensors as the extension takes them."""
-    return tuple(_fields_of(name, tensor, writable) for name, tensor in tensors.items())
+    return tuple(_fields_of(name, tensor, writable) for name, tensor in _described(tensors).items())
 
 
 def _prepare(tensors: Mapping[str, Any], reading: bool, staging: Any, *info: Any) -> object:
@@ -186,9 +206,15 @@ class Checkpoint:
     def read_into(self, tensors: Mapping[str, _Tensor], *, staging: Any = None) -> None:
         """Fill tensors in place, reading only the blocks that they need. Names and shapes are checked first.
 
-        `staging` is as for `Store.save`.
+        A DTensor gets this rank's shard. `staging` is as for `Store.save`.
         """
-        self._call(_c.read, _prepare(tensors, True, staging))
+        if not (found := _from_torch(tensors)):
+            self._call(_c.read, _prepare(tensors, True, staging))
+            return
+        from rankwise.torch.tensors import receiving
+
+        with receiving(found) as memory:
+            self._call(_c.read, _prepare({**tensors, **memory}, True, staging))
 
     def verify(self) -> None:
         """Check every byte, and raise `FormatError` at the first damage."""
@@ -293,14 +319,15 @@ class Store:
     ) -> None:
         """Commit a step durably. Only arrays that are not contiguous are copied.
 
-        Names are "OBJECT/NAME". Ranks with equal shards of a name are taken to hold equal values. `schedule`
-        and `metadata` are rank 0's; `rankwise.state.encode` makes a JSON value of any nested state.
+        Names are "OBJECT/NAME". A tensor is NumPy's or torch's, and a DTensor stands for this rank's shard.
+        Ranks with equal shards of a name are taken to hold equal values. `schedule` and `metadata` are rank
+        0's; `rankwise.state.encode` makes a JSON value of any nested state.
         Device tensors pass through `staging`, a buffer of at least 256 KiB such as pinned memory, or else
         through 16 MiB of ordinary memory.
         """
         with self._comm.together("checking a checkpoint's tensors"):
             text = _as_json(metadata) if self._comm.rank == 0 else "null"
-            request = _prepare(tensors, False, staging, step, samples, seed, schedule, text)
+            request = _prepare(_described(tensors), False, staging, step, samples, seed, schedule, text)
         _c.save(self._open_handle(), request)
 
     def close(self) -> None:

@@ -78,6 +78,8 @@ STATEFUL: dict[type, Stateful] = {
 }
 COPYABLE: list[type] = []
 """The classes with a `state_dict` whose objects a resume may make by copying an attached one."""
+STATE_DICTS: dict[type, Callable[[Any], Any]] = {}
+"""For the classes whose `state_dict` is not saved as it comes, what gives the one to save."""
 FACTORIES = {kind.__name__: kind for kind in (bool, int, float, str, list, tuple, set, dict)}
 MUTABLE_KINDS = ("state_dict", "generator", "fields", "container", "defaultdict")
 _NAMESPACES = (types.SimpleNamespace, argparse.Namespace)
@@ -111,6 +113,13 @@ def has_state_dict(value: Any) -> bool:
     return hasattr(value, "state_dict") and hasattr(value, "load_state_dict")
 
 
+def state_dict_of(value: Any) -> Any:
+    for kind, give in STATE_DICTS.items():
+        if isinstance(value, kind):
+            return give(value)
+    return value.state_dict()
+
+
 def _fields(value: Any) -> dict[str, Any] | None:
     """All that the object holds, if that is its attributes."""
     if isinstance(value, types.SimpleNamespace):
@@ -129,7 +138,7 @@ def open_up(value: Any) -> Opened | None:
     kind = type(value)
     name = class_name(kind)
     if has_state_dict(value):
-        return Opened("state_dict", name, value.state_dict())
+        return Opened("state_dict", name, state_dict_of(value))
     if isinstance(value, enum.Enum):
         return Opened("member", name, value.value if isinstance(value, enum.Flag) else value.name)
     if inspect.isroutine(value) or isinstance(

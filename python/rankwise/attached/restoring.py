@@ -184,7 +184,7 @@ class Restorer:
         if name in fitting:
             return fitting[name]
         for model in filter(objects.is_copyable, fitting.values()):
-            if _shapes(model.state_dict()) == _shapes(saved.contents):
+            if _shapes(objects.state_dict_of(model)) == _shapes(saved.contents):
                 return copy.deepcopy(model)
         _refuse(name, f"a {saved.class_name.partition(':')[2]}")
 

@@ -13,6 +13,7 @@ from rankwise.torch.distributed import (
 from rankwise.torch.generators import preserved, seed_all
 from rankwise.torch.gpu import time_on_gpu
 from rankwise.torch.gradients import GradientSum
+from rankwise.torch.gradients.clipping import clip_grad_norm_
 from rankwise.torch.gradients.metrics import Metrics
 from rankwise.torch.layout import shard_of
 from rankwise.torch.masking import Dropout, dropout, key_tensor
@@ -43,6 +44,7 @@ __all__ = [
     "SeededDataset",
     "Seeds",
     "Step",
+    "clip_grad_norm_",
     "determinate_rng",
     "dropout",
     "enable_auto_rand_ctrl",

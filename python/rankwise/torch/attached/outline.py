@@ -14,6 +14,7 @@ from torch import nn
 from rankwise.attached import objects
 from rankwise.digests import digest
 from rankwise.state import SCALARS
+from rankwise.torch.dtensors import local_of, version_of
 from rankwise.torch.tensors import digests
 
 _LONG, _TAIL = 64, 4
@@ -43,6 +44,8 @@ class Outline:
     ) -> None:
         self.marks: dict[str, Any] = {}
         self.tensors: dict[str, torch.Tensor] = {}
+        self.hollow: set[str] = set()
+        """The sharded tensors of which this rank holds nothing, so that it cannot see them change."""
         self._passed_over, self._by_content, self._whole = passed_over, by_content, whole
         self._seen: dict[int, Any] = {}
         for name, value in parts.items():
@@ -77,7 +80,10 @@ class Outline:
             self.marks[name] = value if value == value else "nan"
         elif isinstance(value, torch.Tensor):
             if value.layout == torch.strided and not value.is_meta:
-                self.marks[name] = value.data_ptr(), 0 if value.is_inference() else value._version
+                local = local_of(value)
+                self.marks[name] = local.data_ptr(), 0 if value.is_inference() else version_of(value)
+                if local is not value and not local.numel():
+                    self.hollow.add(name)
                 if name in self._by_content:
                     self.tensors[name] = value
         elif isinstance(value, np.ndarray):

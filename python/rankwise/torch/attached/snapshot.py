@@ -9,6 +9,7 @@ import torch
 from torch import nn
 
 from rankwise.torch.attached.state import slots_of
+from rankwise.torch.dtensors import local_of, version_of
 
 # A copy is also made when an error ends the loop, and must not then exhaust the host's memory.
 _MOST_BYTES = 2**31
@@ -22,7 +23,7 @@ class Snapshot:
             for place, holder, key in slots_of(name, model)
         ]
         self._slots = [
-            (place, holder, key, tensor, tensor.data, tensor._version)
+            (place, holder, key, tensor, local_of(tensor).data, version_of(tensor))
             for place, holder, key in slots
             if (tensor := holder[key]) is not None and tensor.layout == torch.strided
         ]
@@ -37,7 +38,7 @@ class Snapshot:
     def lost(self) -> str | None:
         """A weight that has changed, if there was no room for copies."""
         for place, holder, key, tensor, data, version in self._slots if self._copies is None else ():
-            if holder.get(key) is not tensor or (tensor.data_ptr(), tensor._version) != (
+            if holder.get(key) is not tensor or (local_of(tensor).data_ptr(), version_of(tensor)) != (
                 data.data_ptr(),
                 version,
             ):
@@ -49,8 +50,9 @@ class Snapshot:
         with contextlib.ExitStack() as undo:
             for _, holder, key, tensor, data, _ in self._slots if self._copies is not None else ():
                 undo.callback(holder.__setitem__, key, holder.get(key))
-                undo.callback(setattr, tensor, "data", tensor.data)
-                holder[key], tensor.data = tensor, data
+                local = local_of(tensor)
+                undo.callback(setattr, local, "data", local.data)
+                holder[key], local.data = tensor, data
             for data, copy in self._copies or ():
                 undo.callback(data.copy_, data.to("cpu", copy=True))
                 data.copy_(copy)

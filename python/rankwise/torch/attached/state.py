@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import sys
-from collections import OrderedDict
 from collections.abc import Callable, Hashable, Iterator, Mapping
 from typing import Any
 
@@ -17,10 +16,14 @@ from rankwise.checkpoint import Checkpoint
 from rankwise.errors import InvalidError, MismatchError
 from rankwise.state import child_name
 from rankwise.torch import fsdp
+from rankwise.torch.attached import shards
 from rankwise.torch.attached.flags import Flags
 from rankwise.torch.attached.optimizers import Groups, member_ids, members_of, schedulers_in
 from rankwise.torch.attached.settings import Settings
-from rankwise.torch.tensors import as_real, describe, digests, first_gpu, is_plain, type_name
+from rankwise.torch.dtensors import local_of
+from rankwise.torch.layout import is_dtensor
+from rankwise.torch.names import named_as, plain_name, plain_state_dict
+from rankwise.torch.tensors import as_real, describe, digests, first_gpu, is_plain, receiver, type_name
 
 # Where each wrapper's class lives. A module that was never imported has wrapped nothing.
 _WRAPPERS = [
@@ -46,6 +49,7 @@ objects.VALUES.update(
     dict.fromkeys((torch.dtype, torch.layout, torch.memory_format), objects.Value(str, _constant))
 )
 objects.COPYABLE.append(nn.Module)
+objects.STATE_DICTS[nn.Module] = plain_state_dict
 objects.VALUES[torch.device] = objects.Value(str, torch.device)
 objects.VALUES[torch.Size] = objects.Value(list, torch.Size)
 objects.STATEFUL[torch.Generator] = objects.Stateful(
@@ -56,13 +60,14 @@ objects.STATEFUL[torch.Generator] = objects.Stateful(
 
 
 def _refuse_wrappers(name: str, value: Any) -> None:
-    parts = [*value.modules(), *value.parameters()] if isinstance(value, nn.Module) else [value]
+    parts = list(value.modules()) if isinstance(value, nn.Module) else [value]
     for module, class_name in _WRAPPERS:
         wrapper = getattr(sys.modules.get(module), class_name, None)
         if wrapper is not None and any(isinstance(part, wrapper) for part in parts):
             raise InvalidError(
-                f'"{name}" uses {class_name}, but Run sums whole gradients by itself; attach it unwrapped, or '
-                "keep your own loop and use the sampler, initialisers and dropout of rankwise.torch"
+                f'"{name}" uses {class_name}, but Run sums the gradients by itself; attach it unwrapped, shard the '
+                "model with torch's fully_shard, or keep your own loop and use the sampler, initialisers and dropout "
+                "of rankwise.torch"
             )
 
 
@@ -81,6 +86,16 @@ def _is_dense(tensor: torch.Tensor) -> bool:
 
 
 def _memory_of(tensor: torch.Tensor) -> tuple[Any, ...]:
+    if is_dtensor(tensor):
+        # An empty shard has no address, yet its rank must find the same tensors tied as the others do.
+        local = tensor._local_tensor
+        return (
+            local.untyped_storage()._cdata,
+            local.storage_offset(),
+            tensor.dtype,
+            tensor.shape,
+            tensor.stride(),
+        )
     return tensor.data_ptr(), tensor.dtype, tensor.shape, tensor.stride()
 
 
@@ -89,7 +104,7 @@ def slots_of(name: str, model: nn.Module) -> Iterator[tuple[str, Any, str]]:
     for path, module in model.named_modules(remove_duplicate=False):
         for holder in module._parameters, module._buffers:
             for key, _ in holder.items():
-                yield child_name(name, f"{path}.{key}" if path else key), holder, key
+                yield child_name(name, plain_name(f"{path}.{key}") if path else key), holder, key
 
 
 class TorchAttached(Attached):
@@ -108,6 +123,7 @@ class TorchAttached(Attached):
         self._find_loose_parameters(self._as_attached)
         listing = self._as_attached = self.walk()
         self._identities = self._identify(listing)
+        self._refuse_foreign_shards(listing)
         self._tensor_ids = {name: id(array) for name, array in listing.arrays.items()}
         devices = [array.device for array in listing.arrays.values() if isinstance(array, torch.Tensor)]
         self._gpu = first_gpu([*devices, device])
@@ -146,6 +162,19 @@ class TorchAttached(Attached):
         for name, value in found.items():
             _refuse_wrappers(name, value)
         self._find_held_parameters(listing)
+
+    def _refuse_foreign_shards(self, listing: Listing) -> None:
+        trained = (value for value in self.parameters() if value.requires_grad and is_dtensor(value))
+        names = self._names_of_parameters(listing)
+        weights = {names(value) or "a parameter": value for value in trained}
+        for name, model in self.models.items():
+            slots = slots_of(name, model)
+            weights |= {place: holder[key] for place, holder, key in slots if holder[key] is not None}
+        shards.refuse_foreign(weights, self.units)
+
+    def reshard(self) -> None:
+        """A forward pass with no backward leaves whole copies in the place of some sharded parameters."""
+        fsdp.reshard_units(self.units)
 
     def _find_held_parameters(self, listing: Listing) -> None:
         owners = (
@@ -197,7 +226,7 @@ class TorchAttached(Attached):
 
     def parameters(self) -> list[torch.Tensor]:
         """Everything that may get a gradient, once each, in an order that all ranks share."""
-        fsdp.reshard_units(self.units)
+        self.reshard()
         found: list[torch.Tensor] = [value for model in self.models.values() for value in model.parameters()]
         found += [
             value for value in self.objects.values() if isinstance(value, torch.Tensor) and value.is_leaf
@@ -242,7 +271,7 @@ class TorchAttached(Attached):
         ):
             raise InvalidError(
                 "the state holds a tensor that is sparse, quantized, lazy or on the meta device; give it plain "
-                "values before attaching it"
+                "values before attaching it, as rankwise.torch.init_module does for the meta device"
             )
         return "torch_complex" if value.is_complex() else "torch"
 
@@ -250,11 +279,13 @@ class TorchAttached(Attached):
         if not isinstance(array, torch.Tensor):
             return super()._view_of(array)
         # An empty tensor has no memory to share, and nor has a subclass that only wraps others.
-        return _memory_of(array) if array.data_ptr() else id(array)
+        return _memory_of(array) if is_dtensor(array) or array.data_ptr() else id(array)
 
     def _memory_of(self, array: Any) -> Memory:
         if not isinstance(array, torch.Tensor):
             return super()._memory_of(array)
+        if is_dtensor(array):
+            return describe(array, None, self._gpu)
         real = as_real(array.detach()) if array.is_complex() else array
         return describe(real, self._whole(tuple(real.shape)), self._gpu)
 
@@ -314,6 +345,7 @@ class TorchAttached(Attached):
                 for name, array in made.items()
                 if not array.is_contiguous() and _is_dense(array)
             },
+            "cuts": shards.note_cuts(made) if self.is_sharded else None,
             "initial": self._initial,
             "groups": {name: groups.notes(names, self.schedulers) for name, groups in self._groups.items()},
             "settings": self.settings.as_attached,
@@ -346,6 +378,11 @@ class TorchAttached(Attached):
     ) -> tuple[Any, Memory, Callable[[], object] | None]:
         if kind not in ("torch", "torch_complex"):
             return super()._to_load(name, kind, dtype, shape, present, notes)
+        if cut := self._cuts.find(name, shape):
+            if not (is_dtensor(present) and (type_name(present.dtype), present.shape) == (dtype, shape)):
+                home = self._device if name in notes["on_device"] else torch.device("cpu")
+                present = self._twin_of(cut.empty(shape, getattr(torch, dtype), home), name, notes)
+            return present, *receiver(present, None, self._gpu)
         is_complex = kind == "torch_complex"
         real = (
             torch.view_as_real(present.detach().resolve_conj())
@@ -395,7 +432,9 @@ class TorchAttached(Attached):
         self._trained.update(id(value) for name, value in loose.items() if name in kinds)
         # A module may fold or unfold its weights when its mode changes, so that comes before they are read.
         self.flags.restore(notes.get("flags"), self.flagged(attached))
+        self._prepare_shards(attached, notes)
         arrays = super()._read_arrays(checkpoint, kinds, attached, notes)
+        del self._cuts
         for name in notes["replaced"]:
             if isinstance(present := attached.arrays.get(name), torch.Tensor) and isinstance(
                 arrays.get(name), torch.Tensor
@@ -407,6 +446,15 @@ class TorchAttached(Attached):
                 holder[key] = arrays[name]  # A buffer that was registered as None.
         return arrays
 
+    def _prepare_shards(self, attached: Listing, notes: Notes) -> None:
+        weights = {name: value for name, value in self.weights(attached).items() if is_dtensor(value)}
+        # FSDP knows its parameters by their memory, so they are read in place whatever the run did to them.
+        fixed = weights.keys() & self._slots.keys()
+        notes["replaced"] = [name for name in notes["replaced"] if name not in fixed]
+        notes["same"] = {name: owner for name, owner in notes["same"].items() if name not in fixed}
+        members = self.members() | {name: each["saved"] for name, each in notes.get("groups", {}).items()}
+        self._cuts = shards.Cuts(attached.arrays, weights, members, notes)
+
     def _replace(self, name: str, present: torch.Tensor, saved: torch.Tensor, notes: Notes) -> torch.Tensor:
         """Do again what the script did, since a module would only copy into the memory that it has."""
         holder, key = self._slots.get(name, (None, ""))
@@ -414,7 +462,7 @@ class TorchAttached(Attached):
         if in_module and saved.device != present.device and name not in notes["on_device"]:
             saved = self._twin_of(saved.detach().to(present.device), name, notes)
         if name in notes["rebound"]:
-            present.data = saved.detach()
+            local_of(present).data = local_of(saved).detach()
             return present
         if holder and in_module and isinstance(saved, nn.Parameter) == isinstance(present, nn.Parameter):
             holder[key] = saved
@@ -439,9 +487,7 @@ class TorchAttached(Attached):
 
     def _load_state(self, name: str, target: Any, saved: Any) -> None:
         if isinstance(target, nn.Module):
-            # Without the modules' versions, they would take the state for an old one and convert it.
-            saved = OrderedDict(saved)
-            saved._metadata = getattr(target.state_dict(), "_metadata", None)
+            saved = named_as(target.state_dict(), saved)
         if name in self._groups:
             self._groups[name].load(
                 name, saved, self._loaded.get("groups", {}).get(name), self._loaded["by_name"]

@@ -10,6 +10,8 @@ import torch
 
 from rankwise.comm import Comm
 from rankwise.digests import named_digest
+from rankwise.torch.dtensors import local_of, version_of
+from rankwise.torch.layout import is_dtensor
 from rankwise.torch.promise import Promise
 from rankwise.torch.tensors import digests
 
@@ -18,7 +20,7 @@ _Marks = dict[int, tuple[weakref.ref[torch.Tensor], int]]
 
 def _mark(parameters: Sequence[torch.Tensor]) -> _Marks:
     return {
-        id(p): (weakref.ref(gradient), gradient._version)
+        id(p): (weakref.ref(gradient), version_of(gradient))
         for p in parameters
         if (gradient := p.grad) is not None
     }
@@ -26,11 +28,11 @@ def _mark(parameters: Sequence[torch.Tensor]) -> _Marks:
 
 def _is_marked(marks: _Marks, parameter: torch.Tensor, gradient: torch.Tensor) -> bool:
     mark = marks.get(id(parameter))
-    return mark is not None and mark[0]() is gradient and mark[1] == gradient._version
+    return mark is not None and mark[0]() is gradient and mark[1] == version_of(gradient)
 
 
 def _largest(gradients: Sequence[torch.Tensor]) -> list[float]:
-    values = [each.coalesce().values() if each.is_sparse else each for each in gradients]
+    values = [each.coalesce().values() if each.is_sparse else local_of(each) for each in gradients]
     sizes = [
         torch.linalg.vector_norm(each, torch.inf) if each.numel() else each.new_zeros(()).real
         for each in values
@@ -57,7 +59,7 @@ class Unspent:
     def _sign_weights(self) -> object:
         """Without an optimizer, the script may update through `.data`, which only the contents show."""
         if self._has_optimizer():
-            return sum(parameter._version for parameter in self._parameters)
+            return sum(map(version_of, self._parameters))
         return digests({str(number): p for number, p in enumerate(self._parameters) if p.requires_grad})
 
     def note_update(self) -> None:
@@ -66,9 +68,18 @@ class Unspent:
     def note_sum(self) -> None:
         self._weights = self._sign_weights()
 
+    def _have_weights_changed(self) -> bool:
+        """A rank's own shards may be empty, or have had no gradient, so the ranks of a sharded model vote."""
+        changed = self._weights != self._sign_weights()
+        return (
+            self._comm.any(changed, "comparing the weights")
+            if any(map(is_dtensor, self._parameters))
+            else changed
+        )
+
     def _drop_spent(self) -> list[torch.Tensor]:
         """Gives the parameters that still have a gradient."""
-        if self._weights is not None and self._weights != self._sign_weights():
+        if self._weights is not None and self._have_weights_changed():
             self._spent, self._weights = _mark(self._parameters), None
             if self._has_dropped:
                 self._refuse_left_over()
@@ -81,9 +92,11 @@ class Unspent:
                     holding.append(parameter)
         return holding
 
-    def _useful(self, holding: Sequence[torch.Tensor]) -> list[torch.Tensor]:
+    def useful(self, holding: Sequence[torch.Tensor]) -> list[torch.Tensor]:
         """Zeros are as none, and an update is left out for good reason after a gradient that is not finite."""
-        sizes = _largest([p.grad for p in holding if p.grad is not None]) if holding else []
+        sizes = np.array(_largest([p.grad for p in holding if p.grad is not None]) if holding else [])
+        if sharded := [number for number, p in enumerate(holding) if is_dtensor(p)]:
+            sizes[sharded] = self._comm.allgather(sizes[sharded], "measuring gradients").max(axis=0)
         return [p for p, size in zip(holding, sizes, strict=True) if size] if np.isfinite(sizes).all() else []
 
     def begin_step(self, parameters: Sequence[torch.Tensor]) -> None:
@@ -91,7 +104,7 @@ class Unspent:
         self._parameters = parameters
         holding = self._drop_spent()
         held = self._held() if holding and self._has_optimizer() else None
-        self._left_over = _mark(self._useful([p for p in holding if held is None or id(p) in held]))
+        self._left_over = _mark(self.useful([p for p in holding if held is None or id(p) in held]))
         for parameter in holding:
             if id(parameter) not in self._left_over:
                 parameter.grad = None
@@ -108,14 +121,14 @@ class Unspent:
 
     def check_update(self) -> None:
         """Before an update that no pass of this step has preceded."""
-        if self._useful(self._are_left_over(self._parameters)):
+        if self.useful(self._are_left_over(self._parameters)):
             self._refuse_left_over()
 
     def take(self, parameters: Sequence[torch.Tensor]) -> dict[torch.Tensor, torch.Tensor]:
         """Before a pass: clear `.grad`, and give the gradients to add to its sum."""
         self._parameters = parameters
         holding = self._drop_spent()
-        useful = self._useful(holding)
+        useful = self.useful(holding)
         left_over, self._left_over = self._are_left_over(useful), {}
         carried = {} if left_over else {p: p.grad.clone() for p in useful if p.grad is not None}
         for parameter in holding:
@@ -133,7 +146,7 @@ class Unspent:
             named = {
                 str(number): carried[p].to_dense()
                 for number, p in enumerate(self._parameters)
-                if p in carried
+                if p in carried and not is_dtensor(p)
             }
             total = sum(named_digest(*item) for item in digests(named).items()) % 2**64
             totals = self._comm.allgather(np.array([total], np.uint64), "comparing gradients")

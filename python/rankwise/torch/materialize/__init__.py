@@ -15,18 +15,13 @@ from rankwise.torch.distributed import local_device
 from rankwise.torch.generators import preserved, seed_all
 from rankwise.torch.layout import is_dtensor
 from rankwise.torch.materialize.keyed_draws import KeyedDraws, storage_of
+from rankwise.torch.names import WRAPPERS, plain_name
 
 __all__ = ["init_module"]
 
 _Module = TypeVar("_Module", bound=nn.Module)
 
-# What torch.compile, checkpoint_wrapper and FSDP add to a name. Wrapping must not change a tensor's values.
-_WRAPPERS = {"_orig_mod", "_checkpoint_wrapped_module", "_fsdp_wrapped_module"}
 _NAMES_SHOWN = 5
-
-
-def _plain_name(name: str) -> str:
-    return ".".join(part for part in name.split(".") if part not in _WRAPPERS)
 
 
 def _named_tensors(module: nn.Module) -> Iterator[tuple[str, torch.Tensor]]:
@@ -41,8 +36,8 @@ def _children_first(module: nn.Module, name: str, seen: set[nn.Module]) -> Itera
         if child not in seen:
             yield from _children_first(child, f"{name}.{child_name}" if name else child_name, seen)
     # A wrapper forwards attributes to the module inside it, which has had its turn.
-    if _WRAPPERS.isdisjoint(module._modules):
-        yield _plain_name(name), module
+    if WRAPPERS.isdisjoint(module._modules):
+        yield plain_name(name), module
 
 
 def _allocate(module: nn.Module, device: torch.device | str | None) -> list[str]:
@@ -99,7 +94,7 @@ def init_module(
     were_meta = _allocate(module, device)
     tensors = dict(_named_tensors(module))
     blank = {storage_of(tensors[name]) for name in were_meta}
-    draws = KeyedDraws(key, [(_plain_name(name), tensor) for name, tensor in tensors.items()])
+    draws = KeyedDraws(key, [(plain_name(name), tensor) for name, tensor in tensors.items()])
     accelerator = next((t.device for t in tensors.values() if t.device.type != "cpu"), None)
 
     with preserved(accelerator), torch.no_grad():

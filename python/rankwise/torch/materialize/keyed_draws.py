@@ -13,6 +13,7 @@ from torch.utils._python_dispatch import TorchDispatchMode
 from rankwise.errors import UnsupportedError
 from rankwise.key import Key
 from rankwise.mesh import TensorShard
+from rankwise.torch.dtensors import local_of
 from rankwise.torch.fill import Draw, fill
 from rankwise.torch.layout import is_dtensor, local_part, shard_of
 
@@ -38,7 +39,7 @@ _CONSTANTS = (_aten.fill_.Scalar, _aten.fill_.Tensor, _aten.zero_.default)
 
 def storage_of(tensor: torch.Tensor) -> torch.UntypedStorage:
     """What a tensor has in common with its views, its `.data` and its local part."""
-    return (tensor._local_tensor if is_dtensor(tensor) else tensor).untyped_storage()
+    return local_of(tensor).untyped_storage()
 
 
 class _Region(NamedTuple):

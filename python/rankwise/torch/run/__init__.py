@@ -37,6 +37,7 @@ from rankwise.torch.run.kernels import describe_platform
 from rankwise.torch.run.progress import ProgressBar
 from rankwise.torch.run.ranks import join
 from rankwise.torch.run.settings import Determinism, make_deterministic, pin_blas_threads
+from rankwise.torch.run.uncut import Uncut
 from rankwise.torch.scratch import Scratch
 from rankwise.torch.seeds import Seeds
 from rankwise.torch.step import Parts, Step
@@ -85,8 +86,9 @@ class Run(BaseRun):
             self._open(chosen, comm, True, tokenizer, auto_resume)
             undo.callback(register_optimizer_step_pre_hook(compiled.untraced(self._before_update)).remove)
             undo.callback(register_optimizer_step_post_hook(compiled.untraced(self._after_update)).remove)
+            self._promise = Promise(deterministic != "warn")
+            self._uncut = Uncut(self._promise, undo)
             self._undo = undo.pop_all()
-        self._promise = Promise(deterministic != "warn")
         self._seeds, self._signals = Seeds(self.key, self.device), signals
         self._order: Order | None = None
         self._evaluations: collections.Counter[object] = collections.Counter()
@@ -143,7 +145,7 @@ class Run(BaseRun):
         if self._deals_round_robin:
             _c.deal_round_robin(self._handle)
         saves = self.options.run_dir is not None
-        self._checks = Checks(self._attached, self.comm, self._promise, saves, self._undo)
+        self._checks = Checks(self._attached, self.comm, self._promise, saves, self._uncut, self._undo)
         gradients = GradientSum(self._checks.parameters, self.comm)
         self._parts = Parts(
             self.comm,

@@ -17,13 +17,16 @@ from rankwise.torch.attached.buffers import Buffers
 from rankwise.torch.attached.optimizers import labels_of, member_ids, set_members
 from rankwise.torch.attached.snapshot import Snapshot
 from rankwise.torch.attached.state import TorchAttached
+from rankwise.torch.dtensors import first_holder
 from rankwise.torch.gradients.unspent import Unspent
 from rankwise.torch.promise import Promise
 from rankwise.torch.run.compiled import Compiled
 from rankwise.torch.run.forward import PassWatch
 from rankwise.torch.run.leaving import PASS, Habits
+from rankwise.torch.run.sharded import Sharded
 from rankwise.torch.run.starting import Start
 from rankwise.torch.run.strangers import Strangers, watch_calls
+from rankwise.torch.run.uncut import Uncut
 from rankwise.torch.tensors import digests
 
 _MOVED_BUFFERS, _CARRIED_GRADIENTS = 1, 2
@@ -33,12 +36,25 @@ class Checks:
     """What matters only to a resume is checked if the run `saves`, and what matters only to ranks if it has several."""
 
     def __init__(
-        self, attached: TorchAttached, comm: Comm, promise: Promise, saves: bool, undo: contextlib.ExitStack
+        self,
+        attached: TorchAttached,
+        comm: Comm,
+        promise: Promise,
+        saves: bool,
+        uncut: Uncut,
+        undo: contextlib.ExitStack,
     ) -> None:
         self._attached, self._comm, self._promise, self._saves = attached, comm, promise, saves
         is_shared = comm.size > 1
         if is_shared:
             self._agree_on_order()
+        self._uncut, self._sharded = uncut, Sharded(comm, promise, undo) if attached.is_sharded else None
+        if self._sharded:
+            uncut.serve_sums()
+            with comm.together("checking the sharded model"):
+                uncut.check_slices()
+            for optimizer in attached.optimizers.values():
+                self._sharded.rehearsal.check(optimizer)
         self.buffers = Buffers(attached, comm, promise, saves)
         self._unspent = Unspent(
             comm, promise, self._optimized, lambda: bool(attached.optimizers or self._met)
@@ -103,6 +119,7 @@ class Checks:
 
     def begin_step(self, is_restored: bool, may_be_guarded: bool) -> None:
         """`may_be_guarded`: the script has looked at the run's progress, so it may know a first start from a resume."""
+        self._attached.reshard()
         if not self._has_begun:
             self._has_begun = True
             if self._start is not None:
@@ -124,6 +141,8 @@ class Checks:
     def _survey(self) -> None:
         parameters = self._attached.parameters()
         signature = [(id(parameter), parameter.dtype, parameter.device) for parameter in parameters]
+        if self._sharded:
+            self._sharded.watch(parameters)
         if signature != self._signature:
             self._parameters, self._parameter_ids, self._signature = (
                 parameters,
@@ -138,11 +157,14 @@ class Checks:
     def passing(self) -> Iterator[None]:
         """Around the micro-batches of a pass. Collective."""
         self._survey()
+        self._check_averaged()
         self._carried = self._unspent.take(self._parameters)
         with self.buffers.passing(), self.compiled.passing():
             if self._watch:
                 self._watch.begin()
             self._microbatch = object()
+            if self._sharded:
+                self._sharded.is_in_pass = True
             try:
                 yield
             finally:
@@ -153,6 +175,13 @@ class Checks:
         # An optimizer may call its closure any number of times.
         if self._habits and not self._is_updating:
             self._habits.count(PASS)
+
+    def _check_averaged(self) -> None:
+        if self._sharded and self._unspent.useful(self._sharded.take_averaged(self._parameters)):
+            self._promise.refuse(
+                "a backward pass through the sharded model outside the inner loop has left gradients that FSDP has "
+                "averaged, which rounds by the number of ranks; move it into that loop, or call zero_grad() after it"
+            )
 
     def after_microbatch(self, number: int | None) -> None:
         """`number` is its place in the step, or None for a filler."""
@@ -166,6 +195,8 @@ class Checks:
 
     def after_sum(self, news: int, is_skipped: bool) -> None:
         """Collective."""
+        if self._sharded:
+            self._sharded.is_in_pass = False
         carried, self._carried = self._carried, {}
         if news & _CARRIED_GRADIENTS and not is_skipped:
             self._unspent.put_back(carried)
@@ -185,6 +216,10 @@ class Checks:
                 self._strangers.note_inner_step(optimizer, self._microbatch)
             return
         self._is_updating = True
+        if self._sharded:
+            self._attached.reshard()  # Whole copies would outlast the update of their shards.
+            self._sharded.rehearsal.check(optimizer)
+            self._check_averaged()
         if self._saves and not self._passes:
             self._unspent.check_update()
         if overridden := self._attached.settings.take_overridden():
@@ -202,7 +237,8 @@ class Checks:
 
     def _note_call(self, caller: Any, counts: bool = True) -> bool:
         """Whether it belongs to the step, and not to a micro-batch."""
-        if not self._in_step or self._microbatch is not None:
+        is_trial = self._sharded and self._sharded.rehearsal.is_trying
+        if not self._in_step or self._microbatch is not None or is_trial:
             return False
         self._strangers.note_step(caller, counts)
         if self._habits:
@@ -223,6 +259,8 @@ class Checks:
     def end_step(self) -> None:
         """Collective."""
         self._in_step = False
+        self._attached.reshard()
+        self._uncut.check_slices()
         self._strangers.end_step(self._parameter_ids)
         if self._habits:
             self._habits.end_step()
@@ -233,6 +271,7 @@ class Checks:
         if not self._in_step:
             return
         self._in_step = False
+        self._attached.reshard()
         if self._comm.size > 1 and not self._saves:
             self._digests_at_leaving = self._digest_parameters()
         if self._habits:
@@ -249,18 +288,20 @@ class Checks:
         if self._comm.size == 1:
             return
         mine = self._digests_at_leaving or self._digest_parameters()
-        digests = self._comm.allgather(
-            np.array(list(mine.values()), np.uint64), "leaving the loop without run.stop()"
-        )
-        for rank, column in np.argwhere(digests != digests[0])[:1]:
+        weights = self._attached.weights(self._attached.walk())
+        rows = [list(mine.values()), [first_holder(weights[name]) for name in mine]]
+        gathered = self._comm.allgather(np.array(rows, np.uint64), "leaving the loop without run.stop()")
+        digests, firsts = gathered[:, 0], gathered[:, 1].astype(np.intp)
+        for rank, column in np.argwhere(digests != np.take_along_axis(digests, firsts, 0))[:1]:
             self._promise.refuse(
-                f'replicas of "{list(mine)[column]}" differ on ranks 0 and {rank} where the loop was left; every rank '
-                "must make the same updates, and leave at the same point"
+                f'replicas of "{list(mine)[column]}" differ on ranks {firsts[rank, column]} and {rank} where the loop '
+                "was left; every rank must make the same updates, and leave at the same point"
             )
 
     def judge_left_step(self, index: int, allows_changes: bool) -> tuple[bool, str | None]:
         """Whether the step that was left has begun its work, and why it cannot be saved, if it cannot."""
         assert self._habits is not None
+        self._attached.reshard()
         has_begun, lacking = self._habits.judge(index)
         if has_begun and self._attached.habits is None and self._attached.optimizers and not self.has_updated:
             lacking.append("its update")
@@ -272,4 +313,5 @@ class Checks:
 
     def as_left(self) -> contextlib.AbstractContextManager[None]:
         """Gives the models, for a while, the weights that they had when the loop was left."""
+        self._attached.reshard()
         return self._at_leaving.restored() if self._at_leaving else contextlib.nullcontext()

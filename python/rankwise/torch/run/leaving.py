@@ -14,6 +14,7 @@ from rankwise.attached import objects
 from rankwise.torch.attached.optimizers import member_ids
 from rankwise.torch.attached.outline import EVERYTHING, Outline
 from rankwise.torch.attached.state import TorchAttached
+from rankwise.torch.dtensors import local_of
 
 PASS = "the inner loop"
 
@@ -79,7 +80,7 @@ class Habits:
         if known is None:
             # A view of a trained weight, as in `best = model.state_dict()`, changes only until it is replaced.
             weights = {
-                value.data_ptr()
+                local_of(value).data_ptr()
                 for model in self._models
                 for value in (*model.parameters(), *model.buffers())
                 if value.layout == torch.strided
@@ -126,7 +127,7 @@ class Habits:
     def judge(self, index: int) -> tuple[bool, list[str]]:
         """Whether the step of that index has begun its work, and what it still lacks."""
         done = self._done(self._outline()) if self._at_leaving is None else self._at_leaving
-        expected = set(self._expected())
+        expected = set(self._expected()) - self._before.hollow
         if index == 1 or self._knows_one_step:
             # One step cannot tell a place that is made once from one that changes each time, so objects count whole.
             done, expected = ({name.partition("/")[0] for name in names} for names in (done, expected))
