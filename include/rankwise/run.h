@@ -301,6 +301,10 @@ RW_API RW_NODISCARD rw_status rw_run_trace_gradients(rw_run *run, const rw_tenso
 RW_API RW_NODISCARD rw_status rw_run_trace_gradient_digest(rw_run *run, const char *name,
                                                            const rw_shard *shard, uint64_t digest);
 
+/** Likewise from this rank's term of a gradient's digest, where the ranks' terms cover each element once. So
+ * a gradient that is sharded across data-parallel ranks is traced as its replicas would be. */
+RW_API RW_NODISCARD rw_status rw_run_trace_gradient_term(rw_run *run, const char *name, uint64_t term);
+
 /** A number that the step's update uses, such as "lr". Rank 0's counts, and only changes are written. */
 RW_API RW_NODISCARD rw_status rw_run_trace_hyperparameter(rw_run *run, const char *name, double value);
 

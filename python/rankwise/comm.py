@@ -81,6 +81,9 @@ class Comm:
     `what` names a call's purpose, for that check and for messages. For one thread at a time.
     """
 
+    transport: Transport | None = None
+    """The one that it was made with."""
+
     def __init__(self, transport: Transport | None = None, *, timeout_s: float | None = None) -> None:
         """Join the launcher's ranks through MPI, or those of `transport`. One process needs neither.
 
@@ -90,13 +93,18 @@ class Comm:
         if transport is None:
             self._adopt(_c.create(timeout_ms), None)
         else:
-            place = (transport.name, transport.rank, transport.size, transport.slice_bytes)
-            self._adopt(*_c.create_over(timeout_ms, _Adapter(transport), *place))
+            self._join(transport, timeout_ms)
         _open_comms.append(self)
+
+    def _join(self, transport: Transport, timeout_ms: int) -> None:
+        place = (transport.name, transport.rank, transport.size, transport.slice_bytes)
+        self._adopt(*_c.create_over(timeout_ms, _Adapter(transport), *place))
+        self.transport = transport
 
     def _adopt(self, handle: object, owner: object) -> None:
         self._handle, self._owner, self._pid = handle, owner, os.getpid()
         self.rank, self.size, self.name, _ = _c.describe(handle)
+        self._companions: list[Comm] = []
 
     @classmethod
     def single(cls) -> Self:
@@ -110,6 +118,13 @@ class Comm:
         group = super().__new__(Comm)
         group._adopt(_c.create_group(self._handle, np.fromiter(ranks, np.intc)), self)
         return group
+
+    def beside(self, transport: Transport) -> Comm:
+        """The same ranks over a second transport, for another thread. It ends when this one closes."""
+        companion = super().__new__(Comm)
+        Comm._join(companion, transport, _as_milliseconds(self.timeout_s))
+        self._companions.append(companion)
+        return companion
 
     @property
     def timeout_s(self) -> float:
@@ -172,6 +187,8 @@ class Comm:
         if self in _open_comms:
             _open_comms.remove(self)
         _c.close(self._handle)
+        for companion in self._companions if self._pid == os.getpid() else ():
+            companion.abandon("its communicator is closed")
 
     def __enter__(self) -> Self:
         return self

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import math
-from typing import TYPE_CHECKING, Any, NamedTuple
+from typing import TYPE_CHECKING, Any, Literal, NamedTuple
 
 import numpy as np
 
@@ -17,6 +17,14 @@ if TYPE_CHECKING:
     from numpy.typing import ArrayLike, DTypeLike, NDArray
 
 __all__ = ["Subtree", "TreePlan", "TreeSum", "tree_plan", "tree_sum"]
+
+SumOrder = Literal["tree", "serial"]
+
+
+def is_serial(order: str) -> bool:
+    if order not in ("tree", "serial"):
+        raise InvalidError(f'there is no sum order {order!r}; give "tree" or "serial"')
+    return order == "serial"
 
 
 class Subtree(NamedTuple):
@@ -49,40 +57,77 @@ class TreeSum:
     """Sums arrays of one shape as they arrive, step after step, into `result`."""
 
     def __init__(
-        self, shape: int | Sequence[int], dtype: DTypeLike = np.float32, comm: Comm | None = None
+        self,
+        shape: int | Sequence[int],
+        dtype: DTypeLike = np.float32,
+        comm: Comm | None = None,
+        *,
+        order: SumOrder = "tree",
+        scatters: bool = False,
     ) -> None:
-        """`dtype` is float32, whose leaves may also be 16-bit floats, or float64."""
+        """`dtype` is float32, whose leaves may also be 16-bit floats, or float64. Serial order also takes float16.
+
+        One that `scatters` only reduces: `result` is this rank's slice of the flat sum, and `gather` joins them.
+        """
         self._comm = Comm.single() if comm is None else comm
-        self.result: NDArray[Any] = _aligned_empty(shape, np.dtype(dtype))
-        self._handle = _c.create(self._comm, self.result.dtype.name, self.result.size)
+        self._shape, self._is_serial, self._scatters = np.broadcast_shapes(shape), is_serial(order), scatters
+        self._slice = -(-math.prod(self._shape) // self._comm.size)
+        self._memory = _aligned_empty(self._slice if scatters else shape, np.dtype(dtype))
+        first = self._comm.rank * self._slice
+        self.result: NDArray[Any] = (
+            self._memory[: max(math.prod(self._shape) - first, 0)] if scatters else self._memory[...]
+        )
+        self._create(self._is_serial)
+
+    def _create(self, round_robin: bool) -> None:
+        form = self._is_serial, round_robin, self._scatters, False, False, None
+        self._handle = _c.create(self._comm, self._memory.dtype.name, math.prod(self._shape), *form)
+        self._round_robin = round_robin
 
     def begin(self, total: int, leaves: range | None = None) -> None:
-        """Start a sum of `total` leaves, of which this rank adds the consecutive `leaves`, by default all."""
-        leaves = range(total) if leaves is None else leaves
-        if leaves.step != 1:
-            raise InvalidError(f"a rank's leaves are consecutive, but these are {leaves}")
-        _c.begin(self._handle, total, leaves.start, len(leaves), self.result.reshape(-1))
+        """Start a sum of `total` leaves, of which this rank adds `leaves`, by default all.
+
+        They are consecutive, or else `range(rank, total, ranks)`, which serial order needs. Adding is then collective.
+        """
+        leaves, size = range(total) if leaves is None else leaves, self._comm.size
+        if leaves.step != size and (leaves.step != 1 or self._is_serial):
+            either = "" if self._is_serial else "consecutive, or "
+            raise InvalidError(
+                f"a rank's leaves are {either}{range(self._comm.rank, total, size)}, but these are {leaves}"
+            )
+        if self._round_robin != (round_robin := self._is_serial or leaves.step > 1):
+            self._create(round_robin)
+        _c.begin(self._handle, total, leaves.start, len(leaves), self._memory.ctypes.data)
 
     def add(self, leaf: ArrayLike | None) -> None:
         """Fold in the next leaf. None keeps its place in the tree and contributes nothing, not even +0."""
         if leaf is None:
             return self.add_pieces([])
         array = np.asarray(leaf, order="C")
-        if array.shape != self.result.shape or not array.dtype.isnative:
+        if array.shape != self._shape or not array.dtype.isnative:
             raise InvalidError(
                 f"a leaf of {array.dtype} {array.shape} cannot join a sum of "
-                f"{self.result.dtype} {self.result.shape}"
+                f"{self.result.dtype} {self._shape}"
             )
         return self.add_pieces([(0, array.dtype.name, array.reshape(-1).view(np.uint8))])
 
-    def add_pieces(self, pieces: Iterable[tuple[int, str, object]]) -> None:
+    def add_pieces(self, pieces: Iterable[tuple[int, str, Any]]) -> None:
         """Fold in a leaf given as ascending (flat offset, type name, buffer). What none covers is absent."""
-        _c.add(self._handle, list(pieces))
+        held = [(offset, name, np.frombuffer(memory, np.uint8)) for offset, name, memory in pieces]
+        _c.add(
+            self._handle, tuple((offset, name, data.ctypes.data, data.size) for offset, name, data in held)
+        )
 
     def finish(self) -> NDArray[Any]:
         """Return `result`, which now holds the sum of every rank's leaves until the next `begin`. Collective."""
         _c.finish(self._handle)
         return self.result
+
+    def gather(self) -> NDArray[Any]:
+        """For one that scatters: a new array of every rank's `result`, which may have been changed. Collective."""
+        whole = _aligned_empty(self._shape, self._memory.dtype)
+        _c.gather(self._handle, self._memory.ctypes.data, whole.ctypes.data)
+        return whole
 
 
 def _aligned_empty(shape: int | Sequence[int], dtype: np.dtype[Any]) -> NDArray[Any]:

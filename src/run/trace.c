@@ -405,6 +405,15 @@ rw_status rw_run_trace_gradients(rw_run *run, const rw_tensor *gradients, size_t
     return RW_OK;
 }
 
+rw_status rw_run_trace_gradient_term(rw_run *run, const char *name, uint64_t term)
+{
+    RWI_TRY(check_in_step(run, "gradients"));
+    RWI_REQUIRE(name);
+    if (run->trace)
+        add_gradient(run, name, term);
+    return RW_OK;
+}
+
 rw_status rw_run_trace_gradient_digest(rw_run *run, const char *name, const rw_shard *shard, uint64_t digest)
 {
     RWI_TRY(check_in_step(run, "gradients"));

@@ -9,7 +9,7 @@ import torch
 import torch.distributed as dist
 
 import rankwise.torch as rwt
-from rankwise.torch.gradients.device import can_sum_on
+from rankwise.torch.gradients.lanes import can_sum_on
 from rankwise.torch.run.ranks import join
 
 NCCL = "cpu:gloo,cuda:nccl"

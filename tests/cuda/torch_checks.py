@@ -5,7 +5,9 @@ On the driver's double, CPU tensors pass for CUDA ones and gloo for NCCL, and gr
 
 import argparse
 import ctypes
+import datetime
 import functools
+import itertools
 import math
 import os
 import shutil
@@ -21,10 +23,11 @@ import torch.distributed as dist
 import rankwise as rw
 import rankwise.torch as rwt
 from rankwise import cuda
-from rankwise.errors import CommError, DeadlineError, InvalidError, MismatchError
+from rankwise.errors import CommError, InvalidError
 from rankwise.torch import fill, gpu, tensors
-from rankwise.torch.gradients.buckets import HostSum
-from rankwise.torch.gradients.device import DeviceSum
+from rankwise.torch.gradients.device import DeviceMemory
+from rankwise.torch.gradients.flat import Dealing, FlatSum
+from rankwise.torch.gradients.lanes import Lane, lane_for
 from rankwise.torch.tensors import raw_bytes, tensor_digest, type_name
 
 FLOATS = (torch.float32, torch.float64, torch.bfloat16, torch.float16)
@@ -176,26 +179,29 @@ def leaf_pieces(leaf, elements, dtype):
     ]
 
 
+def sum_on(lane, dealing, total, elements, dtype):
+    summer = FlatSum(elements, dtype, lane, dealing)
+    batch = rw.Schedule(global_batch_size=total).batch(0, lane.comm.rank, lane.comm.size, dealing.round_robin)
+    result = summer.empty(elements)
+    summer.begin(batch, result)
+    for leaf in batch.microbatches:
+        pieces = [summer.piece(at, piece.to(lane.device)) for at, piece in leaf_pieces(leaf, elements, dtype)]
+        lane.submit(functools.partial(summer.add, pieces))
+    lane.submit(functools.partial(summer.finish_with, []))
+    lane.wait()
+    return result
+
+
 def sums(device):
+    dealings = Dealing(), Dealing(round_robin=True), Dealing(True, True)
+    kinds = (1001, torch.float32), (5, torch.float32), (130, torch.float64)
     with rwt.process_group_comm() as comm:
-        random = np.random.default_rng(0)
-        splits = [[0] * comm.size, [4] * comm.size, *(7 * np.eye(comm.size, dtype=int)).tolist()]
-        splits += (random.integers(-2, 8, (8, comm.size)).clip(0)).tolist()
-        for elements, dtype in (1001, torch.float32), (5, torch.float32), (130, torch.float64):
-            host, ours = HostSum(elements, dtype, comm), DeviceSum(elements, dtype, device, comm)
-            for counts in filter(sum, splits):
-                first = sum(counts[: comm.rank])
-                for summer, place in (host, "cpu"), (ours, device):
-                    summer.begin(sum(counts), range(first, first + counts[comm.rank]))
-                    for leaf in range(first, first + counts[comm.rank]):
-                        summer.add(
-                            [(at, piece.to(place)) for at, piece in leaf_pieces(leaf, elements, dtype)]
-                        )
-                    summer.finish()
-                assert_same_bits(ours.result, raw_bytes(host.result))
-        ours.begin(comm.size + 1, range(comm.rank, comm.rank + 1))
-        ours.add([])
-        assert "leaves" in expect_error(MismatchError, ours.finish)
+        ours, host = lane_for(device, comm), Lane(comm, torch.device("cpu"))
+        assert ours.on_device
+        for dealing, total, kind in itertools.product(dealings, (1, 2, 7, 4 * comm.size, 19), kinds):
+            assert_same_bits(
+                sum_on(ours, dealing, total, *kind), raw_bytes(sum_on(host, dealing, total, *kind))
+            )
 
 
 def small_net():
@@ -217,7 +223,7 @@ def normalized_net():
 
 def train(device, build, samples, loading, **options):
     """The steps taken, and the digest of the parameters, the buffers and the optimizer."""
-    spy = mock.patch.object(DeviceSum, "finish", autospec=True, side_effect=DeviceSum.finish)
+    spy = mock.patch.object(DeviceMemory, "add", autospec=True, side_effect=DeviceMemory.add)
     sizes = {"global_batch_size": 20, "micro_batch_size": 4, "train_iters": 6}
     with rwt.Run(seed=1, device=device, **sizes, **options) as run, spy as device_sums:
         assert device.type == "cpu" or torch.cuda.current_device() == device.index
@@ -287,18 +293,16 @@ def the_programs_own_collectives(device):
 
 
 def a_rank_that_stalls_in_a_sum(device):
-    """It spoils the default process group, so it comes last, and only on request."""
+    """It spoils the communicator, so it comes last, and only on request."""
     comm = rwt.process_group_comm()
-    summer = DeviceSum(100, torch.float32, device, comm)
-    summer.begin(comm.size, range(comm.rank, comm.rank + 1))
-    summer.add([])
-    plan = summer._agree_on_plan()
-    summer._agree_on_plan = lambda: plan
+    lane = lane_for(device, comm)
+    lane.group.set_timeout(datetime.timedelta(seconds=0.3))
     if comm.rank == 1:
         time.sleep(2)
     else:
-        comm.timeout_s = 0.3
-        assert "a tree sum on the device" in expect_error((DeadlineError, CommError), summer.finish)
+        stalled = lane, Dealing(), comm.size, 10000, torch.float32
+        assert "a sum on the device" in expect_error(CommError, sum_on, *stalled)
+    comm.abandon("the check is over")
 
 
 def ranks_share_a_gpu():

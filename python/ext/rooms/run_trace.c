@@ -74,11 +74,22 @@ static PyObject *gradients(PyObject *Py_UNUSED(module), PyObject *args)
     return result;
 }
 
+static PyObject *gradient_term(PyObject *Py_UNUSED(module), PyObject *args)
+{
+    py_run *self;
+    const char *name;
+    uint64_t term;
+    if (!PyArg_ParseTuple(args, "O&sO&", py_to_idle_run, &self, &name, py_to_uint64, &term))
+        return NULL;
+    return py_none_or_raise(rw_run_trace_gradient_term(self->run, name, term));
+}
+
 PyMethodDef py_run_trace_methods[] = {
     {"samples", samples, METH_VARARGS, NULL},
     {"loss", loss, METH_VARARGS, NULL},
     {"hyperparameter", hyperparameter, METH_VARARGS, NULL},
     {"set_platform", set_platform, METH_VARARGS, NULL},
     {"gradients", gradients, METH_VARARGS, NULL},
+    {"gradient_term", gradient_term, METH_VARARGS, NULL},
     {NULL, NULL, 0, NULL},
 };

@@ -103,7 +103,7 @@ class Step(base.Step):
         parts, leaves = self._parts, self.batch.microbatches
         seeds, gradients, tally, watcher = parts.seeds, parts.gradients, parts.tally, parts.watcher
         parts.is_inside = True
-        with watcher.passing():
+        with watcher.passing(), gradients:
             gradients.begin(self.batch)
             tally.begin()
             for leaf, position in enumerate(first_positions(self.batch, len(self))):

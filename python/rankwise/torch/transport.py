@@ -4,7 +4,9 @@ from __future__ import annotations
 
 import contextlib
 import datetime
+import threading
 import time
+from collections.abc import Callable
 from typing import TYPE_CHECKING, Any
 
 import torch
@@ -33,6 +35,8 @@ __all__ = ["process_group_comm"]
 
 _ROLL_CALL_S = 1.0
 
+_Verdict = tuple[type[Exception], str]
+
 
 class GlooTransport:
     """Point-to-point bytes between the ranks of the default process group."""
@@ -52,12 +56,20 @@ class GlooTransport:
         self._sockets = {
             entry for entry in open_sockets() - earlier if entry.peer_port and entry.port not in served
         }
+        self._diagnosing = threading.Lock()
+        self._verdict: _Verdict | None = None
+        self.on_closing: list[Callable[[bool], object]] = []
 
-    def exchange(self, sends: Messages, receives: Messages, timeout_s: float) -> None:
-        peer, failure = self._wait_for_all(sends, receives, time.monotonic() + timeout_s)
-        if failure is None:
-            return
-        timed_out = "timed out" in failure.lower()
+    def exchange(self, sends: Messages, receives: Messages, timeout_s: float, tag: int = 0) -> None:
+        """Threads may exchange at once under different tags. A failure ends all, and they give one account of it."""
+        peer, failure = self._wait_for_all(sends, receives, time.monotonic() + timeout_s, tag)
+        if failure is not None:
+            with self._diagnosing:
+                kind, text = self._verdict = self._verdict or self._diagnose(peer, failure)
+            raise kind(text)
+
+    def _diagnose(self, peer: int, failure: str) -> _Verdict:
+        timed_out = "timed out" in failure.lower() or "application timeout" in failure.lower()
         reason, silent = "", f"rank {peer}" if timed_out else ""
         try:
             with store_deadline(port_of(self._store), self.rank, _ROLL_CALL_S):
@@ -70,10 +82,10 @@ class GlooTransport:
         except RuntimeError:
             pass  # The store dies with rank 0.
         if reason:
-            raise StateError(reason)
+            return StateError, reason
         if silent:
-            raise TimeoutError(f"no answer from {silent}")
-        raise CommError(f"the connection to rank {peer} broke; it has probably died, so look for its error")
+            return TimeoutError, f"no answer from {silent}"
+        return CommError, f"the connection to rank {peer} broke; it has probably died, so look for its error"
 
     def _find_silent_ranks(self, timed_out: bool) -> str:
         """The peer that we waited for may only be waiting too. Those that are waiting wake up, and sign."""
@@ -88,15 +100,18 @@ class GlooTransport:
         missing = absent(self._store, roll, self.size)
         return name_ranks(missing) if missing else ""
 
-    def _wait_for_all(self, sends: Messages, receives: Messages, deadline: float) -> tuple[int, str | None]:
+    def _wait_for_all(
+        self, sends: Messages, receives: Messages, deadline: float, tag: int
+    ) -> tuple[int, str | None]:
         """Returns a failure as text: a traceback would keep the transfers, and so the sockets, alive."""
-        assert self._group is not None
-        peer = self.rank
+        peer, group = self.rank, self._group
+        if group is None:
+            return peer, "closed"
         transfers = []
         try:
-            for start, messages in (self._group.recv, receives), (self._group.send, sends):
+            for start, messages in (group.recv, receives), (group.send, sends):
                 for peer, memory in messages:
-                    transfers.append((peer, start([torch.frombuffer(memory, dtype=torch.uint8)], peer, 0)))
+                    transfers.append((peer, start([torch.frombuffer(memory, dtype=torch.uint8)], peer, tag)))
             for peer, transfer in transfers:  # noqa: B007 - the handler reads it
                 transfer.wait(datetime.timedelta(seconds=max(deadline - time.monotonic(), 0.001)))
         except RuntimeError as error:
@@ -110,13 +125,19 @@ class GlooTransport:
         # Closing would tell the others nothing while forked children, such as loader workers, share the sockets.
         shut_down(self._sockets & open_sockets())
 
-    def abandon(self, reason: str) -> None:
+    def give_up(self, reason: str) -> None:
+        """End every exchange, on all ranks. Any thread may call it."""
         with contextlib.suppress(RuntimeError), store_deadline(port_of(self._store), self.rank, 0):
             self._store.compare_set(f"{self._keys}/abandoned", "", f"rank {self.rank} gave up: {reason}")
         self._hang_up()
+
+    def abandon(self, reason: str) -> None:
+        self.give_up(reason)
         self.close(False)
 
     def close(self, together: bool) -> None:
+        while self.on_closing:
+            self.on_closing.pop()(together)
         group, self._group = self._group, None
         if group is not None and dist.is_initialized():
             with contextlib.suppress(ValueError):  # It went with an earlier default group.

@@ -1,181 +1,126 @@
-"""Gradients laid end to end, by type and device, for the tree sum."""
+"""The sum for one set of parameters, replicated or sharded, whose plans and buffers it keeps from step to step."""
 
 from __future__ import annotations
 
 import weakref
 from collections.abc import Sequence
-from typing import NamedTuple, Protocol
 
 import numpy as np
 import torch
+from torch import nn
 
-from rankwise.checkpoint import _as_fields
+from rankwise import cuda
 from rankwise.comm import Comm
-from rankwise.errors import StateError
-from rankwise.mesh import TensorShard
-from rankwise.sums import TreeSum
-from rankwise.torch.gradients.device import DeviceSum, can_sum_on
-from rankwise.torch.tensors import as_real, describe, first_gpu, raw_bytes, type_name
-
-# What a parameter has received, as bits that the ranks combine.
-DENSE, SPARSE, WIDE = 1, 2, 4
-_ALIGNMENT = 16  # Elements, so that each gradient begins on a cache line.
-
-
-class FlatSum(Protocol):
-    """A tree sum of flat tensors on one device."""
-
-    result: torch.Tensor
-
-    def begin(self, total: int, leaves: range) -> None: ...
-    def add(self, pieces: Sequence[tuple[int, torch.Tensor]]) -> None:
-        """Fold in one leaf, given as ascending (offset, contiguous tensor). What none covers is absent."""
-
-    def finish(self) -> None: ...
-
-
-class HostSum:
-    def __init__(self, elements: int, dtype: torch.dtype, comm: Comm) -> None:
-        self._sum = TreeSum(elements, type_name(dtype), comm)
-        self.result = torch.from_numpy(self._sum.result)
-
-    def begin(self, total: int, leaves: range) -> None:
-        self._sum.begin(total, leaves)
-
-    def add(self, pieces: Sequence[tuple[int, torch.Tensor]]) -> None:
-        self._sum.add_pieces((offset, type_name(piece.dtype), raw_bytes(piece)) for offset, piece in pieces)
-
-    def finish(self) -> None:
-        self._sum.finish()
-
-
-class _Slot(NamedTuple):
-    number: int
-    """Among all the parameters."""
-    offset: int
-    order: tuple[int, ...] | None
-    """The dimensions from outermost to innermost in memory, unless that is the usual order."""
-
-
-def _memory_order(parameter: torch.Tensor) -> tuple[int, ...] | None:
-    if parameter.is_contiguous():
-        return None
-    return tuple(sorted(range(parameter.ndim), key=lambda dim: -parameter.stride()[dim]))
-
-
-def _grad_dtype(parameter: torch.Tensor) -> torch.dtype | None:
-    """None allows any."""
-    dtype: torch.dtype | None = getattr(parameter, "grad_dtype", parameter.dtype)
-    return dtype
-
-
-class _Bucket:
-    """The parameters whose gradients are summed in one type on one device, end to end in one tensor."""
-
-    def __init__(
-        self, members: dict[int, torch.Tensor], device: torch.device, dtype: torch.dtype, comm: Comm
-    ) -> None:
-        self.slots = []
-        end = 0
-        for number, parameter in members.items():
-            self.slots.append(_Slot(number, end, _memory_order(parameter)))
-            end += -(-as_real(parameter).numel() // _ALIGNMENT) * _ALIGNMENT
-        self.sum: FlatSum = (
-            DeviceSum(end, dtype, device, comm) if can_sum_on(device, comm) else HostSum(end, dtype, comm)
-        )
-        self.shard = TensorShard((end,), replica_index=comm.rank, replica_count=comm.size)
-        self.totals = [self._view(slot, members[slot.number]) for slot in self.slots]
-
-    def _view(self, slot: _Slot, parameter: torch.Tensor) -> torch.Tensor:
-        flat = self.sum.result[slot.offset : slot.offset + as_real(parameter).numel()]
-        if parameter.is_complex():
-            flat = torch.view_as_complex(flat.view(-1, 2))
-        if slot.order is None:
-            return flat.view(parameter.shape)
-        stored = flat.view([parameter.shape[dim] for dim in slot.order])
-        return stored.permute([slot.order.index(dim) for dim in range(parameter.ndim)])
+from rankwise.errors import MismatchError
+from rankwise.schedule import Batch
+from rankwise.torch.gradients.flat import Dealing
+from rankwise.torch.gradients.replicated import Replicated
+from rankwise.torch.gradients.sharded import Sharded
+from rankwise.torch.gradients.slots import DENSE, grad_dtype, lay_out, refuse_unfrozen
+from rankwise.torch.layout import is_dtensor
+from rankwise.torch.tensors import describe, first_gpu
 
 
 class Buckets:
-    """The sum for one set of parameters, whose buffers it keeps from step to step."""
-
-    def __init__(self, parameters: Sequence[torch.Tensor], comm: Comm) -> None:
-        self.signature = self.sign(parameters)
-        self.parameters = parameters
-        self._dtypes = [_grad_dtype(parameter) for parameter in parameters]
+    def __init__(
+        self, parameters: Sequence[torch.Tensor], modules: Sequence[nn.Module], comm: Comm, dealing: Dealing
+    ) -> None:
+        """Collective."""
+        self.signature = self.sign(parameters, dealing)
+        self._parameters, self._comm = parameters, comm
         self._frozen = [parameter for parameter in parameters if not parameter.requires_grad]
-        groups: dict[tuple[torch.device, torch.dtype], dict[int, torch.Tensor]] = {}
-        for number, parameter in enumerate(parameters):
-            if parameter.requires_grad:
-                is_double = (_grad_dtype(parameter) or parameter.dtype).to_real() == torch.float64
-                dtype = torch.float64 if is_double else torch.float32
-                groups.setdefault((parameter.device, dtype), {})[number] = parameter
-        self._buckets = [_Bucket(members, *kind, comm) for kind, members in groups.items()]
+        slots = lay_out(parameters, dealing.is_serial)
+        self._kind_count = len({slot.kind for slot in slots})
+        whole = [slot for slot in slots if not is_dtensor(slot.parameter)]
+        cut = [slot for slot in slots if is_dtensor(slot.parameter)]
+        self._sharded = Sharded(cut, modules, comm, dealing) if cut else None
+        # A guess would leave between the sharded groups at a point that differs by rank.
+        self._replicated = Replicated(whole, comm, dealing, may_guess=not cut)
+        self._lanes = self._replicated.lanes | (self._sharded.lanes if self._sharded else set())
         self._usual = np.array([DENSE * parameter.requires_grad for parameter in parameters], np.uint8)
         self._received = np.zeros_like(self._usual)
-        self._has_leaves = False
+        self._agreed_departures: list[int] = []
         self.handed_out: weakref.WeakValueDictionary[int, torch.Tensor] = weakref.WeakValueDictionary()
 
     @staticmethod
-    def sign(parameters: Sequence[torch.Tensor]) -> list[tuple[object, ...]]:
+    def sign(parameters: Sequence[torch.Tensor], dealing: Dealing) -> list[object]:
         """While this stays the same, so does the layout of the sum."""
         return [
-            (id(p), p.requires_grad, p.dtype, _grad_dtype(p), p.device, p.shape, p.stride())
-            for p in parameters
+            dealing,
+            *(
+                (id(p), p.requires_grad, p.dtype, grad_dtype(p), p.device, p.shape, p.stride())
+                for p in parameters
+            ),
         ]
 
-    def for_trace(self, label: object) -> tuple[tuple[str, str, object, object], ...]:
-        """The finished sums, flat, with the fields that the extension takes."""
-        on_gpu = first_gpu(bucket.sum.result.device for bucket in self._buckets)
-        sums = (describe(bucket.sum.result, bucket.shard, on_gpu) for bucket in self._buckets)
-        return _as_fields({f"{label}.{number}": memory for number, memory in enumerate(sums)})
+    def _wait(self) -> None:
+        for lane in self._lanes:
+            lane.wait()
 
-    def begin(self, total: int, leaves: range) -> None:
-        for parameter in self.parameters:
+    def begin(self, batch: Batch) -> None:
+        self._wait()
+        for parameter in self._parameters:
             parameter.grad = None
         self._received.fill(0)
-        self._has_leaves = bool(leaves)
-        for bucket in self._buckets:
-            bucket.sum.begin(total, leaves)
+        self._has_leaves = batch.local_count > 0
+        self._replicated.begin(batch)
+        if self._sharded:
+            self._sharded.begin(batch, self._received)
 
-    def take(self) -> None:
-        """Move what one micro-batch left in `.grad` into the sum."""
+    def stop_listening(self) -> None:
+        """Take the hooks off the model."""
+        self._replicated.stop_listening()
+        if self._sharded:
+            self._sharded.stop_listening()
+
+    @torch.no_grad()
+    def take(self, is_filler: bool) -> None:
+        """Move what one micro-batch has left into the sum."""
         if any(parameter.grad is not None for parameter in self._frozen):
-            raise StateError(
-                "a parameter was unfrozen inside the inner loop, too late for its gradient to be summed; "
-                "set requires_grad before that loop"
+            raise refuse_unfrozen()
+        if self._sharded:
+            self._sharded.take()
+        self._replicated.take(self._received, is_filler)
+
+    def send_the_rest(self) -> bool:
+        """Gives whether the ranks have more to tell each other than usual."""
+        self.stop_listening()
+        self._replicated.send_the_rest()
+        lacks_gradients = self._has_leaves and not np.array_equal(self._received, self._usual)
+        has_new_order = self._sharded is not None and self._sharded.departures != self._agreed_departures
+        return lacks_gradients or has_new_order or self._replicated.has_guessed_wrongly
+
+    def _compare_departures(self, sharded: Sharded) -> None:
+        orders = self._comm.allgather(sharded.departures, "comparing the order of sharded layers")
+        for rank in np.flatnonzero((orders != orders[0]).any(axis=1))[:1]:
+            raise MismatchError(
+                f"ranks 0 and {rank} have run different sharded layers, so FSDP has mixed their weights; every "
+                "micro-batch must run the same ones, so turn LayerDrop off, or shard only what always runs"
             )
-        for bucket in self._buckets:
-            pieces = []
-            for number, offset, order in bucket.slots:
-                parameter = self.parameters[number]
-                if (gradient := parameter.grad) is None:
-                    continue
-                parameter.grad = None
-                self._received[number] |= SPARSE if gradient.is_sparse else DENSE
-                if self._dtypes[number] is None and gradient.dtype != parameter.dtype:
-                    self._received[number] |= WIDE
-                dense = gradient.to_dense() if gradient.is_sparse else gradient
-                pieces.append((offset, as_real(dense.permute(order) if order else dense).contiguous()))
-            bucket.sum.add(pieces)
+        self._agreed_departures = sharded.departures
 
-    @property
-    def is_unusual(self) -> bool:
-        """Whether this rank's micro-batches left some parameter without a dense gradient."""
-        return self._has_leaves and not np.array_equal(self._received, self._usual)
-
-    def finish(self, comm: Comm, any_unusual: bool) -> None:
+    def finish(self, any_unusual: bool, is_skipped: bool) -> None:
         """Put the sums over all ranks in `.grad`, which stays None where no rank had one. Collective."""
-        received = self._usual
+        received, sums_again = self._usual, False
         if any_unusual:
-            received = np.bitwise_or.reduce(comm.allgather(self._received, "finding unused parameters"))
-        for bucket in self._buckets:
-            bucket.sum.finish()
-            for slot, total in zip(bucket.slots, bucket.totals, strict=True):
-                if kind := received[slot.number]:
-                    parameter = self.parameters[slot.number]
-                    dtype = total.dtype if kind & WIDE else self._dtypes[slot.number] or parameter.dtype
-                    # A fresh view with a version of its own, since optimizers and hooks may rebind or change it.
-                    gradient = total.data.to(parameter.device, dtype)
-                    parameter.grad = gradient = gradient if kind & DENSE else gradient.to_sparse(1)
-                    self.handed_out[id(gradient)] = gradient
+            mine = np.append(self._received, np.uint8(self._replicated.has_guessed_wrongly))
+            received = np.bitwise_or.reduce(self._comm.allgather(mine, "finding unused parameters"))
+            sums_again = bool(received[-1]) and not is_skipped
+            if self._sharded:
+                self._compare_departures(self._sharded)
+        self._replicated.end(sums_again)
+        self._wait()
+        for part in filter(None, (self._replicated, self._sharded)) if not is_skipped else ():
+            for parameter, gradient in part.totals(received):
+                parameter.grad = self.handed_out[id(gradient)] = gradient
+
+    def digest_terms(self) -> list[int]:
+        terms = [*self._replicated.terms(), *(self._sharded.terms() if self._sharded else ())]
+        on_gpu = first_gpu(term.values.device for term in terms)
+        digests = cuda.digests(
+            {str(n): describe(term.values, term.shard, on_gpu) for n, term in enumerate(terms)}
+        )
+        totals = [0] * self._kind_count
+        for term, digest in zip(terms, digests.values(), strict=True):
+            totals[term.kind.number] += digest
+        return [total % 2**64 for total in totals]

@@ -146,7 +146,9 @@ class Run(BaseRun):
             _c.deal_round_robin(self._handle)
         saves = self.options.run_dir is not None
         self._checks = Checks(self._attached, self.comm, self._promise, saves, self._uncut, self._undo)
-        gradients = GradientSum(self._checks.parameters, self.comm)
+        gradients = GradientSum(
+            self._checks.parameters, self.comm, self._sum_order, self._attached.models.values()
+        )
         self._parts = Parts(
             self.comm,
             self.device,
@@ -304,8 +306,8 @@ class Run(BaseRun):
             self._cancel_step()
 
     def _trace_sum(self, turn: int) -> None:
-        assert self._parts.gradients.buckets is not None
-        _trace.gradients(self._handle, self._parts.gradients.buckets.for_trace(turn))
+        for number, term in enumerate(self._parts.gradients.digest_terms()):
+            _trace.gradient_term(self._handle, f"{turn}.{number}", term)
 
     def _before_update(self, optimizer: torch.optim.Optimizer, *_: Any) -> None:
         if self._open_step is not None:

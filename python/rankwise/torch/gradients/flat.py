@@ -1,0 +1,118 @@
+"""The library's sum over flat tensors, in the host's memory or a GPU's."""
+
+from __future__ import annotations
+
+import contextlib
+import math
+from collections.abc import Iterator, Sequence
+from typing import NamedTuple
+
+import torch
+
+from rankwise._core import tree_sum as _c
+from rankwise.schedule import Batch
+from rankwise.torch.gradients.device import DeviceMemory
+from rankwise.torch.gradients.lanes import Lane
+from rankwise.torch.tensors import is_plain, raw_bytes, type_name
+
+
+class Dealing(NamedTuple):
+    is_serial: bool = False
+    round_robin: bool = False
+
+
+class Piece(NamedTuple):
+    """Elements `offset` onward of a leaf. What no piece covers is absent."""
+
+    offset: int
+    values: torch.Tensor
+    address: int
+
+
+class FlatSum:
+    """Its calls run where they are made, so the collective ones belong in a job on `lane`."""
+
+    def __init__(
+        self,
+        elements: int,
+        dtype: torch.dtype,
+        lane: Lane,
+        dealing: Dealing,
+        *,
+        ranks: Sequence[int] | None = None,
+        scatters: bool = False,
+        repeatable: bool = False,
+    ) -> None:
+        self.lane, self._dtype = lane, dtype
+        self._comm = lane.comm if ranks is None else lane.comm.group(ranks)
+        ranks = range(lane.comm.size) if ranks is None else ranks
+        self._memory = DeviceMemory(dtype, lane.device, lane.group, ranks) if lane.on_device else None
+        form = *dealing, scatters, repeatable, True, self._memory
+        self._handle = _c.create(self._comm, type_name(dtype), elements, *form)
+        self._result: tuple[torch.Tensor, int] | None = None
+
+    def empty(self, *shape: int) -> torch.Tensor:
+        return torch.empty(shape, dtype=self._dtype, device=self.lane.device)
+
+    def piece(self, offset: int, values: torch.Tensor, must_last: bool = False) -> Piece:
+        """From a contiguous tensor. One that `must_last` keeps these values, whatever then happens to the tensor."""
+        values = values.detach().view(-1).resolve_neg()
+        if self._memory is None and not (values.is_cpu and is_plain(values)):
+            values = torch.from_numpy(raw_bytes(values).copy()).view(values.dtype)
+        address = values.data_ptr()
+        if must_last:
+            try:
+                # Whoever writes to shared memory first is given a copy of it, so this one stays at its address.
+                values = torch._lazy_clone(values)
+            except RuntimeError:  # The memory is not torch's own.
+                values = values.clone()
+                address = values.data_ptr()
+        return Piece(offset, values, address)
+
+    def _address_of(self, tensor: torch.Tensor) -> int:
+        return self._memory.address_of(tensor) if self._memory else tensor.data_ptr() or 1
+
+    def _release(self, *addresses: int) -> None:
+        for address in addresses if self._memory else ():
+            self._memory.release(address)  # type: ignore[union-attr]
+
+    @contextlib.contextmanager
+    def _described(self, pieces: Sequence[Piece]) -> Iterator[tuple[tuple[int, str, int, int], ...]]:
+        addresses = [self._address_of(piece.values) if self._memory else piece.address for piece in pieces]
+        try:
+            yield tuple(
+                (offset, type_name(values.dtype), address, values.nbytes)
+                for (offset, values, _), address in zip(pieces, addresses, strict=True)
+            )
+        finally:
+            self._release(*addresses)
+
+    def begin(self, batch: Batch, result: torch.Tensor) -> None:
+        self.drop_result()
+        self._result = result, self._address_of(result)
+        _c.begin(self._handle, batch.num_microbatches, batch.local_first, batch.local_count, self._result[1])
+
+    def drop_result(self) -> None:
+        if self._result is not None:
+            self._release(self._result[1])
+        self._result = None
+
+    def add(self, pieces: Sequence[Piece]) -> None:
+        """Collective under round-robin."""
+        with self._described(pieces) as fields:
+            _c.add(self._handle, fields)
+
+    def finish_with(self, pieces: Sequence[Piece]) -> None:
+        """The last leaf, or nothing from a rank that has none left. Collective."""
+        with self._described(pieces) as fields:
+            _c.finish_with(self._handle, fields)
+        if self._memory and self._result:
+            self._result[0].nan_to_num_(math.nan, math.inf, -math.inf)  # A GPU's own NaN has other bits.
+
+    def gather(self, own: torch.Tensor, whole: torch.Tensor) -> None:
+        """Collective."""
+        addresses = self._address_of(own), self._address_of(whole)
+        try:
+            _c.gather(self._handle, *addresses)
+        finally:
+            self._release(*addresses)
