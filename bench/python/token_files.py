@@ -1,22 +1,36 @@
-"""rankwise tokenize: two threads beside one, and its memory on ten times the corpus.
+"""rankwise tokenize: its memory on ten times the corpus, and two threads beside one, on a file and on folders.
 
 The corpus is the Bible, repeated. Times are the command's, from start to exit: loading and syncing count.
 """
 
 import argparse
 import json
+import lzma
 import os
 import shutil
+import statistics
 import subprocess
 import tempfile
 import time
+from collections.abc import Callable
 from pathlib import Path
+from typing import NamedTuple
+
+import zstandard
 
 ROOT = Path(__file__).resolve().parents[2]
+SHARDS = 10
+ZSTD = zstandard.ZstdCompressor(write_checksum=True).compress
 
 
-def tokenize(command: list[str], corpus: Path, threads: int) -> tuple[float, float]:
-    """The seconds and the peak MiB of one run."""
+class Usage(NamedTuple):
+    wall_s: float
+    cpu_s: float
+    peak_mib: float
+
+
+def tokenize(command: list[str], corpus: Path, threads: int) -> Usage:
+    """One run."""
     output = corpus.with_name("out")
     words = [*command, f"--input={corpus}", f"--output-prefix={output}", f"--threads={threads}", "--quiet"]
     began = time.perf_counter()
@@ -26,7 +40,7 @@ def tokenize(command: list[str], corpus: Path, threads: int) -> tuple[float, flo
         raise SystemExit("rankwise tokenize failed")
     for suffix in ".bin", ".idx":
         output.with_suffix(suffix).unlink()
-    return spent_s, usage.ru_maxrss / 1024
+    return Usage(spent_s, usage.ru_utime + usage.ru_stime, usage.ru_maxrss / 1024)
 
 
 def write_corpus(path: Path, copies: int, as_json: bool) -> Path:
@@ -43,17 +57,51 @@ def write_corpus(path: Path, copies: int, as_json: bool) -> Path:
     return path
 
 
+def write_shards(path: Path, bible: Path, copies: int, compress: Callable[[bytes], bytes]) -> float:
+    """A folder of archives of JSON Lines. Gives the megabytes of their text."""
+    path.mkdir()
+    member, copies_in_shard = compress(bible.read_bytes()), max(copies // SHARDS, 1)
+    for shard in range(SHARDS):
+        (path / f"{shard}.jsonl.{path.name}").write_bytes(member * copies_in_shard)
+    return SHARDS * copies_in_shard * bible.stat().st_size / 1e6
+
+
+def compare_threads(title: str, command: list[str], corpus: Path, text_mb: float, rounds: int) -> None:
+    """Print the medians of rounds that take turns."""
+    os.sync()
+    runs = [(tokenize(command, corpus, 1), tokenize(command, corpus, 2)) for _ in range(rounds)]
+    one, two = (Usage(*map(statistics.median, zip(*side, strict=True))) for side in zip(*runs, strict=True))
+    print(f"  {text_mb:.0f} MB {title}, to a token file in {corpus.parents[1]}")
+    for name, usage in ("two threads", two), ("one thread", one):
+        print(f"    {name:<11} {text_mb / usage.wall_s:8.1f} MB/s, in {usage.cpu_s:.2f} s of CPU")
+    speed = one.wall_s / two.wall_s
+    print(
+        f"    {speed:.2f}x the speed; target at least 1.70x: {'met' if speed >= 1.7 else 'MISSED'}",
+        flush=True,
+    )
+
+
+def compare_memory(command: list[str], small: Path, large: Path) -> None:
+    """Print the peaks on two threads."""
+    small_mb, large_mb = small.stat().st_size / 1e6, large.stat().st_size / 1e6
+    small_mib, large_mib = (tokenize(command, corpus, 2).peak_mib for corpus in (small, large))
+    growth = large_mib / small_mib
+    print("  Peak memory")
+    print(f"    {small_mib:.1f} MiB for {small_mb:.0f} MB, {large_mib:.1f} MiB for {large_mb:.0f} MB")
+    print(f"    {growth:.2f}x the memory; target at most 1.10x: {'met' if growth <= 1.1 else 'MISSED'}")
+
+
 def main() -> None:
-    """Print both comparisons."""
+    """Print the comparisons."""
     parser = argparse.ArgumentParser(description=__doc__)
     default = Path(os.environ.get("RANKWISE_TEST_DATA", ".")) / "vocab"
     parser.add_argument("--vocab", type=Path, default=default, help="holds GPT-2's vocabulary")
     parser.add_argument("--copies", type=int, default=200, help="of the Bible's 4.4 MB")
-    parser.add_argument("--jsonl", action="store_true", help="JSON Lines in place of plain text")
+    parser.add_argument("--jsonl", action="store_true", help="JSON Lines in the single file too")
     parser.add_argument(
         "--folder", help="for the files; by default memory, as a slow disk would set the pace"
     )
-    parser.add_argument("--rounds", type=int, default=3)
+    parser.add_argument("--rounds", type=int, default=5)
     args = parser.parse_args()
     program = Path(os.environ.get("RANKWISE_BUILD_DIR", ROOT / "build")) / "bin/rankwise"
     command = [str(program), "tokenize", "--tokenizer-type=GPT2BPETokenizer"]
@@ -66,18 +114,16 @@ def main() -> None:
     with tempfile.TemporaryDirectory(dir=args.folder) as folder:
         small = write_corpus(Path(folder, "small"), max(args.copies // 10, 1), args.jsonl)
         large = write_corpus(Path(folder, "large"), args.copies, args.jsonl)
-        os.sync()
-        small_mb, large_mb = small.stat().st_size / 1e6, large.stat().st_size / 1e6
-        rounds = [(tokenize(command, large, 1), tokenize(command, large, 2)) for _ in range(args.rounds)]
-        _, small_mib = tokenize(command, small, 2)
-    (one_s, _), (two_s, large_mib) = map(min, zip(*rounds, strict=True))
-    speed, growth = one_s / two_s, large_mib / small_mib
-    print(f"  {large_mb:.0f} MB to a token file in {Path(folder).parent}")
-    print(f"    two threads {large_mb / two_s:8.1f} MB/s\n    one thread  {large_mb / one_s:8.1f} MB/s")
-    print(f"    {speed:.2f}x the speed; target at least 1.70x: {'met' if speed >= 1.7 else 'MISSED'}")
-    print("  Peak memory")
-    print(f"    {small_mib:.1f} MiB for {small_mb:.0f} MB, {large_mib:.1f} MiB for {large_mb:.0f} MB")
-    print(f"    {growth:.2f}x the memory; target at most 1.10x: {'met' if growth <= 1.1 else 'MISSED'}")
+        compare_memory(command, small, large)
+        compare_threads("in one plain file", command, large, large.stat().st_size / 1e6, args.rounds)
+        large.unlink()
+        bible = write_corpus(Path(folder, "bible"), 1, as_json=True)
+        # xz is unpacked more slowly than text is encoded, so it gets less.
+        for ending, copies, compress in ("zst", args.copies, ZSTD), ("xz", args.copies // 4, lzma.compress):
+            text_mb = write_shards(shards := Path(folder, ending), bible, copies, compress)
+            compare_threads(
+                f"in a folder of {SHARDS} .jsonl.{ending} files", command, shards, text_mb, args.rounds
+            )
 
 
 if __name__ == "__main__":

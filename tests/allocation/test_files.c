@@ -109,6 +109,40 @@ TEST(token_files)
     fail_each_allocation((scenario){.attempt = tokenize_corpus, .inspect = find_tokens_whole});
 }
 
+static rw_status count_ids(void *writer, const rw_corpus_text *texts, size_t count)
+{
+    return rw_token_writer_add(writer, (int32_t[]){(int32_t)count, (int32_t)texts->bytes}, 2);
+}
+
+static rw_status scan_folder(rw_comm *unused)
+{
+    (void)unused;
+    MAKE(rw_token_writer, writer, rw_token_writer_create(output, RW_TOKENS_MEGATRON, 100, &writer),
+         rw_token_writer_destroy);
+    RWI_TRY(rw_corpus_scan(&folder, 1, NULL, count_ids, writer, NULL));
+    return rw_token_writer_finish(writer);
+}
+
+TEST(a_folder_of_archives)
+{
+    /* Each holds "1\n". */
+    static const char zstd[] = "\x28\xb5\x2f\xfd\x20\x02\x11\x00\x00\x31\x0a";
+    static const char xz[] = "\xfd\x37\x7a\x58\x5a\x00\x00\x04\xe6\xd6\xb4\x46\x02\x00\x21\x01\x0c\x00\x00"
+                             "\x00\x8f\x98\x41\x9c\x01\x00\x01\x31\x0a\x00\x00\x00\xe5\x4f\xb9\x2b\x3f\x09"
+                             "\x10\x75\x00\x01\x1a\x02\xdc\x2e\xa5\x7e\x1f\xb6\xf3\x7d\x01\x00\x00\x00\x00"
+                             "\x04\x59\x5a";
+    static const char bzip2[] = "\x42\x5a\x68\x31\x31\x41\x59\x26\x53\x59\x32\x29\x21\xbd\x00\x00\x00\xc8\x00"
+                                "\x00\x10\x20\x00\x20\x00\x21\x00\x82\xb1\x77\x24\x53\x85\x09\x03\x22\x92\x1b"
+                                "\xd0";
+    folder = testing_path("corpus");
+    output = testing_path("scanned");
+    testing_write("corpus/more/d.txt", "1\n");
+    assert_ok(rwi_publish_file(testing_path("corpus/a.zst"), zstd, sizeof zstd - 1));
+    assert_ok(rwi_publish_file(testing_path("corpus/b.xz"), xz, sizeof xz - 1));
+    assert_ok(rwi_publish_file(testing_path("corpus/c.bz2"), bzip2, sizeof bzip2 - 1));
+    fail_each_allocation((scenario){.attempt = scan_folder, .inspect = find_tokens_whole});
+}
+
 static rw_status plan_machine(rw_comm *unused)
 {
     (void)unused;
@@ -244,13 +278,10 @@ TEST(merges_paths_and_credentials)
 int main(void)
 {
     const struct CMUnitTest tests[] = {
-        cmocka_unit_test(base),
-        cmocka_unit_test(text),
-        cmocka_unit_test(token_files),
-        cmocka_unit_test(hw),
-        cmocka_unit_test(metrics),
-        cmocka_unit_test(options),
-        cmocka_unit_test(merges_paths_and_credentials),
+        cmocka_unit_test(base),        cmocka_unit_test(text),
+        cmocka_unit_test(token_files), cmocka_unit_test(a_folder_of_archives),
+        cmocka_unit_test(hw),          cmocka_unit_test(metrics),
+        cmocka_unit_test(options),     cmocka_unit_test(merges_paths_and_credentials),
     };
     return cmocka_run_group_tests(tests, NULL, NULL);
 }

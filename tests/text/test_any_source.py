@@ -197,7 +197,8 @@ def test_an_endless_iterable_is_streamed_and_can_be_abandoned(documents, tmp_pat
     [
         (NULL, iter(lambda: "Some text.", None), {}, 'No such file.*pass input_format="texts"'),
         (NULL, ["Some text. " * 999], {}, 'pass input_format="texts"'),
-        (NULL, {"train": []}, {}, r"keys \['train'\]; give one of its values"),
+        (NULL, {"train": []}, {}, "a whole dict; give one of its columns or values"),
+        (NULL, "corpus.txt", {"input_format": "texts"}, "for a path, leave it out"),
         (NULL, [{"body": "1"}], {}, r"row 0: the key 'text' is missing; .*\['body'\]"),
         (NULL, ["1", "\ud83d"], {"input_format": "texts"}, "row 1: it is not valid Unicode"),
         (NULL, ["1 2"], {"input_format": "texts", "max_line_bytes": 2}, "longer than the limit of 2 bytes"),

@@ -79,11 +79,13 @@ def _files_of(inputs: Iterable[_Path], options: Options) -> list[str]:
 
 
 def _rows_or_files(inputs: Any, are_texts: bool, options: Options) -> tuple[Iterable[object], list[str]]:
-    if isinstance(inputs, Mapping):
-        raise TypeError(f"the inputs are a mapping with the keys {list(inputs)[:10]}; give one of its values")
-    if isinstance(inputs, os.PathLike) and are_texts:
-        raise InvalidError('the input is a path, so input_format cannot be "texts"')
-    rest = iter([inputs] if isinstance(inputs, (str, bytes, os.PathLike)) else inputs)
+    # Iterating over these would give the names of their parts, which could pass for texts.
+    if isinstance(inputs, Mapping) or hasattr(inputs, "columns"):
+        raise TypeError(f"the inputs are a whole {type(inputs).__name__}; give one of its columns or values")
+    is_single = isinstance(inputs, (str, bytes, os.PathLike))
+    if is_single and are_texts:
+        raise InvalidError('input_format="texts" takes an iterable of texts; for a path, leave it out')
+    rest = iter([inputs] if is_single else inputs)
     first = list(itertools.islice(rest, 1))
     items = itertools.chain(first, rest)
     # Only a string could be either, and a mistyped path must never become a document.

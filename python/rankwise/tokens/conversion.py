@@ -163,7 +163,7 @@ class Conversion:
                 ids for ids in itertools.islice(encoded, len(document)) if len(ids) > self._most_dropped_ids
             ]
             if sequences and self._ending is not None:
-                sequences[-1] = np.concatenate([sequences[-1], self._ending])
+                sequences[-1] = np.concatenate([sequences[-1], self._ending], dtype=np.int64)
             if sequences or self._keeps_empty:
                 self._writer.add(*sequences)
                 self._counts["tokens"] += sum(map(len, sequences))
