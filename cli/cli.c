@@ -108,9 +108,10 @@ static bool take_number(const cli_flag *flag)
     return false;
 }
 
-static bool take_paths(cli_paths *paths, int argc, char **argv)
+static bool take_paths(const cli_flag *flag, int argc, char **argv)
 {
-    for (const char *path = optarg; cli_expand_path(&path); path = argv[optind++]) {
+    cli_paths *paths = flag->paths;
+    for (const char *path = optarg; flag->is_verbatim || cli_expand_path(&path); path = argv[optind++]) {
         paths->items[paths->count++] = path;
         if (optind == argc || (argv[optind][0] == '-' && argv[optind][1]))
             return true;
@@ -123,7 +124,7 @@ static bool take_value(const cli_flag *flag, int argc, char **argv)
     if (flag->number)
         return flag->choices ? take_choice(flag) : take_number(flag);
     if (flag->paths)
-        return take_paths(flag->paths, argc, argv);
+        return take_paths(flag, argc, argv);
     if (flag->on)
         *flag->on = true;
     else

@@ -49,6 +49,7 @@ typedef struct cli_flag {
     bool *on;
     const char **text, **path; /* A path goes through cli_expand_path(). */
     cli_paths *paths;          /* It also takes the words after the value, up to the next flag. */
+    bool is_verbatim;          /* Those words are no paths, and are not expanded. */
     int64_t *number, min, max;
     const char *const *choices; /* These end in NULL, and make `number` an index. */
 } cli_flag;

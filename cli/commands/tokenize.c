@@ -21,11 +21,18 @@ static const char help[] =
     "rankwise.tokens.tokenize().\n\n"
     "  --tokenizer-type TYPE  GPT2BPETokenizer, BertWordPieceLowerCase, BertWordPieceCase,\n"
     "                         HuggingFaceWordPieceLowerCase, HuggingFaceWordPieceCase,\n"
-    "                         HuggingFaceTokenizer or NullTokenizer\n"
-    "  --vocab-file FILE      vocab.json, vocab.txt or tokenizer.json\n"
+    "                         HuggingFaceTokenizer, TikTokenizer, SentencePieceTokenizer,\n"
+    "                         GPTSentencePieceTokenizer, Llama2Tokenizer or NullTokenizer\n"
+    "  --vocab-file FILE      vocab.json, vocab.txt, a rank file, or tokenizer.json or its folder\n"
     "  --merge-file FILE      merges.txt, for GPT2BPETokenizer\n"
     "  --vocab-extra-ids N    append N special tokens <extra_id_I>\n"
-    "  --vocab-size N         for NullTokenizer\n"
+    "  --vocab-size N         for NullTokenizer and TikTokenizer\n"
+    "  --tiktoken-pattern TEXT\n"
+    "                         how TikTokenizer splits text: a family's name, or a regular expression\n"
+    "  --tiktoken-special-tokens TOKEN...\n"
+    "                         its special tokens, in the order of their ids\n"
+    "  --tiktoken-num-special-tokens N\n"
+    "                         how many ids come before Megatron's list of tokens (default: 1000)\n"
     "  --input PATH...        files and folders, in order; - is standard input\n"
     "  --input-format FORMAT  jsonl; lines (each is a document); whole (each input is one);\n"
     "                         auto (the default) chooses jsonl or lines by name and content\n"
@@ -45,7 +52,8 @@ static const char help[] =
 typedef struct request {
     rw_tokenizer_options tokenizer;
     rw_tokenize_options options;
-    cli_paths inputs;
+    cli_paths inputs, special_tokens;
+    char *joined_special_tokens;
     const char *output_prefix;
     bool quiet;
 } request;
@@ -55,7 +63,7 @@ static int parse(int argc, char **argv, request *wanted)
     static const char *const input_formats[] = {"auto", "jsonl", "lines", "whole", NULL};
     static const char *const output_formats[] = {"megatron", "llmc", NULL};
     rw_tokenize_options *options = &wanted->options;
-    int64_t extra_ids = 0, vocab_size = 0, input_format = 0, output_format = 0,
+    int64_t extra_ids = 0, special_token_count = 0, vocab_size = 0, input_format = 0, output_format = 0,
             max_line_bytes = (int64_t)options->max_line_bytes, threads = options->threads, log_interval,
             partitions = 1;
     bool append_eod = false, add_special = false, allow_special = false, keeps_order = false,
@@ -66,6 +74,10 @@ static int parse(int argc, char **argv, request *wanted)
         {"merge-file", .path = &wanted->tokenizer.merge_file},
         {"vocab-extra-ids", .number = &extra_ids, .max = INT32_MAX},
         {"vocab-size", .number = &vocab_size, .min = 1, .max = INT32_MAX},
+        {"tiktoken-pattern", .text = &wanted->tokenizer.pattern},
+        {"tiktoken-special-tokens", "tokenizer-special-tokens", .paths = &wanted->special_tokens,
+         .is_verbatim = true},
+        {"tiktoken-num-special-tokens", .number = &special_token_count, .min = 1, .max = INT32_MAX},
         {"input", .paths = &wanted->inputs},
         {"input-format", .number = &input_format, .choices = input_formats},
         {"json-key", "json-keys", .text = &options->json_key},
@@ -89,6 +101,7 @@ static int parse(int argc, char **argv, request *wanted)
         return CLI_USAGE;
     wanted->tokenizer.extra_ids = (int32_t)extra_ids;
     wanted->tokenizer.vocab_size = (int32_t)vocab_size;
+    wanted->tokenizer.special_token_count = (int32_t)special_token_count;
     options->input_format = (rw_corpus_format)input_format;
     options->output_format = (rw_tokens_format)output_format;
     options->max_line_bytes = (size_t)max_line_bytes;
@@ -111,6 +124,24 @@ static int parse(int argc, char **argv, request *wanted)
     if (wanted->inputs.count == 0)
         return cli_usage("--input is required; - reads standard input");
     return wanted->output_prefix ? CLI_OK : cli_usage("--output-prefix is required");
+}
+
+/* The library takes them as one string. */
+static int join_special_tokens(request *wanted)
+{
+    const cli_paths *tokens = &wanted->special_tokens;
+    size_t bytes = 0;
+    for (size_t i = 0; i < tokens->count; i++)
+        bytes += strlen(tokens->items[i]) + 1;
+    if (bytes == 0)
+        return CLI_OK;
+    char *end = wanted->joined_special_tokens = malloc(bytes);
+    if (!end)
+        return cli_fail("out of memory");
+    for (size_t i = 0; i < tokens->count; i++)
+        end = stpcpy(stpcpy(end, i ? " " : ""), tokens->items[i]);
+    wanted->tokenizer.special_tokens = wanted->joined_special_tokens;
+    return CLI_OK;
 }
 
 static volatile sig_atomic_t caught_signal;
@@ -235,13 +266,17 @@ static int run(int argc, char **argv)
 {
     request wanted = {.tokenizer = RW_TOKENIZER_OPTIONS_INIT,
                       .options = RW_TOKENIZE_OPTIONS_INIT,
-                      .inputs.items = calloc((size_t)argc, sizeof(char *))};
-    if (!wanted.inputs.items)
-        return cli_fail("out of memory");
-    int exit_code = parse(argc, argv, &wanted);
+                      .inputs.items = calloc((size_t)argc, sizeof(char *)),
+                      .special_tokens.items = calloc((size_t)argc, sizeof(char *))};
+    int exit_code = wanted.inputs.items && wanted.special_tokens.items ? parse(argc, argv, &wanted)
+                                                                       : cli_fail("out of memory");
+    if (exit_code == CLI_OK)
+        exit_code = join_special_tokens(&wanted);
     if (exit_code == CLI_OK)
         exit_code = tokenize(&wanted);
     free(wanted.inputs.items);
+    free(wanted.special_tokens.items);
+    free(wanted.joined_special_tokens);
     return exit_code;
 }
 

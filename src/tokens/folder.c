@@ -207,7 +207,7 @@ static int compare_names(const struct dirent **a, const struct dirent **b)
 
 static rw_status walk_folder(walk *all, const char *path)
 {
-    bool is_new;
+    bool is_new = false;
     RWI_TRY(check_is_new(all, path, &is_new));
     if (!is_new)
         return leave_out(all, path);

@@ -111,6 +111,7 @@ TEST(token_files)
 
 static rw_status count_ids(void *writer, const rw_corpus_text *texts, size_t count)
 {
+    observe(texts->data, texts->bytes);
     return rw_token_writer_add(writer, (int32_t[]){(int32_t)count, (int32_t)texts->bytes}, 2);
 }
 

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import functools
 import json
 import sys
 import uuid
@@ -49,18 +50,33 @@ def _hide_special_pieces(description: dict[str, Any]) -> None:
             token["content"] = pieces[token["id"]][0] = uuid.uuid4().hex
 
 
-def _of_tokenizers(tokenizer: Any, wishes: Wishes) -> Encoder:
-    # A copy, since the settings that would cut or pad a document belong to the caller.
-    description = json.loads(tokenizer.to_str()) | {"truncation": None, "padding": None}
+def _of_description(saved: str | bytes, wishes: Wishes) -> Encoder:
+    """A copy of a tokenizer of `tokenizers`, without the settings that would cut or pad a document."""
+    description = json.loads(saved) | {"truncation": None, "padding": None}
     if not wishes.allow_special and description["model"]["type"] == "Unigram":
         _hide_special_pieces(description)
-    copy = type(tokenizer).from_str(json.dumps(description))
-    copy.encode_special_tokens = not wishes.allow_special
+    copy = sys.modules["tokenizers"].Tokenizer.from_str(json.dumps(description))
+    if hasattr(copy, "compile"):  # From version 1.0 on.
+        copy = copy.compile()
+        encode = functools.partial(copy.encode_batch, encode_special_tokens=not wishes.allow_special)
+    else:
+        copy.encode_special_tokens = not wishes.allow_special
+        encode = copy.encode_batch_fast
+    return Encoder(
+        lambda texts: [result.ids for result in encode(texts, add_special_tokens=wishes.add_special)],
+        max(copy.get_vocab().values()) + 1,
+        None,
+    )
 
-    def encode(texts: list[str]) -> Sequence[Ids]:
-        return [result.ids for result in copy.encode_batch_fast(texts, add_special_tokens=wishes.add_special)]
 
-    return Encoder(encode, max(copy.get_vocab().values()) + 1, None)
+def _of_tokenizers(tokenizer: Any, wishes: Wishes) -> Encoder:
+    return _of_description(tokenizer.to_str(), wishes)
+
+
+def _of_compiled_tokenizers(tokenizer: Any, wishes: Wishes) -> Encoder:
+    """It describes itself only to pickle."""
+    _, (saved,) = tokenizer.__reduce__()
+    return _of_description(saved, wishes)
 
 
 def _of_transformers(tokenizer: Any, wishes: Wishes) -> Encoder:
@@ -125,6 +141,8 @@ def _of_anything(tokenizer: Any, wishes: Wishes) -> Encoder:
 _LIBRARIES: list[tuple[str, str, Callable[[Any, Wishes], Encoder]]] = [
     ("rankwise.text", "Tokenizer", _of_rankwise),
     ("tokenizers", "Tokenizer", _of_tokenizers),
+    ("tokenizers", "CompiledTokenizer", _of_compiled_tokenizers),
+    ("tokenizers.implementations", "BaseTokenizer", _of_tokenizers),
     ("transformers.tokenization_utils_base", "PreTrainedTokenizerBase", _of_transformers),
     ("tiktoken", "Encoding", _of_tiktoken),
     ("sentencepiece", "SentencePieceProcessor", _of_sentencepiece),
@@ -136,8 +154,6 @@ def encoder_of(tokenizer: object, add_special: bool, allow_special: bool, thread
     if threads is not None and threads < 0:
         raise InvalidError(f"threads is {threads}; give a count, or None for every core")
     wishes = Wishes(add_special, allow_special, threads or cpu_count())
-    if isinstance(tokenizer, getattr(sys.modules.get("tokenizers.implementations"), "BaseTokenizer", ())):
-        tokenizer = sys.modules["tokenizers"].Tokenizer.from_str(tokenizer.to_str())  # type: ignore[attr-defined]
     for module, name, adapt in _LIBRARIES:
         if isinstance(tokenizer, getattr(sys.modules.get(module), name, ())):
             return adapt(tokenizer, wishes)
