@@ -179,6 +179,14 @@ def test_each_file_operation_may_fail(command, tmp_path, bpe, mode, output_forma
     assert result.returncode == 0
 
 
+def test_a_file_system_without_unnamed_files_is_left_with_the_output_alone(command, tmp_path):
+    """What forbids reopening forbids O_TMPFILE too."""
+    env = Trial(tmp_path / "out", tmp_path / "faults").env | {"FAULT_LACKS": "reopen"}
+    harness.run(*command, "--input", "-", input="one\ntwo\n", env=env)
+    assert sorted(listing(tmp_path / "out")) == ["corpus.bin", "corpus.idx"]
+    assert TokenFile(tmp_path / "out/corpus").num_documents == 2
+
+
 def peak_memory_kib(command, path):
     """As of its last read, which waits on an empty pipe: a child's rusage would count its parent's memory."""
     pipe = path.with_suffix(".pipe")
