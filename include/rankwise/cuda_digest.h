@@ -19,9 +19,7 @@ RW_API RW_NODISCARD rw_status rw_cuda_digest_add(rw_cuda_stream stream, const rw
 RW_API RW_NODISCARD rw_status rw_cuda_digest_shards(rw_cuda_stream stream, const rw_tensor *tensors,
                                                     size_t count, uint64_t *digests);
 
-/** rw_digest_tensors() where any tensor may be on the stream's device. Those that a rank holds whole stay
- *  there, and replicas of them are compared by their digests alone; the others are copied to the host for
- *  the call. Every rank calls this one or none does. Collective. */
+/** rw_digest_tensors() where any tensor may be on the stream's device, and stays there. Collective. */
 RW_API RW_NODISCARD rw_status rw_cuda_digest_tensors(rw_comm *comm, rw_cuda_stream stream,
                                                      const rw_tensor *tensors, size_t count, uint64_t *each,
                                                      uint64_t *total);

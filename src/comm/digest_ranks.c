@@ -22,10 +22,13 @@ typedef enum phase {
     ADDING_SHARDS
 } phase;
 
-static rw_status describe(const rw_tensor *tensor, int rank, rwi_term *out)
+static rw_status describe(const rw_tensor *tensor, const uint64_t *known, int rank, rwi_term *out)
 {
     *out = (rwi_term){.first = -1, .holder = rank};
-    RWI_TRY(rw_digest_shard(tensor->shard, tensor->dtype, tensor->data, &out->digest));
+    if (known)
+        out->digest = *known;
+    else
+        RWI_TRY(rw_digest_shard(tensor->shard, tensor->dtype, tensor->data, &out->digest));
     out->name_hash = XXH3_64bits(tensor->name, strlen(tensor->name));
     size_t shape_bytes = (size_t)rw_shard_global_ndim(tensor->shard) * sizeof(int64_t);
     out->form = XXH3_64bits_withSeed(rw_shard_global_shape(tensor->shard), shape_bytes, tensor->dtype);
@@ -40,7 +43,8 @@ static rw_status reserve(term_list *list, size_t count)
     return rwi_reserve(&list->terms, &list->capacity, RWI_MAX(count, 1), sizeof *list->terms);
 }
 
-static rw_status describe_all(const rw_tensor *tensors, size_t count, int rank, term_list *own)
+static rw_status describe_all(const rw_tensor *tensors, const uint64_t *known, size_t count, int rank,
+                              term_list *own)
 {
     if (count > 0)
         RWI_REQUIRE(tensors);
@@ -48,7 +52,7 @@ static rw_status describe_all(const rw_tensor *tensors, size_t count, int rank, 
     for (; own->count < count; own->count++) {
         const rw_tensor *tensor = &tensors[own->count];
         RWI_REQUIRE(tensor->name);
-        rw_status status = describe(tensor, rank, &own->terms[own->count]);
+        rw_status status = describe(tensor, known ? &known[own->count] : NULL, rank, &own->terms[own->count]);
         if (status != RW_OK)
             return rwi_fail(status, "\"%s\": %s", tensor->name, rw_last_error());
     }
@@ -188,12 +192,11 @@ static rw_status digest_together(rw_comm *comm, const rw_tensor *tensors, term_l
     return name_totals(comm, totals, tensors, own, each, whole);
 }
 
-rw_status rw_digest_tensors(rw_comm *comm, const rw_tensor *tensors, size_t count, uint64_t *each,
-                            uint64_t *total)
+rw_status rwi_digest_tensors(rw_comm *comm, rw_status local, const rw_tensor *tensors, const uint64_t *known,
+                             size_t count, uint64_t *each, uint64_t *total)
 {
-    RWI_REQUIRE(comm);
     term_list own = {0}, totals = {0};
-    rw_status listed = describe_all(tensors, count, comm->rank, &own);
+    rw_status listed = local == RW_OK ? describe_all(tensors, known, count, comm->rank, &own) : local;
     if (listed == RW_OK)
         listed = reserve(&totals, count);
     rw_status status = rw_comm_agree(comm, RWI_DIGEST_WHAT, listed);
@@ -202,4 +205,11 @@ rw_status rw_digest_tensors(rw_comm *comm, const rw_tensor *tensors, size_t coun
     free(totals.terms);
     free(own.terms);
     return status;
+}
+
+rw_status rw_digest_tensors(rw_comm *comm, const rw_tensor *tensors, size_t count, uint64_t *each,
+                            uint64_t *total)
+{
+    RWI_REQUIRE(comm);
+    return rwi_digest_tensors(comm, RW_OK, tensors, NULL, count, each, total);
 }

@@ -4,6 +4,8 @@
 
 #include "comm/comm.h"
 
+#include <rankwise/digest.h>
+
 #define RWI_DIGEST_WHAT "comparing digests"
 
 /* One shard of a tensor, or the sum of several. */
@@ -16,6 +18,11 @@ typedef struct rwi_term {
     int32_t holder; /* The lowest rank that has it. */
     int32_t is_faulty;
 } rwi_term;
+
+/* rw_digest_tensors() after local work, which may have made the shards' digests `known`. Collective. */
+RW_NODISCARD rw_status rwi_digest_tensors(rw_comm *comm, rw_status local, const rw_tensor *tensors,
+                                          const uint64_t *known, size_t count, uint64_t *each,
+                                          uint64_t *total);
 
 /* For qsort(): by name, then shard, then holder. */
 int rwi_compare_terms(const void *left, const void *right);
