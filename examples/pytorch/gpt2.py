@@ -2,6 +2,7 @@
 
 python gpt2.py --data TEXT --run-dir out
 torchrun --nproc-per-node 4 gpt2.py --data TEXT --run-dir out
+torchrun --nproc-per-node 2 gpt2.py --data TEXT --run-dir out --shard
 mpirun -n 3 python gpt2.py --data TOKENS.bin --vocab-file vocab.json --merge-file merges.txt --run-dir out
 """
 
@@ -10,6 +11,8 @@ from typing import Any
 
 import numpy as np
 import torch
+from torch.distributed.device_mesh import init_device_mesh
+from torch.distributed.fsdp import fully_shard
 from transformers import GPT2Config, GPT2LMHeadModel
 
 import rankwise as rw
@@ -23,6 +26,7 @@ def parse_options(arguments: list[str]) -> rw.Options:
         rw.Option("num-layers", int, 4, "Transformer blocks.", changes_results=True, min=1),
         rw.Option("lr", float, 0.002, "The learning rate at its peak.", changes_results=True, above=0),
         rw.Option("recompute", bool, None, "Checkpoints activations, to save memory."),
+        rw.Option("shard", bool, None, "Shards the model across the ranks with FSDP2."),
         rw.Option("num-workers", int, 0, "Loader processes for each rank.", min=0),
     )
     options.set_defaults(
@@ -72,8 +76,12 @@ def main(arguments: list[str]) -> int:
     args = parse_options(arguments)
     with rwt.Run(args) as run:
         samples, vocab_size = load_samples(args, run.tokenizer)
-        model: torch.nn.Module = build_model(args, vocab_size)
+        model: Any = build_model(args, vocab_size)
         model.to(run.device)
+        if args.shard:
+            mesh = init_device_mesh(run.device.type, (run.world_size,))
+            for module in [*model.transformer.h, model]:
+                fully_shard(module, mesh=mesh)
         optimizer = torch.optim.AdamW(model.parameters(), args.lr)
         scheduler = torch.optim.lr_scheduler.LambdaLR(optimizer, warm_up_then_decay)
         run.attach(model=model, optimizer=optimizer, scheduler=scheduler)

@@ -19,12 +19,15 @@ from unittest import mock
 import numpy as np
 import torch
 import torch.distributed as dist
+from torch.distributed.device_mesh import init_device_mesh
+from torch.distributed.fsdp import fully_shard
 
 import rankwise as rw
 import rankwise.torch as rwt
 from rankwise import cuda
 from rankwise.errors import CommError, InvalidError
 from rankwise.torch import fill, gpu, tensors
+from rankwise.torch.gradients import lanes
 from rankwise.torch.gradients.device import DeviceMemory
 from rankwise.torch.gradients.flat import Dealing, FlatSum
 from rankwise.torch.gradients.lanes import Lane, lane_for
@@ -198,6 +201,8 @@ def sums(device):
     with rwt.process_group_comm() as comm:
         ours, host = lane_for(device, comm), Lane(comm, torch.device("cpu"))
         assert ours.on_device
+        if comm.size == 1:  # It needs no side stream, but that is all of it that one GPU can try.
+            ours = lanes._StreamLane(comm, device, mock.Mock())
         for dealing, total, kind in itertools.product(dealings, (1, 2, 7, 4 * comm.size, 19), kinds):
             assert_same_bits(
                 sum_on(ours, dealing, total, *kind), raw_bytes(sum_on(host, dealing, total, *kind))
@@ -264,6 +269,40 @@ def a_resumed_run(device):
     train_whole_and_resumed(device, small_net, torch.from_numpy(rw.random.normal(KEY, (40, 8))))
 
 
+def sharded_and_serial(device):
+    """Whole or sharded, serial order must equal a plain loop, also with clipping."""
+    samples, mesh = (
+        torch.from_numpy(rw.random.normal(KEY, (60, 8))),
+        init_device_mesh(device.type, (rwt.get_world_size(),)),
+    )
+
+    def build():
+        torch.manual_seed(0)
+        return torch.nn.Sequential(torch.nn.Linear(8, 33), torch.nn.Tanh(), torch.nn.Linear(33, 1)).to(device)
+
+    def fit(model, optimizer, steps):
+        for step in steps:
+            for x in step:
+                model(x.to(device)).square().mean().backward()
+            rwt.clip_grad_norm_(model.parameters(), 0.1)
+            optimizer.step()
+            optimizer.zero_grad()
+
+    sizes = {"global_batch_size": 20, "micro_batch_size": 4, "train_iters": 3}
+    for shards in False, True:
+        with rwt.Run(device=device, sum_order="serial", **sizes) as run:
+            model = build()
+            for module in [model[0], model] * shards:
+                fully_shard(module, mesh=mesh)
+            optimizer = torch.optim.AdamW(model.parameters())
+            run.attach(model=model, optimizer=optimizer)
+            fit(model, optimizer, run.steps(samples, shuffle=False))
+        plain = build()
+        fit(plain, torch.optim.AdamW(plain.parameters()), samples.view(3, 5, 4, 8))
+        for ours, theirs in zip(model.parameters(), plain.parameters(), strict=True):
+            assert_same_bits(ours.full_tensor() if shards else ours, raw_bytes(theirs))
+
+
 def batch_norm(device):
     train_whole_and_resumed(device, normalized_net, torch.from_numpy(rw.random.normal(KEY, (40, 3, 8, 8))))
 
@@ -311,7 +350,7 @@ def ranks_share_a_gpu():
 
 def usual_checks(on_the_double):
     checks = [a_resumed_run, batch_norm, draws_while_loading]
-    checks += [] if ranks_share_a_gpu() else [sums]
+    checks += [] if ranks_share_a_gpu() else [sums, sharded_and_serial]
     checks += [] if on_the_double else [the_programs_own_collectives]
     if rwt.get_world_size() == 1:
         checks += [draws, dropout_under_autograd, timers]
