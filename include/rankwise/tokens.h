@@ -1,6 +1,6 @@
 /** @file
  *  Token files in Megatron's and llm.c's formats: making them from text or ids, and reading them as a data
- * set of fixed-length samples. See docs/token-files.md. Nothing here is collective. */
+ *  set of fixed-length samples. See docs/token-files.md. Nothing here is collective. */
 #ifndef RANKWISE_TOKENS_H
 #define RANKWISE_TOKENS_H
 
@@ -99,9 +99,9 @@ typedef struct rw_tokenize_options {
 #define RW_TOKENIZE_OPTIONS_INIT RW_INIT(rw_tokenize_options)
 
 /** Streams UTF-8 text, plain or compressed with gzip, zstd, xz or bzip2, from the `inputs` into the token
- * file `output_prefix`. An input is a file, a pipe, "-" for standard input, or a folder as rw_corpus_list()
- * reads it. The output appears whole or not at all, and a failure leaves an older one as it was. `options`
- * and `report` may be NULL. A bad line is named by its file and number. */
+ *  file `output_prefix`. An input is a file, a pipe, "-" for standard input, or a folder as rw_corpus_list()
+ *  reads it. The output appears whole or not at all, and a failure leaves an older one as it was.
+ *  `options` and `report` may be NULL. A bad line is named by its file and number. */
 RW_API RW_NODISCARD rw_status rw_tokenize(const rw_tokenizer *tokenizer, const char *const *inputs,
                                           size_t input_count, const char *output_prefix,
                                           const rw_tokenize_options *options, rw_tokenize_report *report);
@@ -133,8 +133,7 @@ RW_API RW_NODISCARD rw_status rw_corpus_scan(const char *const *inputs, size_t i
 typedef struct rw_token_writer rw_token_writer;
 
 /** Begins the token file `prefix`, for ids below `vocab_size`, which decides how wide they are stored.
- * Release
- *  `*out` with rw_token_writer_destroy(); it is NULL on failure. */
+ *  Release `*out` with rw_token_writer_destroy(); it is NULL on failure. */
 RW_API RW_NODISCARD rw_status rw_token_writer_create(const char *prefix, rw_tokens_format format,
                                                      int32_t vocab_size, rw_token_writer **out);
 

@@ -16,45 +16,27 @@
 
 /* Each list is of patterns for a name, in either case, and ends in NULL. */
 
+/* clang-format off */
 /* Hidden files, the marks of Spark and macOS, and our own output. */
 static const char *const never_read[] = {
-    ".*",          "_SUCCESS",   "_temporary", "_*metadata", "_started_*",  "_committed_*", "__MACOSX",
-    "__pycache__", "lost+found", "*.bin",      "*.idx",      "*.bin.tmp-*", "*.idx.tmp-*",  NULL};
+    ".*", "_SUCCESS", "_temporary", "_metadata", "_common_metadata", "_started_*", "_committed_*", "__MACOSX",
+    "__pycache__", "lost+found", "*.bin", "*.idx", "*.bin.tmp-*", "*.idx.tmp-*", NULL};
 
-/* What describes a corpus, or tokenizes it. */
-static const char *const companions[] = {"readme",
-                                         "readme[._-]*",
-                                         "licen[cs]e",
-                                         "licen[cs]e[._-]*",
-                                         "copying",
-                                         "notice",
-                                         "notice.txt",
-                                         "citation.*",
-                                         "manifest",
-                                         "manifest.txt",
-                                         "manifest.json",
-                                         "metadata.json",
-                                         "dataset_*.json",
-                                         "state.json",
-                                         "checksums*",
-                                         "md5sum*",
-                                         "sha*sums",
-                                         "sha*sums.txt",
-                                         "*.md5",
-                                         "*.sha256",
-                                         "*.crc",
-                                         "tokenizer*.json",
-                                         "special_tokens_map.json",
-                                         "vocab.json",
-                                         "vocab.txt",
-                                         "merges.txt",
-                                         NULL};
+/* What describes a corpus, or tokenizes it. These go without a warning, so no pattern may fit a shard. */
+static const char *const companions[] = {
+    "readme", "readme[._-]*", "licen[cs]e", "licen[cs]e[._-]*", "copying", "notice", "notice.txt",
+    "citation.*", "manifest", "manifest.txt", "manifest.json", "metadata.json", "state.json",
+    "dataset_info.json", "dataset_infos.json", "dataset_dict.json",
+    "checksums", "checksums.*", "md5sum*", "sha*sums", "sha*sums.txt", "*.md5", "*.sha256", "*.crc",
+    "tokenizer.json", "tokenizer_config.json", "special_tokens_map.json", "vocab.json", "vocab.txt",
+    "merges.txt", NULL};
 
-static const char *const unfinished[] = {"*.incomplete", "*.part",  "*.partial",
-                                         "*.crdownload", "*.aria2", NULL};
+static const char *const unfinished[] = {
+    "*.incomplete", "*.part", "*.partial", "*.crdownload", "*.aria2", "*.gstmp", NULL};
 
-static const char *const unreadable[] = {"*.zip",  "*.tar", "*.tar.*",  "*.tgz",   "*.7z", "*.lz4",
-                                         "*.lzma", "*.br",  "*.snappy", "*.arrow", NULL};
+static const char *const unreadable[] = {
+    "*.zip", "*.tar", "*.tar.*", "*.tgz", "*.7z", "*.lz4", "*.lzma", "*.br", "*.snappy", "*.arrow", NULL};
+/* clang-format on */
 
 typedef enum kind {
     KIND_RECORDS, /* JSON Lines or Parquet. */

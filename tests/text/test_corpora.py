@@ -134,6 +134,7 @@ def test_a_folder_is_read_depth_first_by_the_bytes_of_its_names(tmp_path, docume
         "_a.ndjson",
         "a/z.json",
         "a.jsonl",
+        "dataset_1.json",
         "license-1.jsonl",
         "p-10.jsonl",
         "p-9.jsonl",
@@ -141,7 +142,7 @@ def test_a_folder_is_read_depth_first_by_the_bytes_of_its_names(tmp_path, docume
     ]
     files = {name: line(number) for number, name in reversed(list(enumerate(names)))}
     folder = fill(tmp_path / "in", files | {"q.00001-of-00002.gz": PACKERS["gz"](line(99))})
-    expected = [[0], [1], [2], [3], [4], [5], [6], [99], [7]]
+    expected = [[0], [1], [2], [3], [4], [5], [6], [7], [99], [8]]
     assert documents(folder) == expected
     assert documents([f"{folder}/a/", folder / "B.jsonl", folder]) == [[2], [0], *expected]
 

@@ -166,7 +166,7 @@ def tokenize(
         )
     _refuse_to_replace(files, output_prefix)
     with TokenWriter(output_prefix, vocab_size, output_format=output_format) as writer:
-        conversion = Conversion(encoder, eod, writer, options, report)
+        conversion = Conversion(encoder, eod, writer.add, options, report)
         conversion.add_rows(rows, "the inputs")
         conversion.add_files(files)
         return TokenizeReport(*conversion.finish())

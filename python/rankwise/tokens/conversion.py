@@ -8,17 +8,14 @@ import logging
 import os
 import time
 from collections.abc import Callable, Iterable, Mapping, Sequence
-from typing import TYPE_CHECKING, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
 
 from rankwise._core import corpus as _c
 from rankwise.errors import Error, FormatError, LimitError
-from rankwise.tokens import parquet
-
-if TYPE_CHECKING:
-    from rankwise.tokens import TokenWriter
-    from rankwise.tokens.encoders import Encoder
+from rankwise.tokens.encoders import Encoder
+from rankwise.tokens.parquet import check_column, is_parquet, values_of
 
 _BATCH_CHARACTERS = 1 << 20
 _BATCH_DOCUMENTS = 4096
@@ -79,17 +76,17 @@ def _texts_of(row: object, options: Options) -> list[str]:
 
 
 class Conversion:
-    """Gathers documents into batches, and encodes each batch into the writer."""
+    """Gathers documents into batches, encodes each batch, and gives `write` each document's sequences."""
 
     def __init__(
         self,
         encoder: Encoder,
         eod: int | None,
-        writer: TokenWriter,
+        write: Callable[..., None],
         options: Options,
         progress: Callable[[tuple[int, ...]], object],
     ) -> None:
-        self._encode, self._writer, self._options, self._progress = encoder.encode, writer, options, progress
+        self._encode, self._write, self._options, self._progress = encoder.encode, write, options, progress
         self._ending = None if eod is None else np.array([eod])
         self._keeps_empty = options.flags & _ADD_AND_ALLOW_SPECIAL == _ADD_AND_ALLOW_SPECIAL
         # A text that has no more ids than the frame has none of its own.
@@ -111,10 +108,10 @@ class Conversion:
                 self._report()
 
     def add_files(self, paths: list[str]) -> None:
-        tables = set(filter(parquet.is_parquet, paths))
+        tables = set(filter(is_parquet, paths))
         # A mistake in the last file should not surface after hours spent on the others.
         for path in sorted(tables):
-            parquet.check_column(path, self._options.key)
+            check_column(path, self._options.key)
         if all(path != "-" and os.path.isfile(path) for path in paths):
             self._counts["total_input_bytes"] = sum(map(os.path.getsize, paths))
         for is_table, group in itertools.groupby(paths, tables.__contains__):
@@ -122,7 +119,7 @@ class Conversion:
                 self._scan(group)
                 continue
             for path in group:
-                self.add_rows(parquet.values_of(path, self._options.key), path)
+                self.add_rows(values_of(path, self._options.key), path)
                 self._counts["input_bytes"] += os.path.getsize(path)
 
     def finish(self) -> tuple[int, ...]:
@@ -165,7 +162,7 @@ class Conversion:
             if sequences and self._ending is not None:
                 sequences[-1] = np.concatenate([sequences[-1], self._ending], dtype=np.int64)
             if sequences or self._keeps_empty:
-                self._writer.add(*sequences)
+                self._write(*sequences)
                 self._counts["tokens"] += sum(map(len, sequences))
                 self._counts["documents"] += 1
         self._batch, self._batch_characters = [], 0
