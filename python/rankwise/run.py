@@ -12,8 +12,8 @@ import os
 import signal
 import sys
 import threading
-from collections.abc import Iterator, Mapping
-from typing import Any, NamedTuple, Self, SupportsFloat
+from collections.abc import Iterator, Mapping, Sequence
+from typing import TYPE_CHECKING, Any, NamedTuple, Self, SupportsFloat
 
 import numpy as np
 
@@ -39,9 +39,13 @@ from rankwise.options import Options
 from rankwise.schedule import Batch, Schedule
 from rankwise.scratch import Scratch
 from rankwise.signals import _outlast_readers
+from rankwise.sums import TreeSum
 from rankwise.tensorboard import TensorBoard
 from rankwise.text import Tokenizer, padded_vocab_size
 from rankwise.timers import Timers
+
+if TYPE_CHECKING:
+    from numpy.typing import DTypeLike
 
 __all__ = ["EXIT_STOPPED", "BaseRun", "Progress", "Run", "Step"]
 
@@ -153,6 +157,7 @@ class BaseRun:
         self.key = Key(options.seed)
         """The seed's key, the same on every rank."""
         self.schedule = Schedule.parse(_c.schedule(self._handle))
+        self._sum_order = options.sum_order
         self._attached: Attached | None = None
         self._would_lose: str | None = None
         self._last_progress: Progress | None = None
@@ -495,6 +500,22 @@ class Run(BaseRun):
         """The step in progress, or else the next one."""
         return Step(_c.current_step(self._handle))
 
+    def create_sum(self, shape: int | Sequence[int], dtype: DTypeLike = np.float32) -> TreeSum:
+        """A sum over the data-parallel ranks, in the order that `sum_order` names. Make it before the first step.
+
+        Serial order deals micro-batches round-robin, so take their numbers from `step.batch.microbatches`.
+        """
+        if self._sum_order == "serial":
+            self.deal_round_robin()
+        return TreeSum(shape, dtype, self.dp_comm, order=self._sum_order)
+
+    def deal_round_robin(self) -> None:
+        """Have the steps deal round-robin, for a program that follows `sum_order` by its own means.
+
+        For a program that calls neither this nor `create_sum`, the steps refuse serial order.
+        """
+        _c.deal_round_robin(self._handle)
+
     def seek(self, consumed_samples: int, consistency_check: bool = False) -> None:
         """For a program that counts its own samples: set them, and so the current step's batch."""
         _c.seek(self._handle, consumed_samples, consistency_check)
@@ -538,5 +559,13 @@ class Run(BaseRun):
         if not self._dataset_size:
             raise StateError("the run does not know its data set; give it, or its size, to steps()")
         place, start = {"rank": self.dp_comm.rank, "world_size": self.dp_comm.size}, step.batch.position
-        sampler = Sampler(self._dataset_size, self.key, self.schedule, consumed=start, shuffle=True, **place)
+        sampler = Sampler(
+            self._dataset_size,
+            self.key,
+            self.schedule,
+            consumed=start,
+            shuffle=True,
+            round_robin=step.batch.local_stride > 1,
+            **place,
+        )
         return list(sampler.microbatches(start + 1))

@@ -10,7 +10,7 @@ import pytest
 import rankwise as rw
 from harness import BIN, run
 from rankwise import globals as megatron
-from rankwise.errors import InvalidError, NotFoundError, StateError
+from rankwise.errors import InvalidError, NotFoundError, StateError, UnsupportedError
 from thread_ranks import on_ranks
 
 SAMPLES = np.random.default_rng(1).normal(size=(50, 4)).astype("float32")
@@ -48,6 +48,25 @@ def test_numpy_trains_to_the_same_bits_across_ranks_and_a_resume(tmp_path):
     parted = run(BIN / "rankwise", "diff", tmp_path / "whole", tmp_path / "spoilt", check=False)
     assert parted.returncode == 1
     assert "step 4" in parted.stdout
+
+
+def test_serial_order_is_a_plain_sum_or_is_refused():
+    def body(comm):
+        with rw.Run(comm=comm, **OPTIONS, sum_order="serial") as handle:
+            total, sums = handle.create_sum(4), []
+            for step in handle.steps(SAMPLES):
+                total.begin(step.num_microbatches, step.batch.microbatches)
+                for _, indices in handle.microbatches(step):
+                    total.add(SAMPLES[indices].sum(0))
+                sums.append(total.finish().tolist())
+        return sums
+
+    leaves = SAMPLES[rw.data.sample_indices(1234, 50, 0, 80).reshape(8, 5, 2)].sum(2)
+    expected = [((((a + b) + c) + d) + e).tolist() for a, b, c, d, e in leaves]
+    for ranks in 1, 2, 3, 6:
+        assert on_ranks(ranks, body) == [expected] * ranks
+    with pytest.raises(UnsupportedError, match=r"run\.create_sum"):
+        train(sum_order="serial")
 
 
 def test_a_state_that_cannot_be_saved_fails_on_every_rank_with_its_name():

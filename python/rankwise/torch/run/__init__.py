@@ -38,6 +38,7 @@ from rankwise.torch.run.progress import ProgressBar
 from rankwise.torch.run.ranks import join
 from rankwise.torch.run.settings import Determinism, make_deterministic, pin_blas_threads
 from rankwise.torch.run.uncut import Uncut
+from rankwise.torch.run.unfilled import refusing_sharded_calls
 from rankwise.torch.scratch import Scratch
 from rankwise.torch.seeds import Seeds
 from rankwise.torch.step import Parts, Step
@@ -94,7 +95,6 @@ class Run(BaseRun):
         self._evaluations: collections.Counter[object] = collections.Counter()
         self.scratch = Scratch(self.device)
         self._first_step, self._is_sharded = 0, False
-        self._sum_order = self.options.sum_order
         self._has_read_progress = False
         torch.set_num_threads(self.options.threads)
         self._seeds.start()
@@ -238,11 +238,21 @@ class Run(BaseRun):
             _trace.samples(self._handle, batch.positions(number).start, reading.digest)
         return [reading.batch for reading in readings]
 
+    def _without_fillers(self, shared: Callable[[], int]) -> contextlib.AbstractContextManager[None]:
+        """`shared` gives how many batches the ranks are sharing at the moment."""
+        if self._is_sharded or self.world_size == 1:
+            return contextlib.nullcontext()
+        return refusing_sharded_calls(self._promise, lambda: shared() % self.world_size > 0)
+
+    def _microbatches_in_pass(self) -> int:
+        return self._open_step.num_microbatches if self._open_step and self._parts.is_inside else 0
+
     def _iterate(
         self, dataset: Any, shuffle: bool, shows: bool, loading: Mapping[str, Any], may_be_guarded: bool
     ) -> Iterator[Step]:
         with contextlib.ExitStack() as on_leaving:
             on_leaving.callback(self._leave_loop)
+            on_leaving.enter_context(self._without_fillers(self._microbatches_in_pass))
             order = on_leaving.enter_context(self._open_order(dataset, shuffle, loading))
             order.expect(self._positions())
             assert order.fingerprints is not None
@@ -352,7 +362,11 @@ class Run(BaseRun):
         kind = type(dataset), size, getattr(collate, "__code__", type(collate))
         self._evaluations[kind] += 1
         care = self._care(self._evaluations[kind].bit_count() == 1)
-        with self._evaluating(), evaluation_batches(dataset, seeds, spans, care, loading) as batches:
+        with (
+            self._evaluating(),
+            self._without_fillers(starts.__len__),
+            evaluation_batches(dataset, seeds, spans, care, loading) as batches,
+        ):
             first = list(itertools.islice(batches, 1))
             usual = self.comm.gather(compiled.shapes_of(first), what="beginning an evaluation")[0]
             for leaf, (span, batch) in enumerate(zip(spans, itertools.chain(first, batches), strict=True)):
