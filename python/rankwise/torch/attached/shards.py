@@ -11,32 +11,21 @@ from torch import nn
 from rankwise.attached import Notes
 from rankwise.errors import InvalidError
 from rankwise.torch.dtensors import Cut
+from rankwise.torch.gradients.sharded import groups_of
 from rankwise.torch.layout import is_dtensor
 from rankwise.torch.names import plain_name
 
 
-def _made_by(units: Iterable[Any]) -> dict[int, bool]:
-    """For each parameter that `fully_shard` made, whether it was given a DTensor."""
-    made = {}
-    for state in (unit._get_fsdp_state() for unit in units):
-        groups = (
-            state._fsdp_param_groups if hasattr(state, "_fsdp_param_groups") else [state._fsdp_param_group]
-        )
-        made |= {
-            id(each.sharded_param): each.is_dtensor for group in groups if group for each in group.fsdp_params
-        }
-    return made
-
-
-def refuse_foreign(weights: Mapping[str, torch.Tensor], units: Iterable[nn.Module]) -> None:
+def refuse_foreign(weights: Mapping[str, torch.Tensor], models: Iterable[nn.Module]) -> None:
     """Of a model's DTensors, only those that `fully_shard` has cut over all the ranks can be trained."""
-    made = _made_by(units)
+    members = (member for group in groups_of(models) for member in group.fsdp_params)
+    made = {id(member.sharded_param) for member in members if not member.is_dtensor}
     for name, tensor in weights.items():
         if not is_dtensor(tensor):
             continue
         *others, last = tensor.placements
         is_cut = last.is_shard() and all(other.is_replicate() for other in others)
-        if made.get(id(tensor), True) or not is_cut:
+        if id(tensor) not in made or not is_cut:
             raise InvalidError(
                 f'"{name}" is a DTensor, placed as {list(tensor.placements)}, that is not the work of fully_shard '
                 "alone on an attached module; attach the root that was given to fully_shard, without tensor "

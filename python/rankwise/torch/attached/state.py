@@ -170,7 +170,7 @@ class TorchAttached(Attached):
         for name, model in self.models.items():
             slots = slots_of(name, model)
             weights |= {place: holder[key] for place, holder, key in slots if holder[key] is not None}
-        shards.refuse_foreign(weights, self.units)
+        shards.refuse_foreign(weights, self.models.values())
 
     def reshard(self) -> None:
         """A forward pass with no backward leaves whole copies in the place of some sharded parameters."""

@@ -15,6 +15,8 @@ from rankwise.torch.tensors import is_plain
 
 Measure = Callable[[list[torch.Tensor]], Sequence[torch.Tensor]]
 """The norms of some plain tensors of one type and device."""
+Messages = Sequence[tuple[torch.Tensor, int]]
+"""Each one's memory, and its peer in the group."""
 
 _LEAST_ROOM_BYTES = 1 << 20  # So that a model of small tensors needs few rounds.
 
@@ -33,18 +35,32 @@ def _rounds(sizes: Sequence[int], ranks: int) -> Iterator[dict[int, int]]:
     yield owners
 
 
+def _start(mesh: Any, axis: int, sends: Messages, receives: Messages) -> list[Any]:
+    group = mesh.get_group(axis)
+    if mesh.device_type == "cpu":
+        # gloo needs no batch, and torch's checks of one would cost more than the transfers.
+        starts = (group.recv, receives), (group.send, sends)
+        return [start([part], peer, 0) for start, messages in starts for part, peer in messages]
+    batch = [
+        dist.P2POp(kind, part, group=group, group_peer=peer)
+        for kind, messages in ((dist.irecv, receives), (dist.isend, sends))
+        for part, peer in messages
+    ]
+    return dist.batch_isend_irecv(batch) if batch else []
+
+
 def _gather(tensors: Sequence[Any], owners: dict[int, int], axis: int) -> dict[int, torch.Tensor]:
     """Shards go from where they lie straight to their places in the whole tensors, so nothing is packed."""
     mesh = tensors[0].device_mesh
-    group, rank, ranks = mesh.get_group(axis), mesh.get_local_rank(axis), mesh.size(axis)
-    transfers, wholes = [], {}
+    rank, ranks = mesh.get_local_rank(axis), mesh.size(axis)
+    sends, receives, wholes = [], [], {}
     for number, owner in owners.items():
         dim, shape = tensors[number].placements[axis].dim, tensors[number].shape
         local = tensors[number]._local_tensor.to(mesh.device_type)
         local = local.movedim(dim, 0) if dim else local
         if owner != rank:
             if local.numel():
-                transfers.append(dist.P2POp(dist.isend, local.contiguous(), group=group, group_peer=owner))
+                sends.append((local.contiguous(), owner))
             continue
         whole = local.new_empty(shape[dim], *shape[:dim], *shape[dim + 1 :])
         wholes[number] = whole.movedim(0, dim) if dim else whole
@@ -52,8 +68,8 @@ def _gather(tensors: Sequence[Any], owners: dict[int, int], axis: int) -> dict[i
             if peer == rank:
                 part.copy_(local)
             else:
-                transfers.append(dist.P2POp(dist.irecv, part, group=group, group_peer=peer))
-    for transfer in dist.batch_isend_irecv(transfers) if transfers else ():
+                receives.append((part, peer))
+    for transfer in _start(mesh, axis, sends, receives):
         transfer.wait()
     return wholes
 
