@@ -1,10 +1,10 @@
-"""Tokenizers: GPT-2's byte-level BPE, BERT's WordPiece and the null tokenizer."""
+"""Tokenizers: byte-level BPE, SentencePiece's BPE, WordPiece and the null tokenizer."""
 
 from __future__ import annotations
 
 import itertools
 import os
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable, Mapping, Sequence
 from typing import TYPE_CHECKING, Any, Self
 
 import numpy as np
@@ -21,7 +21,16 @@ __all__ = ["Tokenizer", "padded_vocab_size"]
 _Path = str | os.PathLike[str]
 _Text = str | bytes | bytearray | memoryview
 
-_RUN_OPTIONS = ("tokenizer_type", "vocab_file", "merge_file", "vocab_extra_ids", "vocab_size")
+_RUN_OPTIONS = (
+    "tokenizer_type",
+    "vocab_file",
+    "merge_file",
+    "vocab_extra_ids",
+    "vocab_size",
+    "tiktoken_pattern",
+    "tiktoken_special_tokens",
+    "tiktoken_num_special_tokens",
+)
 
 
 def padded_vocab_size(vocab_size: int, divisible_by: int = 128, tensor_parallel_size: int = 1) -> int:
@@ -54,6 +63,15 @@ def _as_ids(ids: Any) -> NDArray[np.int32]:
     if given.dtype != np.int32 and (lost := np.flatnonzero(narrow != given)).size:
         raise InvalidError(f"id {given.flat[lost[0]]}, at index {lost[0]}, is not in any vocabulary")
     return narrow
+
+
+def _join_tokens(tokens: Sequence[str]) -> str:
+    if isinstance(tokens, str):
+        raise TypeError("special tokens are given as a list")
+    for token in tokens:
+        if not token or " " in token:
+            raise InvalidError(f"the special token {token!r} is empty or has a space; spell it without")
+    return " ".join(tokens)
 
 
 class _SpecialId:
@@ -93,13 +111,19 @@ class Tokenizer:
         *,
         vocab_extra_ids: int = 0,
         vocab_size: int | None = None,
+        tiktoken_pattern: str | None = None,
+        tiktoken_special_tokens: Sequence[str] | None = None,
+        tiktoken_num_special_tokens: int | None = None,
     ) -> None:
         """Load a tokenizer by its type name, such as "GPT2BPETokenizer" or "BertWordPieceLowerCase".
 
-        `vocab_extra_ids` appends that many tokens <extra_id_N>. Only "NullTokenizer" reads `vocab_size`.
+        `vocab_extra_ids` appends that many tokens <extra_id_N>. "NullTokenizer" reads `vocab_size`, and so
+        does "TikTokenizer" with Megatron's list of ranks. The other keywords are for "TikTokenizer" alone.
         """
         vocab, merges = (None if path is None else os.fsencode(path) for path in (vocab_file, merge_file))
-        self._handle = _c.create(tokenizer_type, vocab, merges, vocab_extra_ids, vocab_size or 0)
+        specials = None if tiktoken_special_tokens is None else _join_tokens(tiktoken_special_tokens)
+        ranks = tiktoken_pattern, specials, tiktoken_num_special_tokens or 0
+        self._handle = _c.create(tokenizer_type, vocab, merges, vocab_extra_ids, vocab_size or 0, *ranks)
 
     @staticmethod
     def gpt2(vocab_file: _Path, merge_file: _Path, *, vocab_extra_ids: int = 0) -> Tokenizer:
@@ -114,8 +138,20 @@ class Tokenizer:
 
     @staticmethod
     def from_file(path: _Path, *, vocab_extra_ids: int = 0) -> Tokenizer:
-        """Load a Hugging Face tokenizer.json, or the one in a folder: byte-level BPE or WordPiece."""
+        """Load a Hugging Face tokenizer.json, or the one in a folder, with the eos_token that the folder names."""
         return Tokenizer("HuggingFaceTokenizer", path, vocab_extra_ids=vocab_extra_ids)
+
+    @staticmethod
+    def tiktoken(
+        path: _Path, pattern: str | None = None, special_tokens: Sequence[str] | None = None
+    ) -> Tokenizer:
+        """Load a file of ranks: tiktoken's, Llama 3's or 4's tokenizer.model, a tekken.json or Megatron's list.
+
+        A file that rankwise does not know needs a `pattern`: a name such as "cl100k", or a regular expression.
+        """
+        return Tokenizer(
+            "TikTokenizer", path, tiktoken_pattern=pattern, tiktoken_special_tokens=special_tokens
+        )
 
     @staticmethod
     def null(vocab_size: int) -> Tokenizer:
@@ -126,8 +162,7 @@ class Tokenizer:
     def from_options(options: object = None, /, **overrides: Any) -> Tokenizer | None:
         """Build the tokenizer that a run with these options would have, or None if they name none.
 
-        It reads tokenizer_type, vocab_file, merge_file, vocab_extra_ids and vocab_size from the keywords,
-        else from the attributes or items of `options`. Without a type, the files decide.
+        It reads the constructor's arguments from the keywords, else from the attributes or items of `options`. Without a type, the files decide.
         """
         if unknown := overrides.keys() - set(_RUN_OPTIONS):
             raise TypeError(f"{min(unknown)} is not one of the tokenizer options {', '.join(_RUN_OPTIONS)}")
@@ -135,7 +170,11 @@ class Tokenizer:
             given = {name: options.get(name, options.get(name.replace("_", "-"))) for name in _RUN_OPTIONS}
         else:
             given = {name: getattr(options, name, None) for name in _RUN_OPTIONS}
-        values = {name: str(value) for name, value in (given | overrides).items() if value is not None}
+        values = {
+            name: ",".join(value) if isinstance(value, (list, tuple)) else str(value)
+            for name, value in (given | overrides).items()
+            if value is not None
+        }
         handle = _c.create_for_run(values)
         return None if handle is None else wrap(Tokenizer, handle)
 
@@ -162,7 +201,7 @@ class Tokenizer:
         return ids
 
     def token_to_id(self, token: str | bytes) -> int | None:
-        """The id of a token, or None. A BPE token is its text, as in " world"; WordPiece has "##ing"."""
+        """A token's id, or None. A byte-level token is its text, as in " world"; others have "##ing" or "▁world"."""
         return _c.find(self._handle, token)
 
     def id_to_token(self, token_id: int) -> bytes | None:
@@ -203,7 +242,7 @@ class Tokenizer:
         return [ids[start:end] for start, end in itertools.pairwise(bounds)]
 
     def decode_bytes(self, ids: ArrayLike, *, skip_special: bool = False) -> bytes:
-        """The bytes that ids stand for. BPE gives back exactly what was encoded."""
+        """The bytes that ids stand for. Byte-level BPE gives back what it encoded, after any normalisation."""
         return _c.decode(self._handle, _as_ids(ids), 1 if skip_special else 0)
 
     def decode(self, ids: ArrayLike, *, skip_special: bool = False, errors: str = "replace") -> str:

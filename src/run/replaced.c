@@ -25,6 +25,9 @@ static const char *const read_when_needed[] = {"skip-steps",
                                                "merge-file",
                                                "vocab-size",
                                                "vocab-extra-ids",
+                                               "tiktoken-pattern",
+                                               "tiktoken-special-tokens",
+                                               "tiktoken-num-special-tokens",
                                                "make-vocab-size-divisible-by"};
 
 const rw_options *rwi_run_options_in_force(const rw_run *run)

@@ -5,6 +5,7 @@
 #include "checkpoint/directory.h"
 #include "run/files.h"
 
+#include <stdlib.h>
 #include <string.h>
 
 static rw_status create_schedule(const rwi_run_settings *settings, rw_schedule **out)
@@ -24,6 +25,21 @@ static rw_status create_schedule(const rwi_run_settings *settings, rw_schedule *
     return rw_schedule_create(&batches, out);
 }
 
+/* Leaves `*joined` NULL if there are none. The caller frees it whatever the outcome. */
+static rw_status join_special_tokens(const rw_options *options, char **joined)
+{
+    const char *const *tokens = NULL;
+    size_t count = 0;
+    RWI_TRY(rw_options_texts(options, "tiktoken-special-tokens", &tokens, &count));
+    for (size_t i = 0; i < count; i++) {
+        char *longer = rwi_format("%s %s", i ? *joined : "", tokens[i]);
+        free(*joined);
+        if (!(*joined = longer))
+            return RW_ERR_NOMEM;
+    }
+    return RW_OK;
+}
+
 rw_status rw_run_tokenizer_create(const rw_options *options, rw_tokenizer **out)
 {
     RWI_REQUIRE(out);
@@ -37,6 +53,8 @@ rw_status rw_run_tokenizer_create(const rw_options *options, rw_tokenizer **out)
     chosen.merge_file = settings.merge_file;
     chosen.extra_ids = (int32_t)settings.vocab_extra_ids;
     chosen.vocab_size = (int32_t)settings.vocab_size;
+    chosen.pattern = settings.tiktoken_pattern;
+    chosen.special_token_count = (int32_t)settings.tiktoken_num_special_tokens;
     if (!chosen.type && !chosen.vocab_file && !chosen.merge_file)
         return RW_OK;
     if (!chosen.type && chosen.merge_file)
@@ -49,7 +67,13 @@ rw_status rw_run_tokenizer_create(const rw_options *options, rw_tokenizer **out)
             "--vocab-file %s does not tell which tokenizer it is for; give --tokenizer-type, such as "
             "BertWordPieceLowerCase, or --merge-file",
             chosen.vocab_file);
-    return rw_tokenizer_create(&chosen, out);
+    char *special_tokens = NULL;
+    rw_status status = join_special_tokens(options, &special_tokens);
+    chosen.special_tokens = special_tokens;
+    if (status == RW_OK)
+        status = rw_tokenizer_create(&chosen, out);
+    free(special_tokens);
+    return status;
 }
 
 rw_status rw_run_rebuild_tokenizer(rw_run *run)

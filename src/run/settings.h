@@ -23,7 +23,7 @@
     INTEGER(timing_log_level) TEXT(timing_log_option) FLAG(barrier_with_level_1_timing) \
     FLAG(log_straggler) INTEGER(straggler_minmax_count) \
     TEXT(tokenizer_type) TEXT(vocab_file) TEXT(merge_file) INTEGER(vocab_size) INTEGER(vocab_extra_ids) \
-    INTEGER(make_vocab_size_divisible_by)
+    TEXT(tiktoken_pattern) INTEGER(tiktoken_num_special_tokens) INTEGER(make_vocab_size_divisible_by)
 /* clang-format on */
 
 #define RWI_FLAG_FIELD(name) bool name;

@@ -1,7 +1,10 @@
 rw_require(jansson libjansson-dev)
 rw_require(libutf8proc libutf8proc-dev)
 rw_require(libxxhash libxxhash-dev)
+rw_require(libpcre2-8 libpcre2-dev)
 rw_room(text
-  SOURCES added.c bert_text.c bpe.c bpe_split.c decode.c encode.c load_files.c load_hugging_face.c null.c
-          pieces.c roles.c scan.c scan_avx2.c source.c tokenizer.c utf8.c vocab.c wordpiece.c workspace.c
-  MODULES jansson libutf8proc)
+  SOURCES added.c bert_text.c bpe.c decode.c encode.c load_files.c load_hugging_face.c load_ranks.c load_stages.c
+          normalize.c null.c patterns.c pieces.c rank_files.c regex.c regex_dialect.c roles.c scan.c scan_avx2.c
+          segments.c sentencepiece.c source.c split.c split_masks.c tokenizer.c unicode.c utf8.c vocab.c window.c wordpiece.c
+          workspace.c
+  MODULES jansson libpcre2-8 libutf8proc)

@@ -46,6 +46,11 @@ static int compare_to_range(const void *code, const void *element)
 #define IN_RANGES(code, ranges)                                                                              \
     (bsearch(&(code), ranges, RWI_COUNT(ranges), sizeof(range), compare_to_range) != NULL)
 
+bool rwi_is_after_unicode_9(int32_t code)
+{
+    return IN_RANGES(code, after_unicode_9);
+}
+
 static bool is_punctuation(utf8proc_category_t category)
 {
     return category >= UTF8PROC_CATEGORY_PC && category <= UTF8PROC_CATEGORY_PO;
@@ -137,7 +142,7 @@ static size_t decompose(const rwi_bert_rules *rules, int32_t code, rwi_bert_char
     for (utf8proc_ssize_t i = 0; i < count; i++) {
         out[i].code = category_under(rules, parts[i]) == UTF8PROC_CATEGORY_MN ? -1 : parts[i];
         out[i].mark_order = utf8proc_get_property(parts[i])->combining_class;
-        if (out[i].mark_order && !rules->megatron && IN_RANGES(parts[i], after_unicode_9))
+        if (out[i].mark_order && !rules->megatron && rwi_is_after_unicode_9(parts[i]))
             out[i].mark_order = 0;
     }
     return (size_t)RWI_MAX(count, 0);

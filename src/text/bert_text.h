@@ -16,6 +16,10 @@ bool rwi_bert_is_punctuation(const rwi_bert_rules *rules, int32_t code);
 /* Whether Python's str.lower() looks through the character when it decides on a final sigma. */
 bool rwi_is_case_ignorable(int32_t code);
 
+/* Whether Hugging Face's normalizers, whose tables are older than ours, neither move nor join the character.
+ */
+bool rwi_is_after_unicode_9(int32_t code);
+
 typedef struct rwi_bert_char {
     int32_t code;   /* -1 for a stripped accent. */
     int mark_order; /* The canonical combining class, where marks are to be sorted; otherwise 0. */

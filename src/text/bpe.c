@@ -43,41 +43,102 @@ static inline uint32_t pair_rank(const rwi_bpe *bpe, int32_t left, int32_t right
     return bpe->pair_filter[hash / 8] >> hash % 8 & 1 ? *find_pair(bpe, key) & NO_RANK : NO_RANK;
 }
 
-static inline uint32_t byte_pair_rank(const rwi_bpe *bpe, const uint8_t *pair)
+static inline void prefetch_pair(const rwi_bpe *bpe, int32_t left, int32_t right)
 {
-    return bpe->byte_pair_ranks[pair[0] << 8 | pair[1]];
+    size_t slot = pair_hash(bpe, pair_key(left, right)) / 8;
+    __builtin_prefetch(&bpe->pair_filter[slot]);
+    __builtin_prefetch(&bpe->pairs[slot]);
+}
+
+/* The rank of the pair at `at`, before any merge. Where the ids are those of `piece`, a table has it. */
+static inline uint32_t first_rank(const rwi_bpe *bpe, const uint8_t *piece, const int32_t *ids, uint32_t at,
+                                  uint32_t count)
+{
+    if (at + 1 == count)
+        return NO_RANK;
+    return piece ? bpe->byte_pair_ranks[piece[at] << 8 | piece[at + 1]]
+                 : pair_rank(bpe, ids[at], ids[at + 1]);
 }
 
 /* A token stays at the place of its first byte. Its key is the rank of its pair with the next, then its
  * place, so the least key is the merge to make. */
+typedef struct scan {
+    int32_t *ids;
+    uint32_t bytes, least;
+    int32_t keys[SCANNED_BYTES + 1]; /* Signed, because SSE2 compares only those. */
+    uint8_t next[SCANNED_BYTES], previous[SCANNED_BYTES + 1];
+} scan;
+
+#define KEYS_AT_ONCE 16
+
+static inline void start_scan(scan *state, const rwi_bpe *bpe, const uint8_t *piece, uint32_t bytes,
+                              int32_t *ids)
+{
+    state->ids = ids;
+    state->bytes = bytes;
+    for (uint32_t at = 0; at < KEYS_AT_ONCE; at++)
+        state->keys[bytes / KEYS_AT_ONCE * KEYS_AT_ONCE + at] = INT32_MAX;
+    for (uint32_t at = 0; at < bytes; at++) {
+        state->keys[at] = (int32_t)(first_rank(bpe, piece, ids, at, bytes) << PLACE_BITS | at);
+        state->next[at] = (uint8_t)(at + 1);
+        state->previous[at + 1] = (uint8_t)at;
+    }
+    state->previous[0] = 0;
+}
+
+/* A merge is these three steps. The first is false if none is left. */
+static inline bool choose_merge(scan *state, const rwi_bpe *bpe)
+{
+    int32_t least = INT32_MAX;
+    for (const int32_t *keys = state->keys; keys < state->keys + state->bytes; keys += KEYS_AT_ONCE) {
+        for (int at = 0; at < KEYS_AT_ONCE; at++)
+            least = RWI_MIN(least, keys[at]);
+    }
+    state->least = (uint32_t)least;
+    if (state->least >> PLACE_BITS >= NO_RANK)
+        return false;
+    __builtin_prefetch(&bpe->merged_ids[state->least >> PLACE_BITS]);
+    return true;
+}
+
+static inline void make_merge(scan *state, const rwi_bpe *bpe)
+{
+    int32_t *ids = state->ids;
+    uint32_t at = state->least & SCANNED_BYTES, absorbed = state->next[at], after = state->next[absorbed];
+    ids[at] = bpe->merged_ids[state->least >> PLACE_BITS];
+    state->keys[absorbed] = INT32_MAX;
+    state->next[at] = (uint8_t)after;
+    state->previous[after] = (uint8_t)at;
+    prefetch_pair(bpe, ids[state->previous[at]], ids[at]);
+    prefetch_pair(bpe, ids[at], ids[after < state->bytes ? after : at]);
+}
+
+static inline void rank_new_pairs(scan *state, const rwi_bpe *bpe)
+{
+    const int32_t *ids = state->ids;
+    uint32_t at = state->least & SCANNED_BYTES, before = state->previous[at], after = state->next[at];
+    state->keys[before] = (int32_t)(pair_rank(bpe, ids[before], ids[at]) << PLACE_BITS | before);
+    state->keys[at] =
+        (int32_t)((after < state->bytes ? pair_rank(bpe, ids[at], ids[after]) : NO_RANK) << PLACE_BITS | at);
+}
+
+static inline uint32_t finish_scan(const scan *state)
+{
+    uint32_t count = 0;
+    for (uint32_t at = 0; at < state->bytes; at = state->next[at])
+        state->ids[count++] = state->ids[at];
+    return count;
+}
+
 static size_t merge_by_scanning(const rwi_bpe *bpe, const uint8_t *piece, uint32_t bytes, int32_t *ids)
 {
-    uint32_t keys[SCANNED_BYTES];
-    uint8_t next[SCANNED_BYTES], previous[SCANNED_BYTES + 1];
-    for (uint32_t at = 0; at < bytes; at++) {
-        keys[at] = (at + 1 < bytes ? byte_pair_rank(bpe, piece + at) : NO_RANK) << PLACE_BITS | at;
-        next[at] = (uint8_t)(at + 1);
-        previous[at + 1] = (uint8_t)at;
+    scan state;
+    start_scan(&state, bpe, piece, bytes, ids);
+    while (choose_merge(&state, bpe)) {
+        make_merge(&state, bpe);
+        rank_new_pairs(&state, bpe);
     }
-    for (;;) {
-        uint32_t least = UINT32_MAX;
-        for (uint32_t at = 0; at < bytes; at++)
-            least = RWI_MIN(least, keys[at]);
-        if (least >> PLACE_BITS >= NO_RANK)
-            break;
-        uint32_t at = least & SCANNED_BYTES, absorbed = next[at], after = next[absorbed];
-        ids[at] = bpe->merged_ids[least >> PLACE_BITS];
-        keys[absorbed] = UINT32_MAX;
-        next[at] = (uint8_t)after;
-        previous[after] = (uint8_t)at;
-        keys[at] = (after < bytes ? pair_rank(bpe, ids[at], ids[after]) : NO_RANK) << PLACE_BITS | at;
-        if (at > 0)
-            keys[previous[at]] = pair_rank(bpe, ids[previous[at]], ids[at]) << PLACE_BITS | previous[at];
-    }
-    size_t count = 0;
-    for (uint32_t at = 0; at < bytes; at = next[at])
-        ids[count++] = ids[at];
-    return count;
+    return finish_scan(&state);
 }
 
 /* The same keys as the leaves of a tournament tree, whose root is the least. */
@@ -110,8 +171,7 @@ static rw_status merge_by_tournament(const rwi_bpe *bpe, const uint8_t *piece, u
         return RW_ERR_NOMEM;
     uint32_t *next = (uint32_t *)(tree.nodes + 2 * tree.leaves), *previous = next + bytes;
     for (uint32_t at = 0; at < bytes; at++) {
-        tree.nodes[tree.leaves + at] =
-            leaf_key(at + 1 < bytes ? byte_pair_rank(bpe, piece + at) : NO_RANK, at);
+        tree.nodes[tree.leaves + at] = leaf_key(first_rank(bpe, piece, ids, at, bytes), at);
         next[at] = at + 1;
         previous[at + 1] = at;
     }
@@ -135,28 +195,117 @@ static rw_status merge_by_tournament(const rwi_bpe *bpe, const uint8_t *piece, u
     return RW_OK;
 }
 
-static rw_status encode_piece(const rwi_model *model, const uint8_t *piece, size_t bytes, int32_t **cursor)
+static rw_status merge(const rwi_bpe *bpe, const uint8_t *piece, int32_t *ids, size_t *count)
 {
-    const rwi_bpe *bpe = (const rwi_bpe *)model;
-    if (bytes > RW_TOKENIZER_MAX_PIECE_BYTES)
-        return rwi_fail(RW_ERR_OVERFLOW,
-                        "a run of letters, digits, symbols or spaces is longer than the limit of %d bytes; "
-                        "break it up or leave it out",
-                        RW_TOKENIZER_MAX_PIECE_BYTES);
-    int32_t *ids = *cursor;
-    for (size_t at = 0; at < bytes; at++) {
-        ids[at] = bpe->byte_ids[piece[at]];
-        if (ids[at] == RW_NO_TOKEN)
+    if (*count > SCANNED_BYTES)
+        return merge_by_tournament(bpe, piece, (uint32_t)*count, ids, count);
+    *count = merge_by_scanning(bpe, piece, (uint32_t)*count, ids);
+    return RW_OK;
+}
+
+rw_status rwi_bpe_merge(const rwi_bpe *bpe, int32_t *ids, size_t *count)
+{
+    return merge(bpe, NULL, ids, count);
+}
+
+rw_status rwi_bpe_check_piece(size_t bytes)
+{
+    if (bytes <= RW_TOKENIZER_MAX_PIECE_BYTES)
+        return RW_OK;
+    return rwi_fail(
+        RW_ERR_OVERFLOW,
+        "a run of letters, digits, symbols or spaces is longer than the limit of %d bytes; break it "
+        "up or leave it out",
+        RW_TOKENIZER_MAX_PIECE_BYTES);
+}
+
+/* Deals with the ids of a piece's bytes that are RW_NO_TOKEN. */
+static rw_status mend_missing(const rwi_bpe *bpe, const uint8_t *piece, int32_t *ids, size_t *count)
+{
+    size_t kept = 0;
+    for (size_t at = 0; at < *count; at++) {
+        bool begins_run = at == 0 || bpe->byte_ids[piece[at - 1]] != RW_NO_TOKEN;
+        if (ids[at] != RW_NO_TOKEN)
+            ids[kept++] = ids[at];
+        else if (bpe->missing_byte == RWI_MISSING_FAILS)
             return rwi_fail(
                 RW_ERR_INVALID,
                 "the vocabulary has no token for the byte 0x%02X; use one that holds all 256 bytes",
                 piece[at]);
+        else if (bpe->missing_byte == RWI_MISSING_IS_UNKNOWN ||
+                 (bpe->missing_byte == RWI_MISSING_RUN_IS_UNKNOWN && begins_run))
+            ids[kept++] = bpe->unknown_id;
     }
-    size_t count;
-    if (bytes <= SCANNED_BYTES)
-        count = merge_by_scanning(bpe, piece, (uint32_t)bytes, ids);
-    else
-        RWI_TRY(merge_by_tournament(bpe, piece, (uint32_t)bytes, ids, &count));
+    *count = kept;
+    return RW_OK;
+}
+
+/* False if a byte has no token. */
+static bool spell_bytes(const rwi_bpe *bpe, const uint8_t *piece, size_t bytes, int32_t *ids)
+{
+    int32_t signs = 0;
+    for (size_t at = 0; at < bytes; at++)
+        signs |= ids[at] = bpe->byte_ids[piece[at]];
+    return signs >= 0;
+}
+
+/* Under ignore_merges, writes the id of a piece that is a token. */
+static bool take_whole(const rwi_bpe *bpe, const uint8_t *piece, size_t bytes, int32_t *ids)
+{
+    int32_t id = bpe->ignore_merges ? rwi_vocab_find(bpe->vocab, piece, bytes) : RW_NO_TOKEN;
+    if (id == RW_NO_TOKEN || bpe->vocab->tokens[id].literal)
+        return false;
+    *ids = id;
+    return true;
+}
+
+/* Each step of a merge waits for memory, since new pieces are too rare to keep the tables in the CPU's cache.
+ * So all the pieces take each step in turn, and their waits overlap. */
+static void encode_together(const rwi_model *model, rwi_new_piece *pieces, size_t count)
+{
+    const rwi_bpe *bpe = (const rwi_bpe *)model;
+    scan states[RWI_NEW_PIECES_AT_ONCE], *active[RWI_NEW_PIECES_AT_ONCE];
+    size_t active_count = 0;
+    for (size_t i = 0; i < count; i++) {
+        rwi_new_piece *piece = &pieces[i];
+        piece->is_encoded = spell_bytes(bpe, piece->text, piece->bytes, piece->ids);
+        if (piece->is_encoded)
+            start_scan(active[active_count++] = &states[i], bpe, piece->text, piece->bytes, piece->ids);
+    }
+    while (active_count > 0) {
+        size_t kept = 0;
+        for (size_t i = 0; i < active_count; i++) {
+            active[kept] = active[i];
+            kept += choose_merge(active[i], bpe);
+        }
+        active_count = kept;
+        for (size_t i = 0; i < active_count; i++)
+            make_merge(active[i], bpe);
+        for (size_t i = 0; i < active_count; i++)
+            rank_new_pairs(active[i], bpe);
+    }
+    for (size_t i = 0; i < count; i++) {
+        rwi_new_piece *piece = &pieces[i];
+        piece->count = piece->is_encoded ? finish_scan(&states[i]) : 0;
+        if (piece->count > 1 && take_whole(bpe, piece->text, piece->bytes, piece->ids))
+            piece->count = 1;
+    }
+}
+
+static rw_status encode_piece(const rwi_model *model, const uint8_t *piece, size_t bytes, int32_t **cursor)
+{
+    const rwi_bpe *bpe = (const rwi_bpe *)model;
+    RWI_TRY(rwi_bpe_check_piece(bytes));
+    int32_t *ids = *cursor;
+    if (take_whole(bpe, piece, bytes, ids)) {
+        ++*cursor;
+        return RW_OK;
+    }
+    bool is_spelled = spell_bytes(bpe, piece, bytes, ids);
+    size_t count = bytes;
+    if (!is_spelled)
+        RWI_TRY(mend_missing(bpe, piece, ids, &count));
+    RWI_TRY(merge(bpe, is_spelled ? piece : NULL, ids, &count));
     *cursor += count;
     return RW_OK;
 }
@@ -165,8 +314,9 @@ rw_status rwi_bpe_init(rwi_bpe *bpe, const rwi_vocab *vocab, size_t max_merges)
 {
     if (max_merges >= NO_RANK)
         return rwi_fail(RW_ERR_OVERFLOW, "%zu merges are more than the limit of %u", max_merges, NO_RANK - 1);
-    rwi_bpe_init_splitter(&bpe->model);
-    bpe->model.encode_piece = encode_piece;
+    bpe->vocab = vocab;
+    bpe->splitter.model.encode_piece = encode_piece;
+    bpe->splitter.model.encode_together = encode_together;
     for (int value = 0; value < 256; value++)
         bpe->byte_ids[value] = rwi_vocab_find(vocab, &(uint8_t){(uint8_t)value}, 1);
 
@@ -184,9 +334,10 @@ rw_status rwi_bpe_init(rwi_bpe *bpe, const rwi_vocab *vocab, size_t max_merges)
     return RW_OK;
 }
 
-void rwi_bpe_add_merge(rwi_bpe *bpe, const rwi_vocab *vocab, int32_t left, int32_t right, int32_t merged)
+void rwi_bpe_add_merge(rwi_bpe *bpe, uint32_t rank, int32_t left, int32_t right, int32_t merged)
 {
-    uint32_t rank = bpe->merge_count++;
+    const rwi_vocab *vocab = bpe->vocab;
+    bpe->merge_count++;
     uint64_t key = pair_key(left, right);
     *find_pair(bpe, key) = key << RANK_BITS | rank;
     bpe->pair_filter[pair_hash(bpe, key) / 8] |= (uint8_t)(1 << pair_hash(bpe, key) % 8);
@@ -195,6 +346,43 @@ void rwi_bpe_add_merge(rwi_bpe *bpe, const rwi_vocab *vocab, int32_t left, int32
         const uint8_t *pair = (const uint8_t *)vocab->spellings + vocab->tokens[merged].offset;
         bpe->byte_pair_ranks[pair[0] << 8 | pair[1]] = rank;
     }
+}
+
+static int compare_keys(const void *first, const void *second)
+{
+    uint64_t a = *(const uint64_t *)first, b = *(const uint64_t *)second;
+    return (a > b) - (a < b);
+}
+
+/* Any two tokens that spell a third may merge, but a token only ever comes about as it does from its own
+ * bytes. Until that last merge, only shorter tokens take part. So one pair a token is enough, and keeps the
+ * table small. */
+rw_status rwi_bpe_init_from_ranks(rwi_bpe *bpe, const rwi_vocab *vocab)
+{
+    RWI_TRY(rwi_bpe_init(bpe, vocab, vocab->size));
+    uint64_t *by_length = rwi_calloc(vocab->size, sizeof *by_length);
+    int32_t *ids = rwi_calloc(vocab->longest_bytes, sizeof *ids);
+    rw_status status = by_length && ids ? RW_OK : RW_ERR_NOMEM;
+    if (status == RW_OK) {
+        for (size_t id = 0; id < vocab->size; id++)
+            by_length[id] = (uint64_t)vocab->tokens[id].bytes << 32 | id;
+        qsort(by_length, vocab->size, sizeof *by_length, compare_keys);
+    }
+    for (size_t i = 0; status == RW_OK && i < vocab->size; i++) {
+        uint32_t id = (uint32_t)by_length[i];
+        if (vocab->tokens[id].special)
+            continue;
+        int32_t *end = ids;
+        status =
+            encode_piece(&bpe->splitter.model, (const uint8_t *)vocab->spellings + vocab->tokens[id].offset,
+                         vocab->tokens[id].bytes, &end);
+        if (end - ids == 2)
+            rwi_bpe_add_merge(bpe, id, ids[0], ids[1], (int32_t)id);
+    }
+    bpe->ignore_merges = true;
+    free(by_length);
+    free(ids);
+    return status;
 }
 
 void rwi_bpe_clear(rwi_bpe *bpe)

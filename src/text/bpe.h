@@ -1,12 +1,25 @@
-/* GPT-2's byte-level BPE. */
+/* BPE: over bytes, as in GPT-2, or over characters, as in SentencePiece. */
 #ifndef RWI_TEXT_BPE_H
 #define RWI_TEXT_BPE_H
 
-#include "text/pieces.h"
+#include "text/split.h"
 #include "text/vocab.h"
 
+/* What becomes of a byte that has no token. */
+typedef enum rwi_missing_byte {
+    RWI_MISSING_FAILS,
+    RWI_MISSING_VANISHES,
+    RWI_MISSING_IS_UNKNOWN,
+    RWI_MISSING_RUN_IS_UNKNOWN,
+} rwi_missing_byte;
+
 typedef struct rwi_bpe {
-    rwi_model model;
+    rwi_splitter splitter;
+    const rwi_vocab *vocab;
+    bool ignore_merges; /* A piece that is a token is that token. */
+    rwi_missing_byte missing_byte;
+    int32_t unknown_id;
+
     int32_t byte_ids[256];
     uint64_t *pairs;      /* A hash table; each slot packs two ids and their merge's rank. */
     uint8_t *pair_filter; /* Eight bits for each slot; one is set for each pair. */
@@ -16,15 +29,20 @@ typedef struct rwi_bpe {
     uint32_t merge_count;
 } rwi_bpe;
 
-/* Prepares for at most `max_merges` calls of rwi_bpe_add_merge(). */
+/* Prepares for at most `max_merges` merges, which rank below that. The splitter is set apart. */
 RW_NODISCARD rw_status rwi_bpe_init(rwi_bpe *bpe, const rwi_vocab *vocab, size_t max_merges);
 
-/* The merge ranks after all earlier ones. */
-void rwi_bpe_add_merge(rwi_bpe *bpe, const rwi_vocab *vocab, int32_t left, int32_t right, int32_t merged);
+void rwi_bpe_add_merge(rwi_bpe *bpe, uint32_t rank, int32_t left, int32_t right, int32_t merged);
+
+/* Does rwi_bpe_init() and finds the merges, for a vocabulary whose ids are ranks and that holds every byte.
+ */
+RW_NODISCARD rw_status rwi_bpe_init_from_ranks(rwi_bpe *bpe, const rwi_vocab *vocab);
+
+RW_NODISCARD rw_status rwi_bpe_check_piece(size_t bytes);
+
+/* Merges ids in place, and updates their count. */
+RW_NODISCARD rw_status rwi_bpe_merge(const rwi_bpe *bpe, int32_t *ids, size_t *count);
 
 void rwi_bpe_clear(rwi_bpe *bpe);
-
-/* Gives the model GPT-2's pattern as its splitter. */
-void rwi_bpe_init_splitter(rwi_model *model);
 
 #endif

@@ -2,10 +2,6 @@
 
 #include "base/memory.h"
 #include "text/tokenizer.h"
-#include "text/utf8.h"
-
-#include <stdlib.h>
-#include <string.h>
 
 #define ALL_FLAGS (RW_ENCODE_ALLOW_SPECIAL | RW_ENCODE_ADD_SPECIAL | RW_ENCODE_APPEND_EOD)
 
@@ -52,54 +48,14 @@ void rwi_encode_closing(const rwi_encoder *encoder, int32_t **cursor)
         *(*cursor)++ = encoder->tokenizer->role_ids[RW_TOKEN_EOD];
 }
 
-/* The text between two added tokens. */
-static rw_status encode_segment(const rwi_encoder *encoder, const uint8_t *text, size_t bytes,
-                                int32_t **cursor)
-{
-    const rw_tokenizer *tokenizer = encoder->tokenizer;
-    if (!tokenizer->add_prefix_space || bytes == 0 || text[0] == ' ')
-        return rwi_encode_pieces(tokenizer->model, encoder->workspace, text, bytes, cursor);
-    uint8_t *spaced = rwi_calloc(bytes + 1, 1);
-    if (!spaced)
-        return RW_ERR_NOMEM;
-    spaced[0] = ' ';
-    memcpy(spaced + 1, text, bytes);
-    rw_status status = rwi_encode_pieces(tokenizer->model, encoder->workspace, spaced, bytes + 1, cursor);
-    free(spaced);
-    return status;
-}
-
-rw_status rwi_encode_text(rwi_encoder *encoder, const char *text, size_t bytes, int32_t **cursor)
-{
-    const rw_tokenizer *tokenizer = encoder->tokenizer;
-    if (!tokenizer->model)
-        return rwi_null_encode(tokenizer, text, bytes, cursor);
-    if (!encoder->workspace)
-        RWI_TRY(rwi_workspace_take(tokenizer->workspaces, &encoder->workspace));
-    for (const uint8_t *rest = (const uint8_t *)text; bytes > 0;) {
-        rwi_added_match match =
-            rwi_added_search(&tokenizer->added, rest, bytes, encoder->flags & RW_ENCODE_ALLOW_SPECIAL);
-        RWI_TRY(encode_segment(encoder, rest, match.start, cursor));
-        if (match.id != RW_NO_TOKEN)
-            *(*cursor)++ = match.id;
-        rest += match.end;
-        bytes -= match.end;
-    }
-    return RW_OK;
-}
-
-/* Under every model a piece ends where whitespace begins, whatever comes later. */
-bool rwi_encode_can_cut(const rw_tokenizer *tokenizer, const char *text, size_t at)
-{
-    bool at_blank = text[at] == ' ' || (text[at] == '\n' && !tokenizer->add_prefix_space);
-    return at_blank && at > 0 && !tokenizer->added.any_spans_whitespace &&
-           !rwi_is_white(rwi_utf8_last((const uint8_t *)text, at).code);
-}
-
 size_t rw_tokenizer_capacity(const rw_tokenizer *tokenizer, size_t bytes)
 {
-    /* A prefix space may follow each added token. */
-    size_t capacity, spaces = tokenizer->add_prefix_space ? bytes / 2 : 0;
+    if (tokenizer->normalizer.form == RWI_FORM_NFC && !rwi_mul_fits(bytes, RWI_NFC_GROWTH, &bytes))
+        return SIZE_MAX;
+    /* A space may be put after each added token. */
+    bool adds_spaces =
+        tokenizer->prefix_space == RWI_PREFIX_EACH_SEGMENT || tokenizer->normalizer.prepends_space;
+    size_t capacity, spaces = adds_spaces ? bytes / 2 : 0;
     return rwi_add_fits(bytes, spaces + SPARE_IDS, &capacity) ? capacity : SIZE_MAX;
 }
 
@@ -115,7 +71,7 @@ static rw_status run_job(rwi_encoder *encoder, rw_encode_job *job)
                         job->capacity, job->bytes, needed);
     int32_t *cursor = job->ids;
     rwi_encode_opening(encoder, &cursor);
-    RWI_TRY(rwi_encode_text(encoder, job->text, job->bytes, &cursor));
+    RWI_TRY(rwi_encode_text(encoder, job->text, job->bytes, false, &cursor));
     rwi_encode_closing(encoder, &cursor);
     job->count = (size_t)(cursor - job->ids);
     return RW_OK;
@@ -123,7 +79,7 @@ static rw_status run_job(rwi_encoder *encoder, rw_encode_job *job)
 
 static rw_status run_job_alone(const rw_tokenizer *tokenizer, unsigned flags, rw_encode_job *job)
 {
-    rwi_encoder encoder = {tokenizer, flags, NULL};
+    rwi_encoder encoder = {.tokenizer = tokenizer, .flags = flags};
     rw_status status = run_job(&encoder, job);
     rwi_encoder_release(&encoder);
     return status;
@@ -178,7 +134,7 @@ rw_status rw_tokenizer_encode_batch(const rw_tokenizer *tokenizer, rw_encode_job
         workers = RWI_MIN(workers, (size_t)(threads ? threads : rw_cpu_count()));
     batch all = {.jobs = jobs, .count = count, .jobs_per_task = 1 + count / (64 * workers)};
     for (size_t worker = 0; worker < workers; worker++)
-        all.encoders[worker] = (rwi_encoder){tokenizer, flags, NULL};
+        all.encoders[worker] = (rwi_encoder){.tokenizer = tokenizer, .flags = flags};
     rwi_parallel_for((count + all.jobs_per_task - 1) / all.jobs_per_task, (int)workers, run_task, &all);
     for (size_t worker = 0; worker < workers; worker++)
         rwi_encoder_release(&all.encoders[worker]);

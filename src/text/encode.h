@@ -16,9 +16,10 @@ typedef struct rwi_encoder {
 
 void rwi_encoder_release(rwi_encoder *encoder);
 
-/* A document is its opening, its text and its closing. rw_tokenizer_capacity() covers all three. */
+/* A document is its opening, its text and its closing. rw_tokenizer_capacity() covers all three.
+ * A text is `after_cut` if it begins where rwi_encode_can_cut() allows, and not where its document does. */
 void rwi_encode_opening(const rwi_encoder *encoder, int32_t **cursor);
-RW_NODISCARD rw_status rwi_encode_text(rwi_encoder *encoder, const char *text, size_t bytes,
+RW_NODISCARD rw_status rwi_encode_text(rwi_encoder *encoder, const char *text, size_t bytes, bool after_cut,
                                        int32_t **cursor);
 void rwi_encode_closing(const rwi_encoder *encoder, int32_t **cursor);
 

@@ -9,6 +9,13 @@ RW_NODISCARD rw_status rwi_load_gpt2(rw_tokenizer *tokenizer, rwi_source vocab, 
 RW_NODISCARD rw_status rwi_load_wordpiece(rw_tokenizer *tokenizer, rwi_source vocab, bool megatron,
                                           bool lowercase);
 RW_NODISCARD rw_status rwi_load_hugging_face(rw_tokenizer *tokenizer, rwi_source source);
+RW_NODISCARD rw_status rwi_load_ranks(rw_tokenizer *tokenizer, rwi_source source, const json_t *settings);
+
+/* Each reads what stands around one kind of model in a tokenizer.json. */
+RW_NODISCARD rw_status rwi_load_byte_level_stages(rw_tokenizer *tokenizer, const json_t *root);
+RW_NODISCARD rw_status rwi_load_sentencepiece_stages(rw_tokenizer *tokenizer, const json_t *root);
+RW_NODISCARD rw_status rwi_load_wordpiece_stages(rw_tokenizer *tokenizer, const json_t *root);
+bool rwi_has_byte_level_stage(const json_t *root);
 
 /* What the loaders share. None names the file in its messages. */
 RW_NODISCARD rw_status rwi_load_vocab_object(rwi_vocab *vocab, json_t *object, bool byte_level);

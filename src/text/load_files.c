@@ -3,13 +3,13 @@
 
 #include "base/log.h"
 #include "base/memory.h"
+#include "text/patterns.h"
 #include "text/utf8.h"
 
 #include <jansson.h>
 #include <stdlib.h>
 #include <string.h>
 
-#define SHOWN(bytes) ((int)RWI_MIN(bytes, 80))
 #define MAX_CHECKED_BYTES 256
 #define MEGATRON_MAX_WORD_CHARS 200
 #define HUGGING_FACE_MAX_WORD_CHARS 100
@@ -68,12 +68,22 @@ rw_status rwi_load_vocab_object(rwi_vocab *vocab, json_t *object, bool byte_leve
             if (status == RW_OK && shows_bytes == pass)
                 status = set_token(vocab, key, json_object_iter_value(entry), shows_bytes ? buffer : key,
                                    shows_bytes ? count : key_bytes);
-            if (status == RW_OK && pass == 0 && !shows_bytes)
+            if (status == RW_OK && byte_level && pass == 0 && !shows_bytes)
                 vocab->tokens[json_integer_value(json_object_iter_value(entry))].literal = true;
         }
     }
     free(buffer);
     return status;
+}
+
+/* Writes the bytes that one half of a merge stands for. */
+static bool read_half(const rw_tokenizer *tokenizer, const char *spelling, size_t bytes, char *out,
+                      size_t *count)
+{
+    if (!rwi_is_sentencepiece(tokenizer))
+        return spelling_to_bytes(spelling, bytes, out, count) && *count > 0;
+    memcpy(out, spelling, *count = bytes);
+    return bytes > 0;
 }
 
 rw_status rwi_load_merge(rw_tokenizer *tokenizer, const char *left, size_t left_bytes, const char *right,
@@ -85,20 +95,23 @@ rw_status rwi_load_merge(rw_tokenizer *tokenizer, const char *left, size_t left_
     const rwi_vocab *vocab = &tokenizer->vocab;
     size_t split, rest;
     int32_t left_id = RW_NO_TOKEN, right_id = RW_NO_TOKEN, merged_id = RW_NO_TOKEN;
-    if (spelling_to_bytes(left, left_bytes, joined, &split) &&
-        spelling_to_bytes(right, right_bytes, joined + split, &rest) && split > 0 && rest > 0) {
+    if (read_half(tokenizer, left, left_bytes, joined, &split) &&
+        read_half(tokenizer, right, right_bytes, joined + split, &rest)) {
         left_id = rwi_vocab_find(vocab, joined, split);
         right_id = rwi_vocab_find(vocab, joined + split, rest);
         merged_id = rwi_vocab_find(vocab, joined, split + rest);
     }
     free(joined);
     if (left_id < 0 || right_id < 0 || merged_id < 0)
-        return rwi_fail(RW_ERR_FORMAT,
-                        "the merge \"%.*s %.*s\" needs a byte-level token that the vocabulary lacks; use the "
-                        "vocabulary and the merges of one byte-level BPE model",
-                        SHOWN(left_bytes), left, SHOWN(right_bytes), right);
-    rwi_bpe_add_merge(&tokenizer->bpe, vocab, left_id, right_id, merged_id);
-    return RW_OK;
+        return rwi_fail(
+            RW_ERR_FORMAT,
+            "the merge \"%.*s %.*s\" needs a token that the vocabulary lacks; use the vocabulary and "
+            "the merges of one model",
+            RWI_SHOWN(left_bytes), left, RWI_SHOWN(right_bytes), right);
+    rwi_bpe_add_merge(&tokenizer->bpe, tokenizer->bpe.merge_count, left_id, right_id, merged_id);
+    if (!rwi_is_sentencepiece(tokenizer))
+        return RW_OK;
+    return rwi_sentencepiece_note_merge(&tokenizer->sentencepiece, left, left_bytes, right, right_bytes);
 }
 
 rw_status rwi_load_merge_line(rw_tokenizer *tokenizer, const char *line, size_t bytes)
@@ -111,8 +124,8 @@ rw_status rwi_load_merge_line(rw_tokenizer *tokenizer, const char *line, size_t 
         right++;
     if (right == bytes || memchr(line + right, ' ', bytes - right))
         return rwi_fail(RW_ERR_FORMAT,
-                        "\"%.*s\" is not a merge, which is two tokens and a space between them", SHOWN(bytes),
-                        line);
+                        "\"%.*s\" is not a merge, which is two tokens and a space between them",
+                        RWI_SHOWN(bytes), line);
     return rwi_load_merge(tokenizer, line, left_end, line + right, bytes - right);
 }
 
@@ -123,7 +136,7 @@ static bool looks_merged(const rw_tokenizer *tokenizer, const rwi_token *token)
     const rwi_vocab *vocab = &tokenizer->vocab;
     const uint8_t *text = (const uint8_t *)vocab->spellings + token->offset;
     if (token->literal || token->bytes < 2 ||
-        tokenizer->model->piece_bytes(text, token->bytes) < token->bytes)
+        tokenizer->model->piece_bytes(tokenizer->model, text, token->bytes) < token->bytes)
         return false;
     for (size_t split = 1; split < RWI_MIN(token->bytes, MAX_CHECKED_BYTES); split++) {
         if (rwi_vocab_find(vocab, text, split) >= 0 &&
@@ -151,7 +164,7 @@ static rw_status require_all_merges(const rw_tokenizer *tokenizer, const char *n
     return rwi_fail(RW_ERR_FORMAT,
                     "%s is cut short, or is another model's: none of its %u merges makes the token \"%.*s\" "
                     "(id %zu); fetch it again",
-                    name, tokenizer->bpe.merge_count, SHOWN(vocab->tokens[id].bytes),
+                    name, tokenizer->bpe.merge_count, RWI_SHOWN(vocab->tokens[id].bytes),
                     vocab->spellings + vocab->tokens[id].offset, id);
 }
 
@@ -188,7 +201,7 @@ rw_status rwi_load_gpt2(rw_tokenizer *tokenizer, rwi_source vocab, rwi_source me
     json_decref(root);
     if (status != RW_OK)
         return rwi_fail(status, "%s: %s", vocab.name, rw_last_error());
-    tokenizer->model = &tokenizer->bpe.model;
+    rwi_set_pattern(tokenizer, &RWI_GPT2_PATTERN);
     return load_merges(tokenizer, merges);
 }
 
@@ -239,6 +252,7 @@ rw_status rwi_load_wordpiece(rw_tokenizer *tokenizer, rwi_source vocab, bool meg
                 : "");
     rwi_wordpiece_init(&tokenizer->wordpiece);
     tokenizer->model = &tokenizer->wordpiece.model;
+    tokenizer->decoder.joins_words = true;
 
     int32_t cls = rwi_vocab_find(&tokenizer->vocab, "[CLS]", 5),
             sep = rwi_vocab_find(&tokenizer->vocab, "[SEP]", 5);

@@ -3,52 +3,19 @@
 #include "text/load.h"
 
 #include "base/memory.h"
+#include "text/refusal.h"
 
+#include <stdlib.h>
 #include <string.h>
-
-static const char *string_or(const json_t *object, const char *key, const char *fallback)
-{
-    const char *value = json_string_value(json_object_get(object, key));
-    return value ? value : fallback;
-}
-
-static bool flag_or(const json_t *object, const char *key, bool fallback)
-{
-    const json_t *value = json_object_get(object, key);
-    return json_is_boolean(value) ? json_is_true(value) : fallback;
-}
 
 static bool has_type(const json_t *stage, const char *type)
 {
-    return strcmp(string_or(stage, "type", ""), type) == 0;
+    return strcmp(rwi_json_text_or(stage, "type", ""), type) == 0;
 }
 
 static rw_status refuse(const char *what, const char *name)
 {
-    return rwi_fail(
-        RW_ERR_UNSUPPORTED,
-        "%s \"%.80s\" is not supported; rankwise reads GPT-2's byte-level BPE and BERT's WordPiece", what,
-        name);
-}
-
-/* The stage under `key`, looking through a Sequence of one. NULL if there is none. */
-static json_t *find_stage(const json_t *root, const char *key, const char *list_key)
-{
-    json_t *stage = json_object_get(root, key);
-    while (has_type(stage, "Sequence") && json_array_size(json_object_get(stage, list_key)) <= 1)
-        stage = json_array_get(json_object_get(stage, list_key), 0);
-    return json_is_object(stage) ? stage : NULL;
-}
-
-static rw_status refuse_stage(const char *what, const json_t *stage, const char *list_key)
-{
-    const json_t *first = json_array_get(json_object_get(stage, list_key), 0);
-    if (!first)
-        return refuse(what, string_or(stage, "type", "none"));
-    char name[80];
-    snprintf(name, sizeof name, "Sequence of %.20s, %.20s", string_or(first, "type", "?"),
-             string_or(json_array_get(json_object_get(stage, list_key), 1), "type", "?"));
-    return refuse(what, name);
+    return rwi_refuse("%s \"%.80s\"", what, name);
 }
 
 static rw_status load_merges(rw_tokenizer *tokenizer, const json_t *merges)
@@ -70,50 +37,80 @@ static rw_status load_merges(rw_tokenizer *tokenizer, const json_t *merges)
     return RW_OK;
 }
 
-static rw_status load_bpe(rw_tokenizer *tokenizer, const json_t *model, const json_t *normalizer,
-                          const json_t *splitter)
+static rw_status load_missing_byte_rule(rw_tokenizer *tokenizer, const json_t *model)
 {
-    if (flag_or(model, "byte_fallback", false))
-        return refuse("SentencePiece's BPE setting", "byte_fallback");
-    if (!has_type(splitter, "ByteLevel"))
-        return refuse_stage("BPE with the pre-tokenizer", splitter, "pretokenizers");
-    if (normalizer)
-        return refuse_stage("BPE with the normalizer", normalizer, "normalizers");
-    if (!flag_or(splitter, "use_regex", true))
-        return refuse("ByteLevel without", "use_regex");
-    if (flag_or(model, "ignore_merges", false))
-        return refuse("the BPE setting", "ignore_merges");
-    if (json_number_value(json_object_get(model, "dropout")) != 0)
-        return refuse("the BPE setting", "dropout");
-    if (*string_or(model, "continuing_subword_prefix", ""))
-        return refuse("the BPE setting", "continuing_subword_prefix");
-    if (*string_or(model, "end_of_word_suffix", ""))
-        return refuse("the BPE setting", "end_of_word_suffix");
-
-    tokenizer->model = &tokenizer->bpe.model;
-    tokenizer->add_prefix_space = flag_or(splitter, "add_prefix_space", true);
-    RWI_TRY(rwi_load_vocab_object(&tokenizer->vocab, json_object_get(model, "vocab"), true));
-    return load_merges(tokenizer, json_object_get(model, "merges"));
+    rwi_bpe *bpe = &tokenizer->bpe;
+    const char *unknown = rwi_json_text_or(model, "unk_token", NULL);
+    bpe->unknown_id = unknown ? rwi_vocab_find(&tokenizer->vocab, unknown, strlen(unknown)) : RW_NO_TOKEN;
+    if (!unknown)
+        bpe->missing_byte = RWI_MISSING_VANISHES;
+    else if (bpe->unknown_id != RW_NO_TOKEN)
+        bpe->missing_byte =
+            rwi_json_flag_or(model, "fuse_unk", false) ? RWI_MISSING_RUN_IS_UNKNOWN : RWI_MISSING_IS_UNKNOWN;
+    for (int byte = 0; byte < 256; byte++) {
+        if (bpe->byte_ids[byte] == RW_NO_TOKEN && rwi_json_flag_or(model, "byte_fallback", false))
+            return refuse("a byte-level vocabulary that lacks bytes and has", "byte_fallback");
+    }
+    return RW_OK;
 }
 
-static rw_status load_wordpiece(rw_tokenizer *tokenizer, const json_t *model, const json_t *normalizer,
-                                const json_t *splitter)
+static rw_status load_bpe(rw_tokenizer *tokenizer, const json_t *root, const json_t *model)
 {
-    if (!has_type(splitter, "BertPreTokenizer"))
-        return refuse_stage("WordPiece with the pre-tokenizer", splitter, "pretokenizers");
-    if (normalizer && !has_type(normalizer, "BertNormalizer"))
-        return refuse_stage("WordPiece with the normalizer", normalizer, "normalizers");
+    if (json_number_value(json_object_get(model, "dropout")) != 0)
+        return refuse("the BPE setting", "dropout");
+    if (*rwi_json_text_or(model, "continuing_subword_prefix", ""))
+        return refuse("the BPE setting", "continuing_subword_prefix");
+    if (*rwi_json_text_or(model, "end_of_word_suffix", ""))
+        return refuse("the BPE setting", "end_of_word_suffix");
+    tokenizer->bpe.ignore_merges = rwi_json_flag_or(model, "ignore_merges", false);
+
+    bool byte_level = !rwi_json_flag_or(model, "byte_fallback", false) || rwi_has_byte_level_stage(root);
+    if (byte_level) {
+        RWI_TRY(rwi_load_byte_level_stages(tokenizer, root));
+    } else {
+        if (tokenizer->bpe.ignore_merges)
+            return refuse("byte_fallback together with", "ignore_merges");
+        tokenizer->model = &tokenizer->sentencepiece.model;
+        RWI_TRY(rwi_load_sentencepiece_stages(tokenizer, root));
+    }
+    RWI_TRY(rwi_load_vocab_object(&tokenizer->vocab, json_object_get(model, "vocab"), byte_level));
+    RWI_TRY(load_merges(tokenizer, json_object_get(model, "merges")));
+    return byte_level ? load_missing_byte_rule(tokenizer, model)
+                      : rwi_sentencepiece_init(&tokenizer->sentencepiece, &tokenizer->bpe);
+}
+
+/* Older files leave it out, and then it holds for all but special tokens. */
+static bool is_normalized(const json_t *added_token)
+{
+    return rwi_json_flag_or(added_token, "normalized", !rwi_json_flag_or(added_token, "special", false));
+}
+
+/* WordPiece normalises only the pieces that its cache lacks. That is too late for tokens that are to be found
+ * in the normalised text, so with any of those, the rules move ahead of the model. */
+static void normalize_early_if_needed(rw_tokenizer *tokenizer, const json_t *added)
+{
+    for (size_t i = 0; i < json_array_size(added); i++) {
+        if (is_normalized(json_array_get(added, i))) {
+            tokenizer->normalizer = (rwi_normalizer){RWI_FORM_BERT, .rules = tokenizer->wordpiece.rules};
+            tokenizer->wordpiece.rules = (rwi_bert_rules){0};
+            return;
+        }
+    }
+}
+
+static rw_status load_wordpiece(rw_tokenizer *tokenizer, const json_t *root, const json_t *model)
+{
     const json_t *limit = json_object_get(model, "max_input_chars_per_word");
     json_int_t max_word_chars = limit ? json_integer_value(limit) : 100;
     if (max_word_chars < 1 || max_word_chars > RWI_MAX_WORD_CHARS)
         return rwi_fail(RW_ERR_OVERFLOW, "max_input_chars_per_word is %lld; the limits are 1 and %d",
                         max_word_chars, RWI_MAX_WORD_CHARS);
-    const char *prefix = string_or(model, "continuing_subword_prefix", "##");
+    const char *prefix = rwi_json_text_or(model, "continuing_subword_prefix", "##");
     if (strlen(prefix) > RWI_MAX_PREFIX_BYTES)
         return refuse("the continuing_subword_prefix", prefix);
 
     RWI_TRY(rwi_load_vocab_object(&tokenizer->vocab, json_object_get(model, "vocab"), false));
-    const char *unknown = string_or(model, "unk_token", "[UNK]");
+    const char *unknown = rwi_json_text_or(model, "unk_token", "[UNK]");
     rwi_wordpiece *wordpiece = &tokenizer->wordpiece;
     *wordpiece = (rwi_wordpiece){.vocab = &tokenizer->vocab,
                                  .max_word_chars = (size_t)max_word_chars,
@@ -121,40 +118,49 @@ static rw_status load_wordpiece(rw_tokenizer *tokenizer, const json_t *model, co
     if (wordpiece->unknown_id == RW_NO_TOKEN)
         return rwi_fail(RW_ERR_FORMAT, "the vocabulary lacks its unk_token \"%.80s\"", unknown);
     memcpy(wordpiece->prefix, prefix, strlen(prefix) + 1);
-    if (normalizer) {
-        wordpiece->rules.drop_controls = flag_or(normalizer, "clean_text", true);
-        wordpiece->rules.isolate_ideographs = flag_or(normalizer, "handle_chinese_chars", true);
-        wordpiece->rules.lowercase = flag_or(normalizer, "lowercase", true);
-        wordpiece->rules.strip_accents = flag_or(normalizer, "strip_accents", wordpiece->rules.lowercase);
-    }
+    RWI_TRY(rwi_load_wordpiece_stages(tokenizer, root));
+    normalize_early_if_needed(tokenizer, json_object_get(root, "added_tokens"));
     rwi_wordpiece_init(wordpiece);
     tokenizer->model = &wordpiece->model;
     return RW_OK;
 }
 
-static rw_status load_added_token(rw_tokenizer *tokenizer, const json_t *entry, bool has_normalizer)
+/* A token decodes to the text that it matches. */
+static rw_status set_added_spelling(rw_tokenizer *tokenizer, json_int_t id, const char *content,
+                                    bool normalized)
 {
-    const char *content = string_or(entry, "content", NULL);
-    const json_t *given_id = json_object_get(entry, "id");
-    if (!content || !json_is_integer(given_id))
-        return rwi_fail(RW_ERR_FORMAT, "an added token has no content or no id");
-    bool special = flag_or(entry, "special", false);
-    if (flag_or(entry, "single_word", false))
-        return refuse("single_word on the added token", content);
-    if (has_normalizer && !special && flag_or(entry, "normalized", true))
-        return rwi_fail(
-            RW_ERR_UNSUPPORTED,
-            "the added token \"%.80s\" is matched after normalisation, which is not supported; set its "
-            "\"normalized\" to false to match it as written",
-            content);
+    rwi_normalized spelling;
+    rw_status status = rwi_normalize(normalized ? &tokenizer->normalizer : &(rwi_normalizer){0},
+                                     (const uint8_t *)content, strlen(content), &spelling);
+    if (status == RW_OK)
+        status = rwi_vocab_set_unlisted(&tokenizer->vocab, id, (const char *)spelling.text, spelling.bytes);
+    free(spelling.copy);
+    return status;
+}
 
-    json_int_t id = json_integer_value(given_id);
-    if (!rwi_vocab_token(&tokenizer->vocab, id))
-        RWI_TRY(rwi_vocab_set_unlisted(&tokenizer->vocab, id, content, strlen(content)));
-    tokenizer->vocab.tokens[id].special = special;
-    rwi_added_token token = {(int32_t)id, special, flag_or(entry, "lstrip", false),
-                             flag_or(entry, "rstrip", false)};
-    return rwi_added_insert(&tokenizer->added, content, strlen(content), token);
+/* As in tokenizers, the id that the file lists counts for nothing: a token has the model's id, or the next.
+ */
+static rw_status load_added_token(rw_tokenizer *tokenizer, const json_t *entry, const json_t *model_ids,
+                                  json_int_t *next_id)
+{
+    const char *content = rwi_json_text_or(entry, "content", NULL);
+    if (!content)
+        return rwi_fail(RW_ERR_FORMAT, "an added token has no content");
+    size_t bytes = strlen(content);
+    if (rwi_added_find(&tokenizer->added, content, bytes) != RW_NO_TOKEN)
+        return rwi_fail(RW_ERR_FORMAT, "the added token \"%.80s\" is listed twice", content);
+    const json_t *model_id = json_object_get(model_ids, content);
+    json_int_t id = model_id ? json_integer_value(model_id) : (*next_id)++;
+    if (!model_id)
+        RWI_TRY(set_added_spelling(tokenizer, id, content, is_normalized(entry)));
+    rwi_added_token token = {.id = (int32_t)id,
+                             .special = rwi_json_flag_or(entry, "special", false),
+                             .strip_left = rwi_json_flag_or(entry, "lstrip", false),
+                             .strip_right = rwi_json_flag_or(entry, "rstrip", false),
+                             .single_word = rwi_json_flag_or(entry, "single_word", false),
+                             .normalized = is_normalized(entry)};
+    tokenizer->vocab.tokens[id].special = token.special;
+    return rwi_added_insert(&tokenizer->added, &tokenizer->normalizer, content, bytes, token);
 }
 
 static rw_status add_to_frame(const rw_tokenizer *tokenizer, rwi_frame *frame, const json_t *id)
@@ -174,7 +180,8 @@ static rw_status load_template(rw_tokenizer *tokenizer, const json_t *processor)
     const json_t *items = json_object_get(processor, "single");
     rwi_frame *frame = &tokenizer->opening;
     for (size_t i = 0; i < json_array_size(items); i++) {
-        const char *name = string_or(json_object_get(json_array_get(items, i), "SpecialToken"), "id", NULL);
+        const char *name =
+            rwi_json_text_or(json_object_get(json_array_get(items, i), "SpecialToken"), "id", NULL);
         if (!name) {
             frame = &tokenizer->closing;
             continue;
@@ -192,11 +199,11 @@ static rw_status load_post_processor(rw_tokenizer *tokenizer, const json_t *proc
     if (!json_is_object(processor) || has_type(processor, "ByteLevel"))
         return RW_OK;
     if (tokenizer->opening.count + tokenizer->closing.count > 0)
-        return refuse("a second post-processor", string_or(processor, "type", "?"));
+        return refuse("a second post-processor", rwi_json_text_or(processor, "type", "?"));
     if (has_type(processor, "TemplateProcessing"))
         return load_template(tokenizer, processor);
     if (!has_type(processor, "BertProcessing") && !has_type(processor, "RobertaProcessing"))
-        return refuse("the post-processor", string_or(processor, "type", "?"));
+        return refuse("the post-processor", rwi_json_text_or(processor, "type", "?"));
     RWI_TRY(
         add_to_frame(tokenizer, &tokenizer->opening, json_array_get(json_object_get(processor, "cls"), 1)));
     return add_to_frame(tokenizer, &tokenizer->closing, json_array_get(json_object_get(processor, "sep"), 1));
@@ -206,11 +213,11 @@ static rw_status load_post_processor(rw_tokenizer *tokenizer, const json_t *proc
 static const char *model_type(const json_t *model)
 {
     if (json_is_array(json_object_get(model, "vocab")))
-        return string_or(model, "type", "Unigram");
+        return rwi_json_text_or(model, "type", "Unigram");
     if (json_object_get(model, "merges"))
-        return string_or(model, "type", "BPE");
-    return string_or(model, "type",
-                     json_object_get(model, "max_input_chars_per_word") ? "WordPiece" : "WordLevel");
+        return rwi_json_text_or(model, "type", "BPE");
+    return rwi_json_text_or(model, "type",
+                            json_object_get(model, "max_input_chars_per_word") ? "WordPiece" : "WordLevel");
 }
 
 static rw_status load_root(rw_tokenizer *tokenizer, const json_t *root)
@@ -220,18 +227,17 @@ static rw_status load_root(rw_tokenizer *tokenizer, const json_t *root)
         return rwi_fail(RW_ERR_FORMAT,
                         "it has no \"model\", so it is not a tokenizer.json; load a vocab.json as a "
                         "GPT2BPETokenizer, with its merges");
-    const json_t *normalizer = find_stage(root, "normalizer", "normalizers");
-    const json_t *splitter = find_stage(root, "pre_tokenizer", "pretokenizers");
     if (strcmp(model_type(model), "BPE") == 0)
-        RWI_TRY(load_bpe(tokenizer, model, normalizer, splitter));
+        RWI_TRY(load_bpe(tokenizer, root, model));
     else if (strcmp(model_type(model), "WordPiece") == 0)
-        RWI_TRY(load_wordpiece(tokenizer, model, normalizer, splitter));
+        RWI_TRY(load_wordpiece(tokenizer, root, model));
     else
         return refuse("the model", model_type(model));
 
-    const json_t *added = json_object_get(root, "added_tokens");
+    const json_t *added = json_object_get(root, "added_tokens"), *model_ids = json_object_get(model, "vocab");
+    json_int_t next_id = (json_int_t)json_object_size(model_ids);
     for (size_t i = 0; i < json_array_size(added); i++)
-        RWI_TRY(load_added_token(tokenizer, json_array_get(added, i), normalizer != NULL));
+        RWI_TRY(load_added_token(tokenizer, json_array_get(added, i), model_ids, &next_id));
 
     const json_t *processor = json_object_get(root, "post_processor");
     if (!has_type(processor, "Sequence"))

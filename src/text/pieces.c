@@ -119,12 +119,103 @@ static rw_status encode_long(const rwi_model *model, rwi_workspace *workspace, c
     return RW_OK;
 }
 
-/* Everything but a hit in a bucket's first place, kept out of line so that the usual path stays small. */
-__attribute__((noinline)) static rw_status encode_rare(const rwi_model *model, rwi_workspace *workspace,
-                                                       const uint8_t *piece, size_t bytes, int32_t **cursor)
+#define MAX_GAPS 128
+
+/* The ids that closing the gaps moves should still be in the CPU's cache. */
+#define MAX_IDS_BEHIND_A_GAP 16384
+
+/* New short pieces wait here, so that the model gets several at once. The ids after them are written without
+ * them, and are moved up later. */
+typedef struct backlog {
+    const rwi_model *model;
+    rwi_workspace *workspace;
+    size_t piece_count, gap_count;
+    short_key keys[RWI_NEW_PIECES_AT_ONCE];
+    rwi_new_piece pieces[RWI_NEW_PIECES_AT_ONCE];
+    struct gap {
+        int32_t *place;
+        const rwi_new_piece *piece;
+    } gaps[MAX_GAPS];
+} backlog;
+
+/* Leaves the arrays as they are, since clearing them would cost a short text dearly. */
+static void start_backlog(backlog *waiting, const rwi_model *model, rwi_workspace *workspace)
 {
+    waiting->model = model;
+    waiting->workspace = workspace;
+    waiting->piece_count = waiting->gap_count = 0;
+}
+
+static rw_status encode_new(backlog *waiting)
+{
+    const rwi_model *model = waiting->model;
+    rwi_workspace *workspace = waiting->workspace;
+    if (model->encode_together)
+        model->encode_together(model, waiting->pieces, waiting->piece_count);
+    for (size_t i = 0; i < waiting->piece_count; i++) {
+        rwi_new_piece *piece = &waiting->pieces[i];
+        if (!piece->is_encoded) {
+            int32_t *end = piece->ids;
+            RWI_TRY(model->encode_piece(model, piece->text, piece->bytes, &end));
+            piece->count = (uint32_t)(end - piece->ids);
+        }
+        rwi_short_bucket *bucket = find_bucket(workspace->buckets, waiting->keys[i]);
+        size_t index = (size_t)(bucket - workspace->buckets);
+        if (piece->count <= RWI_SHORT_PIECE_IDS) {
+            remember_short(bucket, waiting->keys[i], piece->ids, piece->count);
+        } else {
+            remember_long(workspace, piece->text, piece->bytes, piece->ids, piece->count);
+            workspace->has_spilled[index / 8] |= (uint8_t)(1 << index % 8);
+        }
+    }
+    return RW_OK;
+}
+
+static rw_status close_gaps(backlog *waiting, int32_t **cursor)
+{
+    if (waiting->gap_count == 0)
+        return RW_OK;
+    RWI_TRY(encode_new(waiting));
+    size_t shift = 0;
+    for (size_t i = 0; i < waiting->gap_count; i++)
+        shift += waiting->gaps[i].piece->count;
+    int32_t *end = *cursor;
+    *cursor += shift;
+    while (waiting->gap_count > 0) {
+        const struct gap *gap = &waiting->gaps[--waiting->gap_count];
+        memmove(gap->place + shift, gap->place, (size_t)(end - gap->place) * sizeof *end);
+        shift -= gap->piece->count;
+        memcpy(gap->place + shift, gap->piece->ids, gap->piece->count * sizeof *end);
+        end = gap->place;
+    }
+    waiting->piece_count = 0;
+    return RW_OK;
+}
+
+/* A new word tends to come again soon, so it may be waiting already. */
+static rw_status leave_gap(backlog *waiting, short_key key, size_t bytes, int32_t **cursor)
+{
+    size_t i = 0;
+    while (i < waiting->piece_count &&
+           ((waiting->keys[i].low ^ key.low) | (waiting->keys[i].high ^ key.high)))
+        i++;
+    if (i == waiting->piece_count) {
+        waiting->keys[waiting->piece_count++] = key;
+        waiting->pieces[i] = (rwi_new_piece){.bytes = (uint32_t)bytes};
+        memcpy(waiting->pieces[i].text, &key, sizeof key);
+    }
+    waiting->gaps[waiting->gap_count++] = (struct gap){*cursor, &waiting->pieces[i]};
+    bool is_full = waiting->piece_count == RWI_NEW_PIECES_AT_ONCE || waiting->gap_count == MAX_GAPS;
+    return is_full ? close_gaps(waiting, cursor) : RW_OK;
+}
+
+/* Everything but a hit in a bucket's first place, kept out of line so that the usual path stays small. */
+__attribute__((noinline)) static rw_status encode_rare(backlog *waiting, const uint8_t *piece, size_t bytes,
+                                                       int32_t **cursor)
+{
+    rwi_workspace *workspace = waiting->workspace;
     if (bytes > RWI_SHORT_PIECE_BYTES)
-        return encode_long(model, workspace, piece, bytes, cursor);
+        return encode_long(waiting->model, workspace, piece, bytes, cursor);
     short_key key = make_key(piece, bytes);
     rwi_short_bucket *bucket = find_bucket(workspace->buckets, key);
     if (holds(&bucket->places[1], key)) {
@@ -133,32 +224,22 @@ __attribute__((noinline)) static rw_status encode_rare(const rwi_model *model, r
         return RW_OK;
     }
     size_t index = (size_t)(bucket - workspace->buckets);
-    uint8_t *has_spilled = &workspace->has_spilled[index / 8], bit = (uint8_t)(1 << index % 8);
-    if ((*has_spilled & bit) && recall_long(workspace->long_cache, piece, bytes, cursor))
+    bool has_spilled = workspace->has_spilled[index / 8] >> index % 8 & 1;
+    if (has_spilled && recall_long(workspace->long_cache, piece, bytes, cursor))
         return RW_OK;
-
-    const int32_t *ids = *cursor;
-    RWI_TRY(model->encode_piece(model, piece, bytes, cursor));
-    size_t count = (size_t)(*cursor - ids);
-    if (count <= RWI_SHORT_PIECE_IDS) {
-        remember_short(bucket, key, ids, count);
-    } else {
-        remember_long(workspace, piece, bytes, ids, count);
-        *has_spilled |= bit;
-    }
-    return RW_OK;
+    return leave_gap(waiting, key, bytes, cursor);
 }
 
 #define PIECES_AT_ONCE 128
 
 /* Piece i runs from bounds[i] to bounds[i + 1]. The cache is larger than the CPU's, so a first pass asks for
  * every bucket and a second finds them there. */
-static rw_status encode_bounded(const rwi_model *model, rwi_workspace *workspace, const uint8_t *text,
-                                const uint16_t *bounds, size_t pieces, int32_t **cursor)
+static rw_status encode_bounded(backlog *waiting, const uint8_t *text, const uint16_t *bounds, size_t pieces,
+                                int32_t **cursor)
 {
     short_key keys[PIECES_AT_ONCE];
     const rwi_short_piece *places[PIECES_AT_ONCE];
-    rwi_short_bucket *buckets = workspace->buckets;
+    rwi_short_bucket *buckets = waiting->workspace->buckets;
     for (size_t i = 0; i < pieces; i++) {
         size_t bytes = (size_t)bounds[i + 1] - bounds[i];
         keys[i] = make_key(text + bounds[i], RWI_MIN(bytes, TOO_LONG));
@@ -172,55 +253,11 @@ static rw_status encode_bounded(const rwi_model *model, rwi_workspace *workspace
             continue;
         }
         *cursor = ids;
-        RWI_TRY(encode_rare(model, workspace, text + bounds[i], (size_t)bounds[i + 1] - bounds[i], cursor));
+        RWI_TRY(encode_rare(waiting, text + bounds[i], (size_t)bounds[i + 1] - bounds[i], cursor));
         ids = *cursor;
     }
     *cursor = ids;
     return RW_OK;
-}
-
-#define BOUNDS_AT_ONCE 20
-
-/* Writes a fixed number of places for most blocks, used or not: that beats a mispredicted loop exit. */
-static size_t list_starts(const rwi_window *window, uint16_t *bounds)
-{
-    size_t count = 0;
-    for (size_t block = 0; block < window->blocks; block++) {
-        uint64_t starts = window->starts[block];
-        uint16_t *next = bounds + count;
-        count += (size_t)__builtin_popcountll(starts);
-        do {
-#pragma GCC unroll 20
-            for (int i = 0; i < BOUNDS_AT_ONCE; i++) {
-                *next++ = (uint16_t)(64 * block + (size_t)__builtin_ctzll(starts | (uint64_t)1 << 63));
-                starts &= starts - 1;
-            }
-        } while (starts);
-    }
-    return count;
-}
-
-/* Returns how many whole pieces begin `text`, and lists one more bound than that. */
-static size_t split_window(const rwi_model *model, rwi_isa isa, const uint8_t *text, size_t bytes,
-                           rwi_window *window, uint16_t *bounds)
-{
-    window->bytes = RWI_MIN(bytes, RWI_WINDOW_BYTES);
-    window->blocks = (window->bytes + 63) / 64;
-    memcpy(window->text, text, window->bytes);
-    memset(window->text + window->bytes, '\t', 64);
-    rwi_scan(isa, &model->classes, window->text, window->blocks, window->masks);
-    model->mark_starts(window);
-    window->starts[0] |= 1;
-
-    size_t count = list_starts(window, bounds);
-    bool is_last = window->bytes == bytes;
-    size_t certain_bytes = is_last ? bytes : RWI_WINDOW_BYTES - RWI_LOOKAHEAD_BYTES;
-    while (count > 1 && bounds[count - 1] >= certain_bytes)
-        count--;
-    if (!is_last)
-        return count > 1 ? count - 1 : 0; /* The last piece may go on. */
-    bounds[count] = (uint16_t)bytes;
-    return count;
 }
 
 rw_status rwi_encode_pieces(const rwi_model *model, rwi_workspace *workspace, const uint8_t *text,
@@ -229,17 +266,34 @@ rw_status rwi_encode_pieces(const rwi_model *model, rwi_workspace *workspace, co
     rwi_isa isa;
     RWI_TRY(rwi_isa_current(&isa));
     rwi_window window;
-    uint16_t bounds[RWI_WINDOW_BYTES + BOUNDS_AT_ONCE];
+    uint16_t bounds[RWI_WINDOW_BOUNDS];
+    backlog waiting;
+    start_backlog(&waiting, model, workspace);
     while (bytes > 0) {
-        size_t pieces = split_window(model, isa, text, bytes, &window, bounds);
-        size_t done = pieces ? bounds[pieces] : model->piece_bytes(text, bytes);
+        size_t pieces = rwi_split_window(model, isa, text, bytes, &window, bounds);
+        size_t done = pieces ? bounds[pieces] : model->piece_bytes(model, text, bytes);
         for (size_t first = 0; first < pieces; first += PIECES_AT_ONCE)
-            RWI_TRY(encode_bounded(model, workspace, window.text, bounds + first,
+            RWI_TRY(encode_bounded(&waiting, window.text, bounds + first,
                                    RWI_MIN(pieces - first, PIECES_AT_ONCE), cursor));
         if (pieces == 0)
             RWI_TRY(model->encode_piece(model, text, done, cursor));
         text += done;
         bytes -= done;
+        if (waiting.gap_count > 0 && *cursor - waiting.gaps[0].place > MAX_IDS_BEHIND_A_GAP)
+            RWI_TRY(close_gaps(&waiting, cursor));
     }
-    return RW_OK;
+    return close_gaps(&waiting, cursor);
+}
+
+rw_status rwi_encode_piece(const rwi_model *model, rwi_workspace *workspace, const uint8_t *piece,
+                           size_t bytes, int32_t **cursor)
+{
+    if (bytes > RWI_SHORT_PIECE_BYTES)
+        return encode_long(model, workspace, piece, bytes, cursor);
+    uint8_t padded[RWI_SHORT_PIECE_BYTES + 1] = {0};
+    memcpy(padded, piece, bytes);
+    backlog waiting;
+    start_backlog(&waiting, model, workspace);
+    RWI_TRY(encode_bounded(&waiting, padded, (const uint16_t[]){0, (uint16_t)bytes}, 1, cursor));
+    return close_gaps(&waiting, cursor);
 }

@@ -32,7 +32,8 @@ rw_status rwi_add_special(rw_tokenizer *tokenizer, const char *spelling, int32_t
     if (listed == RW_NO_TOKEN)
         RWI_TRY(rwi_vocab_set_unlisted(&tokenizer->vocab, id, spelling, bytes));
     tokenizer->vocab.tokens[id].special = true;
-    return rwi_added_insert(&tokenizer->added, spelling, bytes, (rwi_added_token){.id = id, .special = true});
+    return rwi_added_insert(&tokenizer->added, NULL, spelling, bytes,
+                            (rwi_added_token){.id = id, .special = true});
 }
 
 /* Leaves `*out` NULL if the folder has no such file. */

@@ -22,7 +22,7 @@ static rwi_scan_masks scan_block(const rwi_scan_table *table, const uint8_t *tex
         memcpy(&raw, text + at, sizeof raw);
         for (int i = 0; i < 8; i++)
             classes |= (uint64_t)table->by_byte[text[at + i]] << (8 * i);
-        for (int k = 0; k < RWI_SCAN_CLASSES; k++)
+        for (int k = 0; k < table->class_count; k++)
             masks.in_class[k] |= gather_bits(classes >> k) << at;
         masks.wide |= gather_bits(raw >> 7) << at;
     }

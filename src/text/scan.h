@@ -4,10 +4,11 @@
 
 #include "base/isa.h"
 
-#define RWI_SCAN_CLASSES 5
+#define RWI_SCAN_CLASSES 8
 
-/* Sets of ASCII characters, in the form that each kernel wants. All zeros is five empty sets. */
+/* Sets of ASCII characters, in the form that each kernel wants. */
 typedef struct rwi_scan_table {
+    int class_count;                         /* The masks of later classes are not written. */
     uint8_t by_byte[256];                    /* Bit k: in class k. */
     uint8_t by_nibble[RWI_SCAN_CLASSES][16]; /* By low nibble; bit h: the byte with high nibble h is in. */
 } rwi_scan_table;

@@ -22,17 +22,16 @@ static __m256i outside_class(__m256i set, __m256i bytes, __m256i rows)
 
 void rwi_scan_avx2(const rwi_scan_table *table, const uint8_t *text, size_t blocks, rwi_scan_masks *masks)
 {
-    __m256i sets[RWI_SCAN_CLASSES];
-    for (int k = 0; k < RWI_SCAN_CLASSES; k++)
-        sets[k] = _mm256_broadcastsi128_si256(_mm_loadu_si128((const __m128i *)table->by_nibble[k]));
-
+    int class_count = table->class_count;
     for (size_t block = 0; block < blocks; block++, text += 64) {
         __m256i first = _mm256_loadu_si256((const __m256i *)text);
         __m256i second = _mm256_loadu_si256((const __m256i *)(text + 32));
         __m256i first_rows = row_bits(first), second_rows = row_bits(second);
-        for (int k = 0; k < RWI_SCAN_CLASSES; k++)
-            masks[block].in_class[k] = ~top_bits(outside_class(sets[k], first, first_rows),
-                                                 outside_class(sets[k], second, second_rows));
+        for (int k = 0; k < class_count; k++) {
+            __m256i set = _mm256_broadcastsi128_si256(_mm_loadu_si128((const __m128i *)table->by_nibble[k]));
+            masks[block].in_class[k] =
+                ~top_bits(outside_class(set, first, first_rows), outside_class(set, second, second_rows));
+        }
         masks[block].wide = top_bits(first, second);
     }
 }

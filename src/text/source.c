@@ -47,15 +47,20 @@ rw_status rwi_fail_at_line(rw_status status, const rwi_line_reader *reader)
     return rwi_fail(status, "%s, line %zu: %s", reader->source.name, reader->number, rw_last_error());
 }
 
-rw_status rwi_load_json_object(rwi_source source, json_t **out)
+rw_status rwi_load_json(rwi_source source, size_t flags, json_t **out)
 {
     json_error_t error;
-    *out = json_loadb(source.text, source.bytes, 0, &error);
+    *out = json_loadb(source.text, source.bytes, flags, &error);
+    return *out ? RW_OK
+                : rwi_fail(RW_ERR_FORMAT, "%s, line %d: not the JSON file that this tokenizer type reads: %s",
+                           source.name, error.line, error.text);
+}
+
+rw_status rwi_load_json_object(rwi_source source, json_t **out)
+{
+    RWI_TRY(rwi_load_json(source, 0, out));
     if (json_is_object(*out))
         return RW_OK;
-    if (!*out)
-        return rwi_fail(RW_ERR_FORMAT, "%s, line %d: not the JSON file that this tokenizer type reads: %s",
-                        source.name, error.line, error.text);
     json_decref(*out);
     *out = NULL;
     return rwi_fail(RW_ERR_FORMAT, "%s holds a JSON array, where a vocabulary is an object", source.name);

@@ -6,6 +6,9 @@
 
 #include <jansson.h>
 
+/* How much of a file's text a message quotes, for "%.*s". */
+#define RWI_SHOWN(bytes) ((bytes) < 80 ? (int)(bytes) : 80)
+
 /* UTF-8 with no byte-order mark. */
 typedef struct rwi_source {
     const char *name;
@@ -34,6 +37,7 @@ bool rwi_next_line(rwi_line_reader *reader);
 /* Puts the file and the line before the latest message. */
 rw_status rwi_fail_at_line(rw_status status, const rwi_line_reader *reader);
 
+RW_NODISCARD rw_status rwi_load_json(rwi_source source, size_t flags, json_t **out);
 RW_NODISCARD rw_status rwi_load_json_object(rwi_source source, json_t **out);
 
 static inline const char *rwi_json_text_or(const json_t *object, const char *key, const char *fallback)

@@ -1,6 +1,8 @@
 /* Creating a tokenizer, and what it knows. It is always built from an image: its options and its files. */
 #include "base/memory.h"
 #include "text/load.h"
+#include "text/refusal.h"
+#include "text/utf8.h"
 
 #include <inttypes.h>
 #include <stdio.h>
@@ -14,6 +16,8 @@ typedef enum family {
     GPT2,
     WORDPIECE,
     HUGGING_FACE,
+    SENTENCEPIECE, /* A tokenizer.json too, of that one kind. */
+    RANKS,
     NUMBERS
 } family;
 
@@ -30,6 +34,10 @@ static const struct type {
     {"HuggingFaceWordPieceCase", WORDPIECE, false, false},
     {"HuggingFaceTokenizer", HUGGING_FACE, false, false},
     {"NullTokenizer", NUMBERS, false, false},
+    {"TikTokenizer", RANKS, false, false},
+    {"SentencePieceTokenizer", SENTENCEPIECE, false, false},
+    {"GPTSentencePieceTokenizer", SENTENCEPIECE, false, false},
+    {"Llama2Tokenizer", SENTENCEPIECE, false, false},
 };
 
 #define IMAGE_MAGIC "rwtoken1"
@@ -55,8 +63,13 @@ static rw_status load_vocabulary(rw_tokenizer *tokenizer, const struct type *typ
         RWI_TRY(rwi_load_gpt2(tokenizer, vocab, merges));
     else if (type->family == WORDPIECE)
         RWI_TRY(rwi_load_wordpiece(tokenizer, vocab, type->megatron, type->lowercase));
+    else if (type->family == RANKS)
+        RWI_TRY(rwi_load_ranks(tokenizer, vocab, settings));
     else
         RWI_TRY(rwi_load_hugging_face(tokenizer, vocab));
+    if (type->family == SENTENCEPIECE && !rwi_is_sentencepiece(tokenizer))
+        return rwi_fail(RW_ERR_FORMAT, "%s is not SentencePiece's BPE; load it as a HuggingFaceTokenizer",
+                        vocab.name);
     if (type->megatron) {
         RWI_TRY(rwi_add_special(tokenizer, "[BOS]", RW_NO_TOKEN));
         RWI_TRY(rwi_add_special(tokenizer, "[EOS]", RW_NO_TOKEN));
@@ -71,7 +84,7 @@ static rw_status load_vocabulary(rw_tokenizer *tokenizer, const struct type *typ
         RWI_TRY(rwi_add_special(tokenizer, spelling, RW_NO_TOKEN));
     }
     tokenizer->vocab_size = (int32_t)tokenizer->vocab.size;
-    return rwi_assign_roles(tokenizer, type->family == HUGGING_FACE, settings);
+    return rwi_assign_roles(tokenizer, type->family != GPT2 && type->family != WORDPIECE, settings);
 }
 
 static rw_status load_numbers(rw_tokenizer *tokenizer, int32_t vocab_size)
@@ -127,7 +140,7 @@ static rw_status build(image_header header, rwi_source vocab, rwi_source merges,
 
 static rw_status find_type(const char *name, uint32_t *index)
 {
-    char known[256] = "";
+    char known[512] = "";
     for (*index = 0; *index < RWI_COUNT(types); ++*index) {
         if (name && strcmp(name, types[*index].name) == 0)
             return RW_OK;
@@ -136,17 +149,20 @@ static rw_status find_type(const char *name, uint32_t *index)
     }
     if (!name)
         return rwi_fail(RW_ERR_INVALID, "no tokenizer type is given; choose one of %s", known);
-    bool is_megatrons = strstr(name, "SentencePiece") || strcmp(name, "Llama2Tokenizer") == 0 ||
-                        strcmp(name, "TikTokenizer") == 0;
-    return rwi_fail(is_megatrons ? RW_ERR_UNSUPPORTED : RW_ERR_INVALID,
-                    "the tokenizer type \"%s\" is %s; choose one of %s", name,
-                    is_megatrons ? "not supported" : "unknown", known);
+    if (strstr(name, "MultimodalTokenizer") || strcmp(name, "SFTTokenizer") == 0)
+        return rwi_refuse("the tokenizer type \"%s\"", name);
+    return rwi_fail(RW_ERR_INVALID, "the tokenizer type \"%s\" is unknown; choose one of %s", name, known);
 }
 
 static bool is_folder(const char *path)
 {
     struct stat info;
     return stat(path, &info) == 0 && S_ISDIR(info.st_mode);
+}
+
+static bool is_utf8(const char *text)
+{
+    return !text || rwi_utf8_valid_bytes(text, strlen(text)) == strlen(text);
 }
 
 /* What the tokenizer needs beside its vocabulary. `source` points into `*content`, which the caller frees. */
@@ -157,10 +173,14 @@ static rw_status read_companion(const rw_tokenizer_options *options, family kind
         return rwi_read_source(options->merge_file, content, source);
     if (kind == WORDPIECE)
         return RW_OK;
-    json_t *settings = json_object();
-    if (!settings)
-        return rwi_fail(RW_ERR_NOMEM, "out of memory for a tokenizer's settings");
-    rw_status status = rwi_read_role_names(vocab_path, settings);
+    if (!is_utf8(options->pattern) || !is_utf8(options->special_tokens))
+        return rwi_fail(RW_ERR_INVALID, "the pattern or the special tokens are not UTF-8");
+    json_t *settings = kind != RANKS
+                           ? json_object()
+                           : json_pack("{ss* ss* si si}", "pattern", options->pattern, "special_tokens",
+                                       options->special_tokens, "special_token_count",
+                                       options->special_token_count, "vocab_size", options->vocab_size);
+    rw_status status = settings && kind != RANKS ? rwi_read_role_names(vocab_path, settings) : RW_OK;
     if (status == RW_OK && !(*content = json_dumps(settings, JSON_COMPACT)))
         status = rwi_fail(RW_ERR_NOMEM, "out of memory for a tokenizer's settings");
     if (status == RW_OK)
@@ -179,6 +199,9 @@ rw_status rw_tokenizer_create(const rw_tokenizer_options *options, rw_tokenizer 
     memcpy(header.magic, IMAGE_MAGIC, sizeof header.magic);
     RWI_TRY(find_type(opts.type, &header.type));
     family kind = types[header.type].family;
+    if (kind != RANKS && (opts.pattern || opts.special_tokens))
+        return rwi_fail(RW_ERR_INVALID, "only TikTokenizer takes %s; leave that option out for %s",
+                        opts.pattern ? "a pattern" : "a list of special tokens", opts.type);
     rwi_source vocab = {"", "", 0}, merges = vocab;
     if (kind == NUMBERS)
         return build(header, vocab, merges, out);
@@ -188,7 +211,9 @@ rw_status rw_tokenizer_create(const rw_tokenizer_options *options, rw_tokenizer 
 
     char *vocab_content = NULL, *merge_content = NULL;
     char *path = rwi_format("%s%s", opts.vocab_file,
-                            kind == HUGGING_FACE && is_folder(opts.vocab_file) ? "/tokenizer.json" : "");
+                            (kind == HUGGING_FACE || kind == SENTENCEPIECE) && is_folder(opts.vocab_file)
+                                ? "/tokenizer.json"
+                                : "");
     rw_status status = path ? rwi_read_source(path, &vocab_content, &vocab) : RW_ERR_NOMEM;
     if (status == RW_OK)
         status = read_companion(&opts, kind, path, &merge_content, &merges);
@@ -223,6 +248,8 @@ void rw_tokenizer_destroy(rw_tokenizer *tokenizer)
     if (tokenizer->workspaces)
         rwi_workspace_pool_clear(tokenizer->workspaces);
     free(tokenizer->workspaces);
+    for (size_t i = 0; i < tokenizer->stage_count; i++)
+        rwi_regex_destroy(tokenizer->stages[i].regex);
     rwi_added_clear(&tokenizer->added);
     rwi_bpe_clear(&tokenizer->bpe);
     rwi_vocab_clear(&tokenizer->vocab);

@@ -1,6 +1,7 @@
 #include "text/utf8.h"
 
 #include "base/memory.h"
+#include "text/refusal.h"
 
 #include <string.h>
 #include <utf8proc.h>
@@ -68,6 +69,8 @@ size_t rwi_trailing_white_bytes(const uint8_t *text, size_t bytes)
     return bytes - end;
 }
 
+#define USE_JSON "give the same model's tokenizer.json. Or, " RWI_OTHER_ROUTE
+
 #define SIGNATURE(offset, magic, what, remedy)                                                               \
     {                                                                                                        \
         offset, sizeof(magic) - 1, magic, what, remedy                                                       \
@@ -91,8 +94,8 @@ static const struct signature {
     SIGNATURE(257, "ustar\0", "a tar archive", "unpack it with tar -xOf"),
     SIGNATURE(257, "ustar  \0", "a tar archive", "unpack it with tar -xOf"),
     SIGNATURE(0, "PAR1\x15", "a Parquet file", "export it as JSON Lines"),
-    SIGNATURE(2, "\n\x05<unk>\x15", "a SentencePiece model", "that kind of tokenizer is not supported"),
-    SIGNATURE(2, "\n\x05<pad>\x15", "a SentencePiece model", "that kind of tokenizer is not supported"),
+    SIGNATURE(2, "\n\x05<unk>\x15", "a SentencePiece model", USE_JSON),
+    SIGNATURE(2, "\n\x05<pad>\x15", "a SentencePiece model", USE_JSON),
     SIGNATURE(0, "MMIDIDX\0", "the index of a token file", "name a text file"),
     SIGNATURE(0, "version https://git-lfs", "a Git LFS pointer", "fetch the file with git lfs pull"),
 };

@@ -17,7 +17,16 @@ rwi_char rwi_utf8_wide_char(const uint8_t *text, size_t bytes);
 /* The first character of a text that is not empty. */
 static inline rwi_char rwi_utf8_first(const uint8_t *text, size_t bytes)
 {
-    return *text < 0x80 ? (rwi_char){*text, 1} : rwi_utf8_wide_char(text, bytes);
+    if (*text < 0x80)
+        return (rwi_char){*text, 1};
+    /* Nearly all other text is made of the sequences that are valid whatever their last bytes hold. */
+    if (bytes >= 3 && (text[1] & 0xC0) == 0x80) {
+        if (*text >= 0xC2 && *text < 0xE0)
+            return (rwi_char){(*text & 0x1F) << 6 | (text[1] & 0x3F), 2};
+        if (*text > 0xE0 && *text < 0xED && (text[2] & 0xC0) == 0x80)
+            return (rwi_char){(*text & 0x0F) << 12 | (text[1] & 0x3F) << 6 | (text[2] & 0x3F), 3};
+    }
+    return rwi_utf8_wide_char(text, bytes);
 }
 
 /* The last character of a text that is not empty. */

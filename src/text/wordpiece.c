@@ -10,7 +10,8 @@
 
 enum {
     BLANK,
-    PUNCTUATION
+    PUNCTUATION,
+    CLASS_COUNT
 };
 
 typedef struct word {
@@ -133,23 +134,27 @@ static bool is_blank(uint8_t byte)
     return byte == ' ' || byte == '\t' || byte == '\n' || byte == '\r';
 }
 
-static size_t piece_bytes(const uint8_t *text, size_t bytes)
+static size_t piece_bytes(const rwi_model *model, const uint8_t *text, size_t bytes)
 {
-    size_t at = 0;
-    while (at < bytes && !is_blank(text[at]))
+    const uint8_t *classes = model->classes.by_byte;
+    size_t at = classes[text[0]] >> PUNCTUATION & 1;
+    while (at < bytes && !classes[text[at]] && !classes[text[0]])
         at++;
     while (at < bytes && is_blank(text[at]))
         at++;
     return at;
 }
 
-static void mark_starts(rwi_window *window)
+static void mark_starts(const rwi_model *model, rwi_window *window)
 {
+    (void)model;
     uint64_t carried = 0;
     for (size_t block = 0; block < window->blocks; block++) {
         uint64_t blank = window->masks[block].in_class[BLANK];
         uint64_t punctuation = window->masks[block].in_class[PUNCTUATION];
-        window->starts[block] = punctuation | (~blank & ((blank | punctuation) << 1 | carried));
+        window->starts[block] = window->anchors[block] =
+            punctuation | (~blank & ((blank | punctuation) << 1 | carried));
+        window->doubts[block] = 0;
         carried = (blank | punctuation) >> 63;
     }
 }
@@ -169,6 +174,7 @@ void rwi_wordpiece_init(rwi_wordpiece *wordpiece)
             wordpiece->plain_ascii[ascii] = rules->lowercase ? (uint8_t)utf8proc_tolower(ascii) : ascii;
         }
     }
+    wordpiece->model.classes.class_count = CLASS_COUNT;
     wordpiece->model.mark_starts = mark_starts;
     wordpiece->model.piece_bytes = piece_bytes;
     wordpiece->model.encode_piece = encode_piece;

@@ -3,8 +3,8 @@
 #define RWI_TEXT_WORDPIECE_H
 
 #include "text/bert_text.h"
-#include "text/pieces.h"
 #include "text/vocab.h"
+#include "text/window.h"
 
 #define RWI_MAX_WORD_CHARS 1000
 #define RWI_MAX_PREFIX_BYTES 15

@@ -32,8 +32,10 @@ static rw_status create(rwi_workspace **out)
 
 static void destroy(rwi_workspace *workspace)
 {
-    if (workspace)
-        munmap(workspace->mapping, MAPPING_BYTES);
+    if (!workspace)
+        return;
+    munmap(workspace->mapping, MAPPING_BYTES);
+    rwi_regex_scratch_destroy(workspace->regex_scratch);
     free(workspace);
 }
 

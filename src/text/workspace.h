@@ -4,12 +4,12 @@
 #define RWI_TEXT_WORKSPACE_H
 
 #include "base/parallel.h"
+#include "text/regex.h"
 
 #include <rankwise/base.h>
 
 #include <stdatomic.h>
 
-#define RWI_SHORT_PIECE_BYTES 15
 #define RWI_SHORT_PIECE_IDS 4
 #define RWI_SHORT_BUCKET_BITS 16
 
@@ -41,6 +41,7 @@ typedef struct rwi_workspace {
     rwi_long_cache *long_cache;
     uint32_t long_words_used;
     void *mapping;
+    rwi_regex_scratch *regex_scratch;
     /* A bit for each bucket, set once a piece of its own has gone to the long cache. */
     uint8_t has_spilled[(1 << RWI_SHORT_BUCKET_BITS) / 8];
 } rwi_workspace;

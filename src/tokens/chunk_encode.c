@@ -28,7 +28,7 @@ static rw_status add_sequence(const encoding *job, rw_corpus_text text)
     int32_t *start = chunk->ids + chunk->id_count, *cursor = start;
     rwi_encode_opening(job->encoder, &cursor);
     const int32_t *text_start = cursor;
-    RWI_TRY(rwi_encode_text(job->encoder, text.data, text.bytes, &cursor));
+    RWI_TRY(rwi_encode_text(job->encoder, text.data, text.bytes, false, &cursor));
     if (cursor == text_start && !job->keeps_empty)
         return RW_OK;
     rwi_encode_closing(job->encoder, &cursor);
@@ -81,7 +81,7 @@ static rw_status encode_between_cuts(rwi_chunk *chunk, rwi_encoder *encoder)
     chunk->cut = first;
     RWI_TRY(reserve_ids(chunk, encoder, last - first));
     int32_t *cursor = chunk->ids;
-    RWI_TRY(rwi_encode_text(encoder, text + first, last - first, &cursor));
+    RWI_TRY(rwi_encode_text(encoder, text + first, last - first, true, &cursor));
     chunk->id_count = (size_t)(cursor - chunk->ids);
     memmove(text + first, text + last, chunk->text.count - last);
     chunk->text.count -= last - first;

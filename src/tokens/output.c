@@ -27,7 +27,8 @@ static rw_status write_uncut(rwi_token_output *out, const rwi_chunk *chunk, rwi_
         rwi_encode_opening(encoder, &cursor);
         out->document_start = out->tally.totals.tokens;
     }
-    rw_status status = rwi_encode_text(encoder, out->uncut.data, out->uncut.count, &cursor);
+    rw_status status =
+        rwi_encode_text(encoder, out->uncut.data, out->uncut.count, out->document_is_open, &cursor);
     if (closes)
         rwi_encode_closing(encoder, &cursor);
     rwi_token_writer_pack(out->writer, ids, (size_t)(cursor - ids));

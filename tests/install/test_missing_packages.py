@@ -19,6 +19,7 @@ def test_cmake_names_every_missing_library_at_once(tmp_path):
         "libjansson",
         "liblzma",
         "libopenblas",
+        "libpcre2",
         "libutf8proc",
         "libxxhash",
         "libyaml",

@@ -26,7 +26,7 @@ pytest.importorskip("scikit_build_core")
 BUILD_TIMEOUT_S = 1500
 SITE = Path(sysconfig.get_path("purelib"))
 CLEAN = {"PYTHONPATH": None, "RANKWISE_PLUGIN_DIR": None}
-BUNDLED = ["bz2", "hwloc", "jansson", "lzma", "utf8proc", "xxhash", "yaml", "z", "zstd"]
+BUNDLED = ["bz2", "hwloc", "jansson", "lzma", "pcre2-8", "utf8proc", "xxhash", "yaml", "z", "zstd"]
 C_LIBRARY = re.compile(r"(libc|libm|libdl|libpthread|librt|ld-linux[\w-]*)\.so\.\d+")
 
 

@@ -1,12 +1,16 @@
 """Texts and vocabularies. The small vocabularies are made here; the real ones need RANKWISE_TEST_DATA."""
 
 import collections
+import ctypes
+import ctypes.util
 import itertools
 import json
+import random
 import runpy
 import shutil
 import subprocess
 import types
+import unicodedata
 from pathlib import Path
 
 import pytest
@@ -15,6 +19,27 @@ import harness
 from rankwise.text import Tokenizer
 
 SCRIPTS = Path(__file__).with_name("scripts.txt").read_text("utf-8")
+AWKWARD = [
+    *" \t\n\r\v\f\0\x1c\x7f\x85\xa0\xad\u1680\u2003\u200b\u2028\u3000\ufeff\ufffd\ue000",
+    *"aZ7.:'#\u03a3\u0391\u0130\xe9\u0301\u0327\u0f73\u4e2d\ud55c\u0663\U0001d165\U0001d16d\U0001f600",
+    *(
+        "  ",
+        " ",
+        " ",
+        "'s",
+        "'t",
+        "'re",
+        "'ve",
+        "'m",
+        "'ll",
+        "'d",
+        "'S",
+        "'l",
+        "the",
+        "[MASK]",
+        "<|endoftext|>",
+    ),
+]
 
 
 def byte_spellings():
@@ -112,3 +137,78 @@ def formats():
 def bpe_flags(small_bpe_files):
     vocab, merges = small_bpe_files
     return ["--tokenizer-type", "GPT2BPETokenizer", "--vocab-file", vocab, "--merge-file", merges]
+
+
+@pytest.fixture(scope="session")
+def assigned():
+    """The characters that both Python's Unicode and the library's assign, and a few private ones."""
+    category = ctypes.CDLL(ctypes.util.find_library("utf8proc")).utf8proc_category
+    characters = (c for c in map(chr, range(0xE1000)) if unicodedata.category(c) not in ("Cn", "Cs", "Co"))
+    return [c for c in characters if category(ord(c)) != 0] + list("\ue000\uf8ff\U000f0000\U0010fffd")
+
+
+@pytest.fixture(scope="session")
+def texts(scripts, assigned):
+    """Many scripts, source code, seeded random strings, and runs that end near every internal boundary."""
+    draw = random.Random(7)
+    by_category = {}
+    for character in assigned:
+        by_category.setdefault(unicodedata.category(character), []).append(character)
+    pools = [*by_category.values(), *[AWKWARD] * 15]
+    sources = [
+        *sorted((harness.ROOT / "src/text").glob("s*.c")),
+        *sorted(harness.ROOT.glob("tests/text/test_e*.py")),
+    ]
+    lengths = [
+        *range(1, 20),
+        *range(61, 67),
+        100,
+        101,
+        127,
+        128,
+        200,
+        201,
+        255,
+        256,
+        *range(2038, 2052),
+        4100,
+    ]
+    return [
+        "",
+        *(
+            unicodedata.normalize(form, case)
+            for form in ("NFC", "NFD")
+            for case in (scripts, scripts.upper())
+        ),
+        *(path.read_text("utf-8") for path in sources),
+        *("".join(draw.choice(draw.choice(pools)) for _ in range(draw.randrange(40))) for _ in range(2000)),
+        *("".join(draw.choices(AWKWARD, k=3000)) for _ in range(10)),
+        *(unit * n + end for unit in "a \u3000" for n in lengths for end in ("", "'ll x")),
+    ]
+
+
+@pytest.fixture(scope="session")
+def assert_same():
+    def check(tokenizer, reference, texts, **flags):
+        def differs(text):
+            return tokenizer.encode(text, **flags).tolist() != reference(text)
+
+        for text in filter(differs, texts):
+            text = shrink(text, differs)
+            pytest.fail(f"{text!a} gives {tokenizer.encode(text, **flags)}, not {reference(text)}")
+
+    return check
+
+
+def shrink(text, differs):
+    """A short part of a text that still fails."""
+    for step in [2**power for power in range(len(text).bit_length(), -1, -1)]:
+        for cut in slice(step, None), slice(-step):
+            if differs(text[cut]):
+                text = text[cut]
+    return text
+
+
+@pytest.fixture(scope="session")
+def spellings():
+    return byte_spellings()

@@ -63,17 +63,20 @@ static rw_tokenizer *load_wordpiece(const char *type)
     return tokenizer;
 }
 
-/* Characters of every class and width, bytes that are not UTF-8, and now and then a long run. */
-static char *random_text(uint64_t *seed, size_t bytes)
+/* Characters of every class and width, bytes that are not UTF-8, and now and then a long run. Only ASCII
+ * stays with the masks. */
+static char *random_text(uint64_t *seed, size_t bytes, bool only_ascii)
 {
-    static const char *const parts[] = {"a",    "A",        "s",        "l",      "7",      " ", " ",
-                                        "\n",   "\v",       "'",        "'ll",    ".",      "Σ", "中",
-                                        "한",   "٣",        "\u3000",   "\u00A0", "\u0301", "😀", "\xFF",
-                                        "\x80", "\xE3\x80", "\xF0\x9F", "[SEP]"};
+    static const char *const parts[] = {
+        "a",        "A",        "s",     "l",  "7",  " ",      " ",      "\n",     "\v", "'",    "'ll",
+        ".",        "Σ",        "中",    "한", "٣",  "\u3000", "\u00A0", "\u0301", "😀",  "\xFF", "\x80",
+        "\xE3\x80", "\xF0\x9F", "[SEP]", "/",  "\r", "\x01",   "777",    "'S",     "\t"};
     char *text = malloc(RWI_MAX(bytes, 1));
     assert_non_null(text);
     for (size_t at = 0; at < bytes;) {
         const char *part = parts[testing_random(seed) % RWI_COUNT(parts)];
+        if (only_ascii && (uint8_t)*part >= 0x80)
+            continue;
         uint64_t repeats = testing_random(seed) % 300 ? 1 : testing_random(seed) % 2500;
         for (size_t i = 0; i < repeats * strlen(part) && at < bytes; i++)
             text[at++] = part[i % strlen(part)];
@@ -95,20 +98,20 @@ static size_t encode_plainly(const rwi_model *model, const uint8_t *text, size_t
 {
     int32_t *cursor = ids;
     for (size_t at = 0, piece; at < bytes; at += piece) {
-        piece = model->piece_bytes(text + at, bytes - at);
+        piece = model->piece_bytes(model, text + at, bytes - at);
         assert_ok(model->encode_piece(model, text + at, piece, &cursor));
     }
     return (size_t)(cursor - ids);
 }
 
-static void check_against_plain(rw_tokenizer *tokenizer)
+static void check_against_plain(const rw_tokenizer *tokenizer)
 {
     uint64_t seed = 1;
     for (int round = 0; round < 600; round++) {
         if (rw_kernel_select(kernels[round % 4]) != RW_OK)
             continue;
         size_t bytes = testing_random(&seed) % (round % 3 ? 7000 : 140), count;
-        char *text = random_text(&seed, bytes);
+        char *text = random_text(&seed, bytes, round % 5 > 1);
         int32_t *ids = encode(tokenizer, text, bytes, 0, &count), *plain = calloc(bytes + 1, sizeof *plain);
         assert_int_equal(count, encode_plainly(tokenizer->model, (uint8_t *)text, bytes, plain));
         assert_memory_equal(ids, plain, count * sizeof *ids);
@@ -118,19 +121,36 @@ static void check_against_plain(rw_tokenizer *tokenizer)
         free(text);
     }
     assert_ok(rw_kernel_select(NULL));
-    rw_tokenizer_destroy(tokenizer);
 }
 
 TEST(every_kernel_splits_as_the_plain_bpe_does)
 {
-    check_against_plain(load_bpe());
+    static const rwi_pattern patterns[] = {
+        {.shape = RWI_SHAPE_GPT2},
+        {RWI_SHAPE_GPT2, .max_digits = 1},
+        {RWI_SHAPE_LLAMA, .max_digits = 1},
+        {RWI_SHAPE_LLAMA, 3, .contractions = true, .keeps_final_white = true},
+        {RWI_SHAPE_LLAMA, 1, .contractions = true, .marks_are_letters = true},
+        {RWI_SHAPE_CASED, .max_digits = 1},
+        {RWI_SHAPE_CASED, 3, .contractions = true},
+        {RWI_SHAPE_DEEPSEEK, .max_digits = 3},
+    };
+    rw_tokenizer *tokenizer = load_bpe();
+    for (size_t i = 0; i < RWI_COUNT(patterns); i++) {
+        rwi_set_pattern(tokenizer, &patterns[i]);
+        check_against_plain(tokenizer);
+    }
+    rw_tokenizer_destroy(tokenizer);
 }
 
 TEST(every_kernel_splits_as_the_plain_wordpiece_does)
 {
-    check_against_plain(load_wordpiece("BertWordPieceLowerCase"));
-    check_against_plain(load_wordpiece("HuggingFaceWordPieceLowerCase"));
-    check_against_plain(load_wordpiece("BertWordPieceCase"));
+    const char *types[] = {"BertWordPieceLowerCase", "HuggingFaceWordPieceLowerCase", "BertWordPieceCase"};
+    for (size_t i = 0; i < RWI_COUNT(types); i++) {
+        rw_tokenizer *tokenizer = load_wordpiece(types[i]);
+        check_against_plain(tokenizer);
+        rw_tokenizer_destroy(tokenizer);
+    }
 }
 
 TEST(bpe_round_trips_any_bytes)

@@ -1,104 +1,16 @@
 """The same ids as tiktoken, as Hugging Face's tokenizers, and as Megatron's rules written out in Python."""
 
-import ctypes
-import ctypes.util
 import hashlib
 import json
-import random
 import re
 import unicodedata
 
 import numpy as np
 import pytest
 
-import harness
 from rankwise.text import Tokenizer
 
 GPT2_PATTERN = r"""'s|'t|'re|'ve|'m|'ll|'d| ?\p{L}+| ?\p{N}+| ?[^\s\p{L}\p{N}]+|\s+(?!\S)|\s+"""
-AWKWARD = [
-    *" \t\n\r\v\f\0\x1c\x7f\x85\xa0\xad\u1680\u2003\u200b\u2028\u3000\ufeff\ufffd\ue000",
-    *"aZ7.:'#\u03a3\u0391\u0130\xe9\u0301\u0327\u0f73\u4e2d\ud55c\u0663\U0001d165\U0001d16d\U0001f600",
-    *(
-        "  ",
-        " ",
-        " ",
-        "'s",
-        "'t",
-        "'re",
-        "'ve",
-        "'m",
-        "'ll",
-        "'d",
-        "'S",
-        "'l",
-        "the",
-        "[MASK]",
-        "<|endoftext|>",
-    ),
-]
-
-
-@pytest.fixture(scope="module")
-def assigned():
-    """The characters that both Python's Unicode and the library's assign, and a few private ones."""
-    category = ctypes.CDLL(ctypes.util.find_library("utf8proc")).utf8proc_category
-    characters = (c for c in map(chr, range(0xE1000)) if unicodedata.category(c) not in ("Cn", "Cs", "Co"))
-    return [c for c in characters if category(ord(c)) != 0] + list("\ue000\uf8ff\U000f0000\U0010fffd")
-
-
-@pytest.fixture(scope="module")
-def texts(scripts, assigned):
-    """Many scripts, source code, seeded random strings, and runs that end near every internal boundary."""
-    draw = random.Random(7)
-    by_category = {}
-    for character in assigned:
-        by_category.setdefault(unicodedata.category(character), []).append(character)
-    pools = [*by_category.values(), *[AWKWARD] * 15]
-    sources = [
-        *sorted((harness.ROOT / "src/text").glob("*.c")),
-        *sorted(harness.ROOT.glob("tests/text/*.py")),
-    ]
-    lengths = [
-        *range(1, 20),
-        *range(61, 67),
-        100,
-        101,
-        127,
-        128,
-        200,
-        201,
-        255,
-        256,
-        *range(2038, 2052),
-        4100,
-    ]
-    return [
-        "",
-        *(
-            unicodedata.normalize(form, case)
-            for form in ("NFC", "NFD")
-            for case in (scripts, scripts.upper())
-        ),
-        *(path.read_text("utf-8") for path in sources),
-        *("".join(draw.choice(draw.choice(pools)) for _ in range(draw.randrange(40))) for _ in range(2000)),
-        *("".join(draw.choices(AWKWARD, k=3000)) for _ in range(10)),
-        *(unit * n + end for unit in "a \u3000" for n in lengths for end in ("", "'ll x")),
-    ]
-
-
-def assert_same(tokenizer, reference, texts):
-    for text, ids in zip(texts, tokenizer.encode_batch(texts), strict=True):
-        if ids.tolist() != reference(text):
-            pytest.fail(f"the ids differ for {shrink(text, tokenizer, reference)!a}")
-
-
-def shrink(text, tokenizer, reference):
-    """A short part of a text that still fails."""
-    for step in [2**power for power in range(len(text).bit_length(), -1, -1)]:
-        for cut in slice(step, None), slice(-step):
-            if tokenizer.tokenize(text[cut]) != reference(text[cut]):
-                text = text[cut]
-    return text
 
 
 def tiktoken_bpe(vocab, merges):
@@ -161,19 +73,19 @@ def load_wordpiece(reference, vocab, lowercase):
 
 @pytest.mark.parametrize("size", ["small", "real"])
 @pytest.mark.parametrize("reference", [tiktoken_bpe, hugging_face_bpe])
-def test_bpe(request, size, reference, texts):
+def test_bpe(request, size, reference, texts, assert_same):
     files = request.getfixturevalue(f"{size}_bpe_files")
     assert_same(Tokenizer.gpt2(*files), reference(*files), texts)
 
 
 @pytest.mark.parametrize(("size", "lowercase"), [("small", False), ("small", True), ("real", True)])
 @pytest.mark.parametrize("reference", [hugging_face_wordpiece, megatron_wordpiece])
-def test_wordpiece(request, size, lowercase, reference, texts):
+def test_wordpiece(request, size, lowercase, reference, texts, assert_same):
     vocab = request.getfixturevalue(f"{size}_wordpiece_file")
     assert_same(load_wordpiece(reference, vocab, lowercase), reference(vocab, lowercase), texts)
 
 
-def test_bpe_splits_around_every_character(tmp_path, small_bpe_files, assigned):
+def test_bpe_splits_around_every_character(tmp_path, small_bpe_files, assigned, assert_same):
     """A letter, a digit, a symbol and a tab each merge with any byte, so the ids show a character's class."""
     tiktoken = pytest.importorskip("tiktoken")
     single = Tokenizer.gpt2(*small_bpe_files)
@@ -198,7 +110,7 @@ def in_groups(probes):
 
 @pytest.mark.parametrize("lowercase", [False, True])
 @pytest.mark.parametrize("reference", [hugging_face_wordpiece, megatron_wordpiece])
-def test_wordpiece_treats_every_character_alike(tmp_path, reference, lowercase, assigned):
+def test_wordpiece_treats_every_character_alike(tmp_path, reference, lowercase, assigned, assert_same):
     """With each character in the vocabulary, the ids show what it became, and whether it ended the word."""
     if reference is megatron_wordpiece:  # It is slow, and blocks of ideographs end at multiples of 16.
         assigned = [c for c in assigned if ord(c) % 16 in (0, 15) or "UNIFIED" not in unicodedata.name(c, "")]

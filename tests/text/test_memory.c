@@ -106,6 +106,19 @@ TEST(a_tokenizer_json_and_lines)
               .expected = " a<x> a"});
 }
 
+TEST(a_regular_expression_and_nfc)
+{
+    const char *json = "{\"normalizer\": {\"type\": \"NFC\"}, \"pre_tokenizer\": {\"type\": \"Sequence\","
+                       " \"pretokenizers\": [{\"type\": \"Digits\"},"
+                       " {\"type\": \"ByteLevel\", \"add_prefix_space\": false}]},"
+                       " \"model\": {\"vocab\": {\"Ã\": 0, \"©\": 1, \"1\": 2}, \"merges\": []}}";
+    testing_write("tokenizer_config.json", "{\"eos_token\": \"1\"}");
+    fail_each_allocation((job){
+        .tokenizer = {.type = "HuggingFaceTokenizer", .vocab_file = testing_write("tokenizer.json", json)},
+        .input = testing_write("in.txt", "e\u03011\n"),
+        .expected = "\u00E91"});
+}
+
 TEST(a_text_read_into_memory)
 {
     const char *path = testing_write("in.txt", "\xEF\xBB\xBFone\r\ntwo");
@@ -129,9 +142,8 @@ TEST(a_text_read_into_memory)
 int main(void)
 {
     const struct CMUnitTest tests[] = {
-        cmocka_unit_test(bpe_and_json_lines),
-        cmocka_unit_test(wordpiece_and_a_whole_text),
-        cmocka_unit_test(a_tokenizer_json_and_lines),
+        cmocka_unit_test(bpe_and_json_lines),         cmocka_unit_test(wordpiece_and_a_whole_text),
+        cmocka_unit_test(a_tokenizer_json_and_lines), cmocka_unit_test(a_regular_expression_and_nfc),
         cmocka_unit_test(a_text_read_into_memory),
     };
     return cmocka_run_group_tests(tests, NULL, NULL);

@@ -34,6 +34,10 @@ def test_decoding_half_a_character(bpe):
         bpe.decode(half, errors="strict")
 
 
+def test_ids_in_the_padding_decode_to_nothing(bpe):
+    assert bpe.decode([3, bpe.vocab_size, bpe.padded_vocab_size(128, 64) - 1, 4]) == bpe.decode([3, 4])
+
+
 def test_special_tokens_stay_text_unless_asked_for(bpe, wordpiece):
     text = "a<|endoftext|>b"
     a, b = bpe.token_to_id("a"), bpe.token_to_id(b"b")
@@ -147,7 +151,11 @@ def test_from_a_runs_options(small_bpe_files, small_wordpiece_file):
 
 
 def test_bad_arguments(bpe):
-    for ids, message in ([3, 557], "id 557, at index 1"), ([-100], "id -100"), ([2**32], "id 4294967296"):
+    for ids, message in (
+        ([3, 557 + 8192], "id 8749, at index 1"),
+        ([-100], "id -100"),
+        ([2**32], "id 4294967296"),
+    ):
         with pytest.raises(errors.InvalidError, match=message):
             bpe.decode(ids)
     with pytest.raises(errors.InvalidError, match="one row at a time"):

@@ -111,7 +111,7 @@ def test_bad_options(tmp_path, small_bpe_files):
     with open(tmp_path / "huge", "wb") as huge:
         huge.truncate(2**28 + 1)
     for arguments, error, message in [
-        (["SentencePieceTokenizer"], errors.UnsupportedError, '"SentencePieceTokenizer" is not supported'),
+        (["SFTTokenizer"], errors.UnsupportedError, '"SFTTokenizer" is not supported'),
         (["gpt2"], errors.InvalidError, '"gpt2" is unknown; choose one of GPT2BPETokenizer'),
         (["GPT2BPETokenizer", small_bpe_files[0]], errors.InvalidError, "needs a merge file"),
         (["HuggingFaceTokenizer", tmp_path], FileNotFoundError, "tokenizer.json"),
@@ -150,6 +150,8 @@ def assert_follows(theirs, folder, scripts, parts):
             theirs.encode_special_tokens = not special
             expected = theirs.encode(text, add_special_tokens=special).ids
             assert ours.encode(text, allow_special=special, add_special=special).tolist() == expected, text
+        if "WordPiece" in str(theirs.decoder):
+            assert ours.decode(expected) == theirs.decode(expected, skip_special_tokens=False)
 
 
 @pytest.mark.parametrize("prefix_space", [False, True])
@@ -176,14 +178,20 @@ def test_bpe_json(package, their_bpe, tmp_path, scripts, prefix_space):
     ],
     ids=str,
 )
-def test_wordpiece_json(package, their_wordpiece, tmp_path, scripts, settings):
+@pytest.mark.parametrize("later", [[], ["Th\xc9 the", "\u4e2d"]], ids=["raw", "normalized"])
+def test_wordpiece_json(package, their_wordpiece, tmp_path, scripts, settings, later):
     their_wordpiece.normalizer = None if settings is None else package.normalizers.BertNormalizer(**settings)
-    their_wordpiece.add_tokens([package.AddedToken("New", normalized=False)])
+    their_wordpiece.add_tokens([package.AddedToken("New", normalized=False), *later])
     template = package.processors.TemplateProcessing(
         "[CLS] [CLS] $A [SEP]", None, [("[CLS]", 2), ("[SEP]", 3)]
     )
     their_wordpiece.post_processor = template
-    assert_follows(their_wordpiece, tmp_path, scripts, ["[MASK]", "[mask]", "New", "new", "\ufffd", "\0"])
+    assert_follows(
+        their_wordpiece,
+        tmp_path,
+        scripts,
+        ["[MASK]", "[mask]", "New", "new", "\ufffd", "\0", "Th", "\u4e2d", "."],
+    )
 
 
 def load_edited(theirs, folder, path, value):
@@ -224,7 +232,15 @@ def test_merges_as_strings(their_bpe, tmp_path, small_bpe_files, bpe, scripts):
     assert_alike(load_edited(their_bpe, tmp_path, "model.merges", merges), bpe, scripts)
 
 
-SPLIT_FIRST = {"type": "Sequence", "pretokenizers": [{"type": "Split"}, {"type": "ByteLevel"}]}
+def split(behavior="Isolated"):
+    return {"type": "Split", "pattern": {"Regex": "a"}, "behavior": behavior, "invert": False}
+
+
+def before_bytes(*stages, add_prefix_space=False):
+    last = {"type": "ByteLevel", "add_prefix_space": add_prefix_space}
+    return {"type": "Sequence", "pretokenizers": [*stages, last]}
+
+
 FIVE_IDS = {
     "type": "TemplateProcessing",
     "single": [{"SpecialToken": {"id": "x"}}],
@@ -236,22 +252,25 @@ FIVE_IDS = {
     ("kind", "path", "value", "message"),
     [
         ("bpe", "model.type", "Unigram", 'model "Unigram" is not supported'),
-        ("bpe", "model.byte_fallback", True, "SentencePiece.*byte_fallback"),
         ("bpe", "model.dropout", 0.1, "dropout"),
-        ("bpe", "model.ignore_merges", True, "ignore_merges"),
         ("bpe", "model.end_of_word_suffix", "</w>", "end_of_word_suffix"),
         ("bpe", "model.merges", [["a"]], "merge 0 is not two tokens"),
-        ("bpe", "normalizer", {"type": "NFC"}, 'normalizer "NFC"'),
-        ("bpe", "pre_tokenizer", SPLIT_FIRST, "Sequence of Split, ByteLevel"),
-        ("bpe", "pre_tokenizer.use_regex", False, "use_regex"),
+        ("bpe", "normalizer", {"type": "NFKC"}, 'normalizer "NFKC".*rw.tokenize'),
+        ("bpe", "pre_tokenizer", None, 'pre-tokenizer "none"'),
+        ("bpe", "pre_tokenizer", before_bytes(split(behavior="MergedWithNext")), '"Split".*MergedWithNext'),
+        ("bpe", "pre_tokenizer", before_bytes(split(behavior="Removed")), '"Split".*Removed'),
+        ("bpe", "pre_tokenizer", before_bytes({"type": "Punctuation"}), '"Punctuation"'),
+        ("bpe", "pre_tokenizer", before_bytes(split(), add_prefix_space=True), "add_prefix_space after"),
+        ("bpe", "pre_tokenizer", before_bytes(*[split()] * 8), "more than 8 stages"),
+        ("bpe", "decoder", {"type": "CTC"}, 'decoder "CTC"'),
         ("bpe", "post_processor", FIVE_IDS, "limit of 4 tokens"),
         ("bpe", "added_tokens", [{"id": 557, "content": "x" * 256}], "limits are 1 and 255"),
-        ("bpe", "added_tokens", [{"id": 557, "content": "x", "single_word": True}], "single_word"),
+        ("bpe", "added_tokens", [{"id": 557, "content": "xy"}] * 2, "listed twice"),
         ("wordpiece", "pre_tokenizer", {"type": "Whitespace"}, 'pre-tokenizer "Whitespace"'),
         ("wordpiece", "model.max_input_chars_per_word", 1001, "limits are 1 and 1000"),
         ("wordpiece", "model.continuing_subword_prefix", "#" * 16, "continuing_subword_prefix"),
         ("wordpiece", "model.unk_token", "<unk>", 'lacks its unk_token "<unk>"'),
-        ("wordpiece", "added_tokens", [{"id": 5000, "content": "New"}], "after normalisation"),
+        ("wordpiece", "decoder.prefix", "@@", "decoder whose prefix"),
     ],
 )
 def test_other_kinds_are_refused_by_name(request, tmp_path, kind, path, value, message):

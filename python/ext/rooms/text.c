@@ -32,9 +32,10 @@ static int to_optional_path(PyObject *object, void *out)
 static PyObject *create(PyObject *Py_UNUSED(module), PyObject *args)
 {
     rw_tokenizer_options options = RW_TOKENIZER_OPTIONS_INIT;
-    if (!PyArg_ParseTuple(args, "zO&O&O&O&", &options.type, to_optional_path, &options.vocab_file,
+    if (!PyArg_ParseTuple(args, "zO&O&O&O&zzO&", &options.type, to_optional_path, &options.vocab_file,
                           to_optional_path, &options.merge_file, py_to_int, &options.extra_ids, py_to_int,
-                          &options.vocab_size))
+                          &options.vocab_size, &options.pattern, &options.special_tokens, py_to_int,
+                          &options.special_token_count))
         return NULL;
     rw_tokenizer *tokenizer;
     rw_status status;

@@ -2,7 +2,15 @@ import numpy as np
 from numpy.typing import NDArray
 
 def create(
-    type_name: str | None, vocab_file: bytes | None, merge_file: bytes | None, extra_ids: int, size: int, /
+    type_name: str | None,
+    vocab_file: bytes | None,
+    merge_file: bytes | None,
+    extra_ids: int,
+    size: int,
+    pattern: str | None,
+    special_tokens: str | None,
+    special_token_count: int,
+    /,
 ) -> object: ...
 def create_for_run(values: dict[str, str], /) -> object | None: ...
 def to_image(tokenizer: object, /) -> bytes: ...
