@@ -18,3 +18,12 @@ def report(title: str, ours: tuple[str, float], peer: tuple[str, float], target:
     speed = peer[1] / ours[1]
     verdict = f"; target at least {target:.2f}x: {'met' if speed >= target else 'MISSED'}" if target else ""
     print(f"    {speed:.2f}x the speed{verdict}", flush=True)
+
+
+def report_ratio(
+    title: str, sides: dict[str, str], ratio: float, target: float | None, of: str = "time"
+) -> None:
+    """Print each side's figures, and ours as a multiple of the peer's. The target is the most that it may be."""
+    verdict = f"; target at most {target:.2f}x: {'met' if ratio <= target else 'MISSED'}" if target else ""
+    rows = [f"    {name:<34} {figures}" for name, figures in sides.items()]
+    print(f"  {title}", *rows, f"    {ratio:.3f}x the {of}{verdict}", sep="\n", flush=True)
