@@ -58,7 +58,7 @@ def main() -> None:
             1.15 if each == 1 or order == "serial" else None,
         )
     for order in "serial", "tree":
-        trainings = {f"{each} micro-batches a rank": Training(build, loss, each) for each in (64, 16, 4, 1)}
+        trainings = {f"micro-batches a rank: {each}": Training(build, loss, each) for each in (64, 16, 1)}
         peaks = {
             name: peak_mib(2, functools.partial(each.with_run, order)) for name, each in trainings.items()
         }

@@ -80,7 +80,10 @@ class Buckets:
             raise refuse_unfrozen()
         if self._sharded:
             self._sharded.take()
-        self._replicated.take(self._received, is_filler)
+        if is_filler:
+            self._replicated.drop_filler()
+        else:
+            self._replicated.take(self._received)
 
     def send_the_rest(self) -> bool:
         """Gives whether the ranks have more to tell each other than usual."""

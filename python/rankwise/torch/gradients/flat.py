@@ -3,17 +3,21 @@
 from __future__ import annotations
 
 import contextlib
+import functools
 import math
-from collections.abc import Iterator, Sequence
-from typing import NamedTuple
+from collections.abc import Callable, Iterator, Sequence
+from typing import Any, NamedTuple
 
 import torch
 
 from rankwise._core import tree_sum as _c
+from rankwise.comm import Comm
 from rankwise.schedule import Batch
 from rankwise.torch.gradients.device import DeviceMemory
 from rankwise.torch.gradients.lanes import Lane
 from rankwise.torch.tensors import is_plain, raw_bytes, type_name
+
+_ONE_RANK = Comm.single()
 
 
 class Dealing(NamedTuple):
@@ -43,7 +47,7 @@ class FlatSum:
         scatters: bool = False,
         repeatable: bool = False,
     ) -> None:
-        self.lane, self._dtype = lane, dtype
+        self.lane, self._dtype, self._elements, self._is_serial = lane, dtype, elements, dealing.is_serial
         self._comm = lane.comm if ranks is None else lane.comm.group(ranks)
         ranks = range(lane.comm.size) if ranks is None else ranks
         self._memory = DeviceMemory(dtype, lane.device, lane.group, ranks) if lane.on_device else None
@@ -72,20 +76,28 @@ class FlatSum:
     def _address_of(self, tensor: torch.Tensor) -> int:
         return self._memory.address_of(tensor) if self._memory else tensor.data_ptr() or 1
 
-    def _release(self, *addresses: int) -> None:
-        for address in addresses if self._memory else ():
-            self._memory.release(address)  # type: ignore[union-attr]
-
     @contextlib.contextmanager
-    def _described(self, pieces: Sequence[Piece]) -> Iterator[tuple[tuple[int, str, int, int], ...]]:
-        addresses = [self._address_of(piece.values) if self._memory else piece.address for piece in pieces]
+    def _addresses(self, *tensors: torch.Tensor) -> Iterator[list[int]]:
+        """They last for one call."""
+        addresses = list(map(self._address_of, tensors))
         try:
-            yield tuple(
+            yield addresses
+        finally:
+            for address in addresses:
+                self._release(address)
+
+    def _release(self, address: int) -> None:
+        if self._memory:
+            self._memory.release(address)
+
+    def _call(self, function: Callable[[object, Any], None], handle: object, pieces: Sequence[Piece]) -> None:
+        with self._addresses(*(piece.values for piece in pieces if self._memory)) as on_device:
+            addresses = on_device or [piece.address for piece in pieces]
+            fields = (
                 (offset, type_name(values.dtype), address, values.nbytes)
                 for (offset, values, _), address in zip(pieces, addresses, strict=True)
             )
-        finally:
-            self._release(*addresses)
+            function(handle, tuple(fields))
 
     def begin(self, batch: Batch, result: torch.Tensor) -> None:
         self.drop_result()
@@ -99,20 +111,26 @@ class FlatSum:
 
     def add(self, pieces: Sequence[Piece]) -> None:
         """Collective under round-robin."""
-        with self._described(pieces) as fields:
-            _c.add(self._handle, fields)
+        self._call(_c.add, self._handle, pieces)
+
+    def pack(self, pieces: Sequence[Piece], whole: torch.Tensor) -> None:
+        """Lay a leaf out in one tensor, as a sum of that leaf alone does. Not collective."""
+        with self._addresses(whole) as (address,):
+            _c.begin(self._alone, 1, 0, 1, address)
+            self._call(_c.add, self._alone, pieces)
+
+    @functools.cached_property
+    def _alone(self) -> object:
+        form = self._is_serial, False, False, False, True, self._memory
+        return _c.create(_ONE_RANK, type_name(self._dtype), self._elements, *form)
 
     def finish_with(self, pieces: Sequence[Piece]) -> None:
         """The last leaf, or nothing from a rank that has none left. Collective."""
-        with self._described(pieces) as fields:
-            _c.finish_with(self._handle, fields)
+        self._call(_c.finish_with, self._handle, pieces)
         if self._memory and self._result:
             self._result[0].nan_to_num_(math.nan, math.inf, -math.inf)  # A GPU's own NaN has other bits.
 
     def gather(self, own: torch.Tensor, whole: torch.Tensor) -> None:
         """Collective."""
-        addresses = self._address_of(own), self._address_of(whole)
-        try:
+        with self._addresses(own, whole) as addresses:
             _c.gather(self._handle, *addresses)
-        finally:
-            self._release(*addresses)

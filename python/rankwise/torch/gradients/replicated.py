@@ -8,7 +8,7 @@ from __future__ import annotations
 
 import functools
 import threading
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from typing import Any
 
 import numpy as np
@@ -19,7 +19,7 @@ from rankwise.mesh import TensorShard
 from rankwise.schedule import Batch, microbatch_range
 from rankwise.torch.gradients.flat import Dealing, FlatSum, Piece
 from rankwise.torch.gradients.lanes import Lane, lane_for
-from rankwise.torch.gradients.slots import DENSE, SPARSE, WIDE, Slot, Term, grad_dtype
+from rankwise.torch.gradients.slots import DENSE, SPARSE, WIDE, Kind, Slot, Term, grad_dtype
 from rankwise.torch.tensors import as_real, is_plain
 
 # The first bucket is small, so that the link starts early. Each one costs the host some time, so the next ones double.
@@ -33,21 +33,20 @@ def _memory_order(parameter: torch.Tensor) -> tuple[int, ...] | None:
     return tuple(sorted(range(parameter.ndim), key=lambda dim: -parameter.stride()[dim]))
 
 
-def _cut(slots: Sequence[Slot], lane_of: Callable[[Slot], Lane]) -> list[list[Slot]]:
+def _cut(slots: Sequence[Slot], lanes: Mapping[Kind, Lane]) -> list[list[Slot]]:
     """Neighbours of one kind, in the order in which a backward pass usually ends with them."""
     buckets: list[list[Slot]] = []
-    filling: dict[int, list[Slot]] = {}
-    for slot in reversed(slots):
-        lane, bucket = lane_of(slot), filling.get(slot.kind.number)
-        most = _MOST_BYTES_ON_DEVICE if lane.on_device else _MOST_BYTES
-        limit = min(_FIRST_BYTES << min(len(buckets) - 1, 16), most) if bucket else 0
-        size = slot.kind.dtype.itemsize
-        is_full = bucket and lane.overlaps and max(bucket[0].end - slot.end, slot.elements) * size >= limit
-        if not bucket or is_full or slot.end != bucket[-1].offset:
-            buckets.append(bucket := [])
-            filling[slot.kind.number] = bucket
-        bucket.append(slot)
-    return sorted((bucket[::-1] for bucket in buckets), key=lambda bucket: -bucket[0].number)
+    for kind, lane in lanes.items():
+        limit, most = _FIRST_BYTES, _MOST_BYTES_ON_DEVICE if lane.on_device else _MOST_BYTES
+        bucket: list[Slot] = []
+        for slot in (slot for slot in reversed(slots) if slot.kind is kind):
+            # A parameter that would fill a bucket by itself gets one, so that it holds no others back.
+            nbytes = max(bucket[-1].end - slot.end, slot.elements) * kind.dtype.itemsize if bucket else 0
+            if not bucket or slot.end != bucket[0].offset or (lane.overlaps and nbytes >= limit):
+                limit = min(2 * limit, most) if bucket else limit
+                buckets.append(bucket := [])
+            bucket.insert(0, slot)
+    return sorted(buckets, key=lambda bucket: -bucket[0].number)
 
 
 class _Mark:
@@ -75,7 +74,7 @@ class _Bucket:
         self.totals = list(map(self._view, slots, self._orders))
         self.last: list[Piece] = []
         """The last leaf, as it was sent."""
-        self.marks: list[tuple[torch.Tensor, _Mark]] = []
+        self._marks: list[tuple[torch.Tensor, _Mark]] = []
         self.awaited: set[int] = set()
 
     def _view(self, slot: Slot, order: tuple[int, ...] | None) -> torch.Tensor:
@@ -106,15 +105,34 @@ class _Bucket:
             return False
         pieces = self.pieces(True)
         try:
-            self.marks = [(parameter, _Mark(gradient)) for parameter, gradient in found]
+            self._marks = [(parameter, _Mark(gradient)) for parameter, gradient in found]
         except RuntimeError:  # The memory is not torch's own.
             return False
         self.send_last(pieces)
         return True
 
+    def confirm_guess(self) -> bool:
+        """If it was wrong, what `.grad` holds now is kept for the second sum."""
+        marks, self._marks = self._marks, []
+        was_right = all(mark.fits(parameter.grad) for parameter, mark in marks)
+        self.last = self.last if was_right else self.pieces(True)
+        return was_right
+
     def send_last(self, pieces: list[Piece]) -> None:
-        self.last = pieces
+        self.last = pieces if self.sum.lane.overlaps else []
         self.sum.lane.submit(functools.partial(self.sum.finish_with, pieces))
+
+    def send_earlier(self) -> None:
+        """A leaf before the last turn waits in the result, which is still free, so that it takes no more memory."""
+        self.sum.pack(self.pieces(False), self.result)
+        self.sum.lane.submit(functools.partial(self.sum.add, [self.sum.piece(0, self.result)]))
+
+    def clear(self, received: np.ndarray[Any, Any]) -> None:
+        for number, parameter, *_ in self.slots:
+            if (gradient := parameter.grad) is not None:
+                parameter.grad = None
+                is_wide = gradient.dtype != parameter.dtype and grad_dtype(parameter) is None
+                received[number] |= (SPARSE if gradient.is_sparse else DENSE) | WIDE * is_wide
 
 
 class Replicated:
@@ -124,8 +142,7 @@ class Replicated:
         self.lanes = set(lanes.values())
         self._guesses = may_guess and all(lane.overlaps for lane in self.lanes)
         self._buckets = [
-            _Bucket(members, lanes[members[0].kind], dealing, self._guesses)
-            for members in _cut(slots, lambda slot: lanes[slot.kind])
+            _Bucket(members, lanes[members[0].kind], dealing, self._guesses) for members in _cut(slots, lanes)
         ]
         self._hooks: list[Any] = []
         self._arriving = threading.Lock()  # Each device's gradients come on a thread of their own.
@@ -165,42 +182,32 @@ class Replicated:
         if not awaited:
             self._send_what_is_ready()
 
-    def take(self, received: np.ndarray[Any, Any], is_filler: bool) -> None:
+    def take(self, received: np.ndarray[Any, Any]) -> None:
         """Move what one micro-batch left in `.grad` into the sum."""
         self.stop_listening()
-        self._left -= not is_filler
-        if self._takes_turns and self._left + (not self._has_last) > 0 and not is_filler:
-            for lane in self.lanes:
-                lane.wait()  # So that no more than one earlier micro-batch's gradients wait to be sent.
+        self._left -= 1
+        is_last = self._has_last and not self._left
+        for lane in self.lanes if self._takes_turns and not is_last else ():
+            lane.wait()
         for number, bucket in enumerate(self._buckets):
-            if not is_filler:
-                self._take_bucket(bucket, number < self._sent)
-            for slot in bucket.slots:
-                if (gradient := slot.parameter.grad) is not None:
-                    slot.parameter.grad = None
-                    is_wide = gradient.dtype != slot.parameter.dtype and grad_dtype(slot.parameter) is None
-                    received[slot.number] |= (not is_filler) * (
-                        (SPARSE if gradient.is_sparse else DENSE) | WIDE * is_wide
-                    )
-        if not is_filler:
-            self._sent = len(self._buckets) if self._has_last and not self._left else 0
-            self._listen()
+            if number < self._sent:
+                if not bucket.confirm_guess():
+                    # A script that does so once will do so again, and waiting is cheaper than summing twice.
+                    self.has_guessed_wrongly, self._guesses = True, False
+            elif is_last:
+                bucket.send_last(bucket.pieces(bucket.sum.lane.overlaps))
+            elif self._takes_turns:
+                bucket.send_earlier()
+            else:
+                bucket.sum.add(bucket.pieces(False))
+            bucket.clear(received)
+        self._sent = len(self._buckets) * is_last
+        self._listen()
 
-    def _take_bucket(self, bucket: _Bucket, was_guessed: bool) -> None:
-        marks, bucket.marks, lane = bucket.marks, [], bucket.sum.lane
-        if was_guessed:
-            if not all(mark.fits(parameter.grad) for parameter, mark in marks):
-                # A script that does so once will do so again, and waiting is cheaper than summing twice.
-                self.has_guessed_wrongly, self._guesses = True, False
-                bucket.last = bucket.pieces(True)
-        elif self._has_last and not self._left:
-            bucket.send_last(bucket.pieces(lane.overlaps))
-        elif self._takes_turns:
-            lane.submit(functools.partial(bucket.sum.add, bucket.pieces(lane.overlaps)))
-        else:
-            bucket.sum.add(bucket.pieces(False))
-        if not lane.overlaps:
-            bucket.last = []
+    def drop_filler(self) -> None:
+        for bucket in self._buckets:
+            for slot in bucket.slots:
+                slot.parameter.grad = None
 
     def send_the_rest(self) -> None:
         """For a rank that has no leaf in the last turn."""
