@@ -131,8 +131,11 @@ static int join_special_tokens(request *wanted)
 {
     const cli_paths *tokens = &wanted->special_tokens;
     size_t bytes = 0;
-    for (size_t i = 0; i < tokens->count; i++)
+    for (size_t i = 0; i < tokens->count; i++) {
+        if (!*tokens->items[i] || strchr(tokens->items[i], ' '))
+            return cli_usage("the special token \"%s\" is empty or has a space", tokens->items[i]);
         bytes += strlen(tokens->items[i]) + 1;
+    }
     if (bytes == 0)
         return CLI_OK;
     char *end = wanted->joined_special_tokens = malloc(bytes);

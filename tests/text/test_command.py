@@ -1,5 +1,6 @@
 """rankwise tokenize as a process, and rankwise-train on what it writes."""
 
+import base64
 import contextlib
 import hashlib
 import itertools
@@ -76,6 +77,7 @@ def test_files_and_a_pipe_in_order(command, tmp_path, formats, bpe):
         (["--input", "-", "--output-format", "npy"], '"npy"; give megatron or llmc'),
         (["--input", "-", "--partitions", "2"], "add --keep-sequential-samples"),
         (["--input", "-", "--split-sentences"], "JSON list of its sentences"),
+        (["--input=-", "--tiktoken-special-tokens", "a b"], "is empty or has a space"),
         (["corpus.txt"], 'unexpected argument "corpus.txt"'),
     ],
 )
@@ -97,6 +99,22 @@ def test_the_command_names_the_way_for_parquet(command, tmp_path, name):
     (tmp_path / name).write_bytes(b"PAR1\x15\x04")
     result = harness.run(*command, "--input", tmp_path / name, check=False)
     assert f"{name} is a Parquet file; Python's rankwise.tokens.tokenize() reads those" in result.stderr
+
+
+def test_the_command_names_the_way_for_another_kind_of_tokenizer(tmp_path):
+    (tmp_path / "tokenizer.json").write_text('{"model": {"type": "Unigram", "vocab": []}}')
+    flags = ["--tokenizer-type", "HuggingFaceTokenizer", "--tokenizer-model", tmp_path, "--input", "-"]
+    result = harness.run(*TOKENIZE, *flags, "--output-prefix", tmp_path / "out", input="a", check=False)
+    assert re.search("Unigram.*Python, rw.tokenize .* any tokenizer object", result.stderr), result.stderr
+
+
+def test_a_rank_file_gets_its_pattern_and_special_tokens_from_flags(tmp_path):
+    lines = [f"{base64.b64encode(bytes([byte])).decode()} {byte}\n" for byte in range(256)]
+    (tmp_path / "ranks").write_text("".join(lines))
+    flags = ["--tokenizer-type", "TikTokenizer", "--tokenizer-model", tmp_path / "ranks", "--allow-special"]
+    flags += ["--tiktoken-pattern", "llama3", "--tiktoken-special-tokens", "$HOME", "<b>"]
+    harness.run(*TOKENIZE, *flags, "--input", "-", "--output-prefix", tmp_path / "out", input="a<b>$HOME")
+    assert TokenFile(tmp_path / "out").read().tolist() == [97, 257, 256, 10]
 
 
 def test_an_input_is_the_file_of_exactly_that_name(command, tmp_path, formats, bpe):
