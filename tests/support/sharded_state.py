@@ -243,6 +243,11 @@ class LocalLamb(Lamb):
         return tensor.to_local() if isinstance(tensor, DTensor) else tensor
 
 
+class NumpyLamb(Lamb):
+    def part(self, tensor):
+        return torch.from_numpy(tensor.detach().numpy())
+
+
 @case
 def optimizers_that_are_served_give_a_plain_models_bits(folder):
     makers = {
@@ -268,7 +273,7 @@ def optimizers_that_are_served_give_a_plain_models_bits(folder):
 def optimizers_that_depend_on_the_cut_are_refused(folder):
     for make, words in [
         (lambda model: torch.optim.AdamW(model.parameters(), fused=True), "AdamW is fused.*fused=False"),
-        (lambda model: torch.optim.Adafactor(model.parameters()), "Adafactor fails on shards"),
+        (lambda model: NumpyLamb(model.parameters(), 0.1), "NumpyLamb fails on shards"),
         (lambda model: torch.optim.LBFGS(model.parameters()), "LBFGS joins"),
         (lambda model: LocalLamb(model.parameters(), 0.1), "LocalLamb gives other bits on shards"),
     ]:
@@ -470,7 +475,7 @@ def torch_differs_outside_a_run_and_is_exact_inside(folder):
         for layout, has_plain in ("fsdp", False), ("hsdp", True):
             check_clipping(clip_grad_norm_, layout, [torch.float32, torch.bfloat16], has_plain)
             assert all(map(same_bits, norms(layout), expected))
-    assert not all(map(same_bits, norms("fsdp"), expected))
+    assert not all(map(same_bits, norms("fsdp"), norms(None)))
 
 
 @case

@@ -39,7 +39,8 @@ def whole_of(tensor: torch.Tensor) -> torch.Tensor:
     """A plain tensor with a DTensor's values and strides, since kernels round by both. Collective."""
     if not is_dtensor(tensor):
         return tensor
-    whole: torch.Tensor = tensor.detach().full_tensor() if cut_axes(tensor) else tensor._local_tensor
+    detached: Any = tensor.detach()
+    whole: torch.Tensor = detached.full_tensor() if cut_axes(tensor) else detached._local_tensor
     whole = whole.wait() if hasattr(whole, "wait") else whole
     if whole.stride() == tensor.stride() or 0 in tensor.stride():
         return whole

@@ -99,7 +99,7 @@ def _single_axis(tensor: Any) -> int | None:
 def whole_norms(tensors: Sequence[torch.Tensor], measure: Measure) -> list[torch.Tensor]:
     """What `measure` gives for the whole of each tensor, as plain tensors on every rank. Collective."""
     norms: dict[int, torch.Tensor] = {}
-    batches = collections.defaultdict(list)
+    batches: dict[tuple[Any, ...], list[int]] = collections.defaultdict(list)
     for number, tensor in enumerate(tensors):
         if not is_dtensor(tensor):
             batches[None, None, tensor.dtype, tensor.device].append(number)

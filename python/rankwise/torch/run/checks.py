@@ -50,7 +50,7 @@ class Checks:
             self._agree_on_order()
         self._uncut, self._sharded = uncut, Sharded(comm, promise, undo) if attached.is_sharded else None
         if self._sharded:
-            uncut.serve_sums()
+            uncut.serve_sums(undo)
             with comm.together("checking the sharded model"):
                 uncut.check_slices()
             for optimizer in attached.optimizers.values():

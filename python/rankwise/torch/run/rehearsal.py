@@ -42,11 +42,11 @@ def _kind_of(value: Any) -> Any:
 
 def _trial_shape(like: Any) -> tuple[int, ...]:
     """It leaves some ranks without a shard if `like` does, since DTensor then plans its operators otherwise."""
-    ranks = like.device_mesh.size(like.device_mesh.ndim - 1)
+    ranks: int = like.device_mesh.size(like.device_mesh.ndim - 1)
     rows = ranks - (like.shape[0] < ranks)
     if like.ndim == 1:
         return (rows * _SHARD_ELEMENTS if rows == ranks else rows,)
-    return (rows, _SHARD_ELEMENTS) + (1,) * (like.ndim - 2)
+    return (rows, _SHARD_ELEMENTS, *[1] * (like.ndim - 2))
 
 
 def _train(optimizer: Any, group: Mapping[str, Any], like: Any, cut: Cut | None) -> dict[str, torch.Tensor]:

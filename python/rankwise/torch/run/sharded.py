@@ -42,7 +42,7 @@ class Sharded:
 
     def _note_gradient(self, parameter: torch.Tensor) -> None:
         """FSDP calls it too. What autograd itself brings, as from a penalty on the weights, has met no reduction."""
-        is_direct = getattr(torch._C._current_autograd_node(), "variable", None) is parameter  # type: ignore[attr-defined]
+        is_direct = getattr(torch._C._current_autograd_node(), "variable", None) is parameter
         if not (self.is_in_pass or is_direct or parameter.grad is None):
             self._averaged[id(parameter)] = weakref.ref(parameter.grad)
 

@@ -94,16 +94,16 @@ class Uncut:
     """Draws are served from the start, for a model that is initialised after it is sharded."""
 
     def __init__(self, promise: Promise, undo: contextlib.ExitStack) -> None:
-        self._promise, self._undo = promise, undo
+        self._promise = promise
         self._copies: list[tuple[torch.Tensor, dict[str, int]]] = []
         _install(undo, _operators(f"{_DRAWS} {_DRAWS_LIKE}"), _draw)
         _install(undo, [torch.ops.aten.select.int, torch.ops.aten.slice.Tensor], self._slice)
 
-    def serve_sums(self) -> None:
+    def serve_sums(self, undo: contextlib.ExitStack) -> None:
         """Only for a run whose model is sharded, since it would undo the tensor parallelism of any other."""
-        _install(self._undo, _operators(_SUMS), _sum)
-        _install(self._undo, _operators("_foreach_norm _foreach_powsum"), _norms)
-        _install(self._undo, [torch.ops.aten._amp_foreach_non_finite_check_and_unscale_.default], _unscale)
+        _install(undo, _operators(_SUMS), _sum)
+        _install(undo, _operators("_foreach_norm _foreach_powsum"), _norms)
+        _install(undo, [torch.ops.aten._amp_foreach_non_finite_check_and_unscale_.default], _unscale)
 
     def _slice(self, operator: Any, arguments: tuple[Any, ...], named: dict[str, Any]) -> Any:
         """Along a dimension that is cut, DTensor slices a gathered copy, where a write is lost."""
