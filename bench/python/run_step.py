@@ -39,7 +39,10 @@ def compare(
     title: str, training: Training, target: float | None, rounds: int, bucket_mb: float | None = None
 ) -> None:
     peer = "stock FSDP2" if training.shards else "DistributedDataParallel"
-    sides = {"Run": training.with_run, peer: functools.partial(training.with_stock, bucket_mb)}
+    sides: dict[str, Any] = {
+        "Run": training.with_run,
+        peer: functools.partial(training.with_stock, bucket_mb),
+    }
     if training.each > 1:  # With one micro-batch a rank, the orders do the same work.
         sides["Run, in serial order"] = functools.partial(training.with_run, "serial")
     times: dict[str, list[float]] = {name: [] for name in sides}

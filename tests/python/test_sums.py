@@ -1,3 +1,5 @@
+import functools
+
 import numpy as np
 import pytest
 
@@ -21,6 +23,35 @@ def test_the_tree_sum_equals_a_recursive_sum(dtype, cuts):
     parts = np.split(leaves, cuts)
     for found in on_ranks(len(parts), lambda comm: rw.tree_sum(parts[comm.rank], comm)):
         assert (found.dtype, found.tobytes()) == (expected.dtype, expected.tobytes())
+
+
+@pytest.mark.parametrize("ranks", [1, 3, 8])
+@pytest.mark.parametrize(
+    ("order", "dtype"), [("tree", "float32"), ("serial", "float32"), ("serial", "float16")]
+)
+def test_round_robin_reduces_to_slices_that_gather_again(ranks, order, dtype):
+    leaves = np.random.default_rng(3).normal(size=(7, 2, 5)).astype(dtype)
+    expected = functools.reduce(np.add, leaves) if order == "serial" else recursive_sum(leaves)
+
+    def play(comm):
+        summer = rw.TreeSum((2, 5), dtype, comm, order=order, scatters=True)
+        summer.begin(7, range(comm.rank, 7, ranks))
+        for leaf in leaves[comm.rank :: ranks]:
+            summer.add(leaf)
+        own = summer.finish().tobytes()
+        summer.result *= 2
+        return own, summer.gather().tobytes()
+
+    slices, wholes = zip(*on_ranks(ranks, play), strict=True)
+    assert b"".join(slices) == expected.tobytes()
+    assert set(wholes) == {(2 * expected).tobytes()}
+
+
+def test_serial_order_refuses_contiguous_ranges():
+    errors = on_ranks(2, lambda comm: rw.TreeSum(1, comm=comm, order="serial").begin(4, range(2)))
+    assert "range(1, 4, 2)" in str(errors[1])
+    with pytest.raises(InvalidError, match="no sum order 'ring'"):
+        rw.TreeSum(1, order="ring")
 
 
 def test_following_the_plan_gives_the_same_sum():

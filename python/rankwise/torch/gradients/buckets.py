@@ -36,7 +36,8 @@ class Buckets:
         self._sharded = Sharded(cut, modules, comm, dealing) if cut else None
         # A guess would leave between the sharded groups at a point that differs by rank.
         self._replicated = Replicated(whole, comm, dealing, may_guess=not cut)
-        self._lanes = self._replicated.lanes | (self._sharded.lanes if self._sharded else set())
+        self._parts: list[Replicated | Sharded] = [self._replicated, *filter(None, [self._sharded])]
+        self._lanes = {lane for part in self._parts for lane in part.lanes}
         self._usual = np.array([DENSE * parameter.requires_grad for parameter in parameters], np.uint8)
         self._received = np.zeros_like(self._usual)
         self._agreed_departures: list[int] = []
@@ -69,9 +70,8 @@ class Buckets:
 
     def stop_listening(self) -> None:
         """Take the hooks off the model."""
-        self._replicated.stop_listening()
-        if self._sharded:
-            self._sharded.stop_listening()
+        for part in self._parts:
+            part.stop_listening()
 
     @torch.no_grad()
     def take(self, is_filler: bool) -> None:
@@ -113,12 +113,12 @@ class Buckets:
                 self._compare_departures(self._sharded)
         self._replicated.end(sums_again)
         self._wait()
-        for part in filter(None, (self._replicated, self._sharded)) if not is_skipped else ():
+        for part in () if is_skipped else self._parts:
             for parameter, gradient in part.totals(received):
                 parameter.grad = self.handed_out[id(gradient)] = gradient
 
     def digest_terms(self) -> list[int]:
-        terms = [*self._replicated.terms(), *(self._sharded.terms() if self._sharded else ())]
+        terms = [term for part in self._parts for term in part.terms()]
         on_gpu = first_gpu(term.values.device for term in terms)
         digests = cuda.digests(
             {str(n): describe(term.values, term.shard, on_gpu) for n, term in enumerate(terms)}

@@ -60,7 +60,7 @@ class _Mark:
         if gradient is None or gradient.is_sparse or gradient._version != self._version:
             return False
         is_same = gradient.dtype == self._view.dtype and gradient.is_set_to(self._view)
-        return is_same and torch._C._is_cow_tensor(gradient)  # type: ignore[attr-defined]
+        return is_same and torch._C._is_cow_tensor(gradient)
 
 
 class _Bucket:

@@ -246,7 +246,7 @@ class Sharded:
 
     @staticmethod
     def _note_forward(group: _Group, original: Any, *arguments: Any) -> Any:
-        is_recomputing = torch._C._current_graph_task_id() != -1  # type: ignore[attr-defined]
+        is_recomputing = torch._C._current_graph_task_id() != -1
         group.forwards += torch.is_grad_enabled() and not is_recomputing
         return original(group.theirs, *arguments)
 
