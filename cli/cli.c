@@ -35,47 +35,19 @@ void cli_print_line(const char *format, ...)
 }
 
 /* One write, so that the messages of several ranks do not interleave. */
-__attribute__((format(printf, 2, 0))) static int report(int exit_code, const char *format, va_list args)
+int cli_report(int exit_code, const char *format, ...)
 {
     char message[LINE_BYTES];
+    va_list args;
+    va_start(args, format);
     format_line(message, format, args);
+    va_end(args);
     if (exit_code == CLI_USAGE)
         fprintf(stderr, "rankwise %s: %s\nSee \"rankwise %s --help\".\n", cli_command_name, message,
                 cli_command_name);
     else
         fprintf(stderr, "rankwise %s: %s\n", cli_command_name, message);
     return exit_code;
-}
-
-void cli_warn(const char *format, ...)
-{
-    va_list args;
-    va_start(args, format);
-    report(CLI_OK, format, args);
-    va_end(args);
-}
-
-int cli_fail(const char *format, ...)
-{
-    va_list args;
-    va_start(args, format);
-    int exit_code = report(CLI_FAILED, format, args);
-    va_end(args);
-    return exit_code;
-}
-
-int cli_usage(const char *format, ...)
-{
-    va_list args;
-    va_start(args, format);
-    int exit_code = report(CLI_USAGE, format, args);
-    va_end(args);
-    return exit_code;
-}
-
-int cli_fail_library(void)
-{
-    return cli_fail("%s", rw_last_error());
 }
 
 static bool take_choice(const cli_flag *flag)
@@ -152,6 +124,7 @@ bool cli_parse(int argc, char **argv, const cli_flag *flags, bool takes_others)
     return false;
 }
 
+/* Listed only so that leak checkers can reach them. */
 static struct kept_path {
     struct kept_path *older;
     char *text;
@@ -171,14 +144,6 @@ bool cli_expand_path(const char **path)
     kept_paths = kept;
     *path = kept->text;
     return true;
-}
-
-void cli_release_paths(void)
-{
-    for (struct kept_path *kept; (kept = kept_paths); free(kept)) {
-        kept_paths = kept->older;
-        rw_free(kept->text);
-    }
 }
 
 const char *cli_run_directory(int argc, char **argv, const cli_flag *flags)

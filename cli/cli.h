@@ -27,15 +27,12 @@ extern const char *cli_command_name;
  * how a command shows a name, a path or a variable. */
 void cli_print_line(const char *format, ...) __attribute__((format(printf, 1, 2)));
 
-/* Prints one message on standard error, for a command that carries on. */
-void cli_warn(const char *format, ...) __attribute__((format(printf, 1, 2)));
-
-/* Print one message on standard error, and return CLI_FAILED and CLI_USAGE. */
-int cli_fail(const char *format, ...) __attribute__((format(printf, 1, 2)));
-int cli_usage(const char *format, ...) __attribute__((format(printf, 1, 2)));
-
-/* cli_fail() with the library's message. */
-int cli_fail_library(void);
+/* Prints one message on standard error, and returns `exit_code`. */
+int cli_report(int exit_code, const char *format, ...) __attribute__((format(printf, 2, 3)));
+#define cli_warn(...) cli_report(CLI_OK, __VA_ARGS__)
+#define cli_fail(...) cli_report(CLI_FAILED, __VA_ARGS__)
+#define cli_usage(...) cli_report(CLI_USAGE, __VA_ARGS__)
+#define cli_fail_library() cli_fail("%s", rw_last_error())
 
 typedef struct cli_paths {
     const char **items; /* With room for every argument. */
@@ -58,9 +55,8 @@ typedef struct cli_flag {
 bool cli_parse(int argc, char **argv, const cli_flag *flags, bool takes_others);
 
 /* Replaces `*path`, unless it is NULL, with its rw_path_expand(), or reports it and returns false. A shell
- * leaves the ~ in --flag=~/x alone. The text lasts until cli_release_paths(). */
+ * leaves the ~ in --flag=~/x alone. The text lasts until the command exits. */
 bool cli_expand_path(const char **path);
-void cli_release_paths(void);
 
 /* Reads the flags, and returns the one other argument as a path, or NULL after reporting what is wrong. */
 const char *cli_run_directory(int argc, char **argv, const cli_flag *flags);
@@ -70,5 +66,17 @@ void cli_print_report(bool as_json, const char *json, const char *page);
 
 /* Prints and releases `value`. NULL counts as out of memory. Returns the exit code. */
 int cli_print_json(json_t *value);
+
+/* null for RW_UNKNOWN. */
+json_t *cli_json_number(int value);
+
+json_t *cli_json_numbers(const int *numbers, int count);
+json_t *cli_json_shape(const int64_t *shape, int ndim);
+
+/* null for NULL. Variables may hold any bytes: in text that is not UTF-8, all but ASCII become ?. */
+json_t *cli_json_text(const char *text);
+
+/* Takes `item`. Without memory the list is released and becomes NULL, which cli_print_json() reports. */
+void cli_json_append(json_t **list, json_t *item);
 
 #endif

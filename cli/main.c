@@ -79,7 +79,6 @@ static int dispatch(int argc, char **argv)
 int main(int argc, char **argv)
 {
     int exit_code = dispatch(argc, argv);
-    cli_release_paths();
     if ((fflush(stdout) != 0 || ferror(stdout)) && exit_code == CLI_OK)
         return cli_fail("cannot write the output: %s", strerror(errno));
     return exit_code;

@@ -1,4 +1,6 @@
-#include "output.h"
+#include "cli.h"
+
+#include <rankwise/env.h>
 
 #include <stdlib.h>
 #include <string.h>
@@ -38,5 +40,13 @@ json_t *cli_json_numbers(const int *numbers, int count)
     json_t *list = json_array();
     for (int i = 0; i < count; i++)
         cli_json_append(&list, json_integer(numbers[i]));
+    return list;
+}
+
+json_t *cli_json_shape(const int64_t *shape, int ndim)
+{
+    json_t *list = json_array();
+    for (int dim = 0; dim < ndim; dim++)
+        cli_json_append(&list, json_integer(shape[dim]));
     return list;
 }

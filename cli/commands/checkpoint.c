@@ -15,11 +15,8 @@ typedef struct request {
 
 static json_t *describe_tensor(const rw_saved_tensor *tensor)
 {
-    json_t *shape = json_array();
-    for (int d = 0; d < tensor->ndim; d++)
-        json_array_append_new(shape, json_integer(tensor->shape[d]));
     return json_pack("{s:s, s:s, s:o, s:s?}", "name", tensor->name, "dtype", rw_dtype_name(tensor->dtype),
-                     "shape", shape, "same_as", tensor->same_as);
+                     "shape", cli_json_shape(tensor->shape, tensor->ndim), "same_as", tensor->same_as);
 }
 
 static json_t *describe_step(const rw_checkpoint *checkpoint, bool with_tensors)

@@ -1,5 +1,6 @@
 #include "cli.h"
-#include "output.h"
+
+#include <rankwise/env.h>
 
 #include <stdio.h>
 #include <string.h>

@@ -1,6 +1,5 @@
 #include "cli.h"
 #include "layout_page.h"
-#include "output.h"
 
 #include <errno.h>
 #include <inttypes.h>
@@ -133,14 +132,6 @@ static void release(layout *plan)
     rw_mesh_destroy(plan->mesh);
 }
 
-static json_t *json_shape(const int64_t *shape, int ndim)
-{
-    json_t *list = json_array();
-    for (int dim = 0; dim < ndim; dim++)
-        json_array_append_new(list, json_integer(shape[dim]));
-    return list;
-}
-
 static json_t *json_piece(const layout *plan, int piece)
 {
     const rw_shard *shard = plan->pieces[piece];
@@ -155,7 +146,7 @@ static json_t *json_piece(const layout *plan, int piece)
         json_array_append_new(dims, pairs);
     }
     return json_pack("{so so so}", "ranks", cli_json_numbers(holders_of(plan, piece), plan->holder_count),
-                     "local_shape", json_shape(rw_shard_local_shape(shard), rw_shard_local_ndim(shard)),
+                     "local_shape", cli_json_shape(rw_shard_local_shape(shard), rw_shard_local_ndim(shard)),
                      "ranges", dims);
 }
 
@@ -169,7 +160,7 @@ static int print_json(const layout *plan)
     for (int piece = 0; piece < plan->piece_count; piece++)
         json_array_append_new(pieces, json_piece(plan, piece));
     return cli_print_json(json_pack("{so so sb sb so}", "mesh", axes, "shape",
-                                    json_shape(plan->shape, plan->ndim), "flat",
+                                    cli_json_shape(plan->shape, plan->ndim), "flat",
                                     rw_shard_is_flat(plan->pieces[0]), "partial",
                                     rw_shard_is_partial(plan->pieces[0]), "pieces", pieces));
 }

@@ -1,5 +1,4 @@
 #include "cli.h"
-#include "output.h"
 
 #include <rankwise/hw.h>
 
@@ -8,9 +7,7 @@
 
 typedef struct request {
     rw_topology_options topology;
-    rw_bind_strategy strategy;
     int64_t ranks;
-    bool json;
 } request;
 
 static int print_json(const rw_plan *plan)
@@ -53,23 +50,6 @@ static int print_table(const rw_plan *plan)
     return CLI_OK;
 }
 
-static int parse(int argc, char **argv, request *out)
-{
-    const char *strategy = NULL;
-    const cli_flag flags[] = {{"topology", .path = &out->topology.xml_path},
-                              {"synthetic", .text = &out->topology.synthetic},
-                              {"cpus", .text = &out->topology.cpu_list},
-                              {"ranks", .number = &out->ranks, .min = 1, .max = RW_PLAN_MAX_RANKS},
-                              {"strategy", .text = &strategy},
-                              {"json", .on = &out->json},
-                              {0}};
-    if (!cli_parse(argc, argv, flags, false))
-        return CLI_USAGE;
-    if (strategy && rw_bind_strategy_parse(strategy, &out->strategy) != RW_OK)
-        return cli_usage("%s", rw_last_error());
-    return CLI_OK;
-}
-
 /* Under a launcher, the plan for this machine is by default for the ranks that it has put here. */
 static rw_status count_launched_ranks(request *asked)
 {
@@ -86,17 +66,29 @@ static rw_status count_launched_ranks(request *asked)
 static int run(int argc, char **argv)
 {
     request asked = {.topology = RW_TOPOLOGY_OPTIONS_INIT};
-    int exit_code = parse(argc, argv, &asked);
-    if (exit_code != CLI_OK)
-        return exit_code;
+    const char *name = NULL;
+    bool json = false;
+    const cli_flag flags[] = {{"topology", .path = &asked.topology.xml_path},
+                              {"synthetic", .text = &asked.topology.synthetic},
+                              {"cpus", .text = &asked.topology.cpu_list},
+                              {"ranks", .number = &asked.ranks, .min = 1, .max = RW_PLAN_MAX_RANKS},
+                              {"strategy", .text = &name},
+                              {"json", .on = &json},
+                              {0}};
+    if (!cli_parse(argc, argv, flags, false))
+        return CLI_USAGE;
+    rw_bind_strategy strategy = RW_BIND_DEFAULT;
+    if (name && rw_bind_strategy_parse(name, &strategy) != RW_OK)
+        return cli_usage("%s", rw_last_error());
 
     rw_topology *topology = NULL;
     rw_plan *plan = NULL;
+    int exit_code;
     if (count_launched_ranks(&asked) != RW_OK || rw_topology_create(&asked.topology, &topology) != RW_OK ||
-        rw_plan_create(topology, (int)asked.ranks, asked.strategy, &plan) != RW_OK)
+        rw_plan_create(topology, (int)asked.ranks, strategy, &plan) != RW_OK)
         exit_code = cli_fail_library();
     else
-        exit_code = asked.json ? print_json(plan) : print_table(plan);
+        exit_code = json ? print_json(plan) : print_table(plan);
     rw_plan_destroy(plan);
     rw_topology_destroy(topology);
     return exit_code;

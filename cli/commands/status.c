@@ -2,8 +2,6 @@
 
 #include <rankwise/job.h>
 
-#include <stdio.h>
-
 static int run(int argc, char **argv)
 {
     bool json = false;

@@ -50,6 +50,22 @@ PyObject *py_wrap_handle(void *handle, const char *type_name, void (*destroy)(vo
 /* The handle of a capsule, or of an object that holds one as `_handle`; or NULL with an exception. */
 void *py_unwrap_handle(PyObject *object, const char *type_name);
 
+/* For the type rw_NAME, defines py_to_NAME(), a converter for "O&", and py_own_NAME(), which gives the
+ * capsule of a handle that a call has just made, or raises that call's failure. */
+#define PY_HANDLE(name)                                                                                      \
+    static inline int py_to_##name(PyObject *object, void *out)                                              \
+    {                                                                                                        \
+        return (*(rw_##name **)out = py_unwrap_handle(object, "rw_" #name)) != NULL;                         \
+    }                                                                                                        \
+    static inline void py_destroy_##name(void *handle)                                                       \
+    {                                                                                                        \
+        rw_##name##_destroy(handle);                                                                         \
+    }                                                                                                        \
+    static inline PyObject *py_own_##name(rw_status status, rw_##name *handle)                               \
+    {                                                                                                        \
+        return status == RW_OK ? py_wrap_handle(handle, "rw_" #name, py_destroy_##name) : py_raise(status);  \
+    }
+
 /* A new reference to an attribute, or NULL with no exception. `*interned` keeps the name between calls. */
 PyObject *py_attribute(PyObject *object, const char *name, PyObject **interned);
 

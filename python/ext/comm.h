@@ -6,11 +6,7 @@
 
 #include <rankwise/comm.h>
 
-/* Converters for "O&". */
-static inline int py_to_comm(PyObject *object, void *out)
-{
-    return (*(rw_comm **)out = py_unwrap_handle(object, "rw_comm")) != NULL;
-}
+PY_HANDLE(comm)
 
 static inline int py_to_optional_comm(PyObject *object, void *out)
 {

@@ -41,8 +41,14 @@ static inline int py_to_int(PyObject *object, void *out)
     return 1;
 }
 
+/* A const char *, borrowed from bytes. */
+static inline int py_to_bytes(PyObject *object, void *out)
+{
+    return PyArg_Parse(object, "y", out);
+}
+
 /* Converts each item of a tuple, which must outlive any pointer taken from it. Gives an array for
- * PyMem_Free(), or NULL with an exception. */
+ * PyMem_Free(), which has a zeroed item after the last, or NULL with an exception. */
 static inline void *py_to_array(PyObject *tuple, size_t item_size, int (*convert)(PyObject *, void *),
                                 int *count)
 {
@@ -65,6 +71,16 @@ static inline void *py_to_array(PyObject *tuple, size_t item_size, int (*convert
 }
 
 /* Converters for py_from_array(). */
+static inline PyObject *py_from_int(const void *item)
+{
+    return PyLong_FromLong(*(const int *)item);
+}
+
+static inline PyObject *py_from_string(const void *item)
+{
+    return py_from_text(*(const char *const *)item);
+}
+
 static inline PyObject *py_from_int64(const void *item)
 {
     return PyLong_FromLongLong(*(const int64_t *)item);

@@ -6,16 +6,8 @@
 
 #include <rankwise/mesh.h>
 
-/* Converters for "O&". */
-static inline int py_to_mesh(PyObject *object, void *out)
-{
-    return (*(const rw_mesh **)out = py_unwrap_handle(object, "rw_mesh")) != NULL;
-}
-
-static inline int py_to_shard(PyObject *object, void *out)
-{
-    return (*(const rw_shard **)out = py_unwrap_handle(object, "rw_shard")) != NULL;
-}
+PY_HANDLE(mesh)
+PY_HANDLE(shard)
 
 static inline int py_to_placement(PyObject *object, void *out)
 {

@@ -16,30 +16,45 @@ static const struct {
     [PY_SCRATCH] = {"rw_scratch", "scratch buffers"},
 };
 
+static void destroy_handle(py_service_kind kind, void *handle)
+{
+    if (kind == PY_OPTIONS)
+        rw_options_destroy(handle);
+    else if (kind == PY_TIMERS)
+        rw_timers_destroy(handle);
+    else if (kind == PY_TENSORBOARD)
+        rw_tensorboard_destroy(handle);
+    else
+        rw_scratch_destroy(handle);
+}
+
 static void destroy_service(void *pointer)
 {
     py_service *service = pointer;
-    if (service->destroy)
-        service->destroy(service->handle);
+    destroy_handle(service->kind, service->is_lent ? NULL : service->handle);
     Py_XDECREF(service->kept);
     free(service);
 }
 
-PyObject *py_wrap_service(py_service_kind kind, void *handle, void (*destroy)(void *handle))
+static PyObject *wrap(py_service_kind kind, void *handle, bool is_lent)
 {
     py_service *service = malloc(sizeof *service);
     if (!service) {
-        if (destroy)
-            destroy(handle);
+        destroy_handle(kind, is_lent ? NULL : handle);
         return PyErr_NoMemory();
     }
-    *service = (py_service){.handle = handle, .destroy = destroy, .noun = kinds[kind].noun};
+    *service = (py_service){.handle = handle, .kind = kind, .is_lent = is_lent};
     return py_wrap_handle(service, kinds[kind].type_name, destroy_service);
+}
+
+PyObject *py_own_service(py_service_kind kind, rw_status status, void *handle)
+{
+    return status == RW_OK ? wrap(kind, handle, false) : py_raise(status);
 }
 
 PyObject *py_raise_recalled(const py_service *service)
 {
-    return py_fail(RW_ERR_STATE, "the run is closed, and its %s with it", service->noun);
+    return py_fail(RW_ERR_STATE, "the run is closed, and its %s with it", kinds[service->kind].noun);
 }
 
 py_service *py_unwrap_service(py_service_kind kind, PyObject *capsule)
@@ -50,6 +65,15 @@ py_service *py_unwrap_service(py_service_kind kind, PyObject *capsule)
         return NULL;
     }
     return service;
+}
+
+py_service *py_unwrap_idle_service(py_service_kind kind, PyObject *capsule)
+{
+    py_service *service = py_unwrap_service(kind, capsule);
+    if (!service || service->calls == 0)
+        return service;
+    py_fail(RW_ERR_STATE, "the %s are busy in another call; give each thread its own set", kinds[kind].noun);
+    return NULL;
 }
 
 int py_to_options(PyObject *capsule, void *out)
@@ -65,7 +89,7 @@ PyObject *py_lend_services(const rw_run *run)
                                        rw_run_tensorboard(run), rw_run_scratch(run)};
     PyObject *services = PyTuple_New(PY_SERVICE_KINDS);
     for (int kind = 0; services && kind < PY_SERVICE_KINDS; kind++) {
-        PyObject *item = handles[kind] ? py_wrap_service(kind, handles[kind], NULL) : Py_NewRef(Py_None);
+        PyObject *item = handles[kind] ? wrap(kind, handles[kind], true) : Py_NewRef(Py_None);
         if (!item || PyTuple_SetItem(services, kind, item) < 0)
             Py_CLEAR(services);
     }
@@ -101,7 +125,8 @@ int py_recall_services(PyObject *services)
     for (int kind = 0; kind < PY_SERVICE_KINDS; kind++) {
         const py_service *service = lent(services, kind);
         if (service && !wait_until_idle(service)) {
-            py_fail(RW_ERR_STATE, "the run cannot close while a call is using its %s", service->noun);
+            py_fail(RW_ERR_STATE, "the run cannot close while a call is using its %s",
+                    kinds[service->kind].noun);
             return -1;
         }
     }

@@ -28,14 +28,6 @@ int py_recall_services(PyObject *services);
 
 /* For the services' own bindings. */
 
-typedef struct py_service {
-    void *handle;                  /* NULL once recalled. */
-    void (*destroy)(void *handle); /* NULL if it is a run's. */
-    const char *noun;
-    int calls;      /* In progress: those that release the GIL or call Python count themselves. */
-    PyObject *kept; /* What the handle's callbacks need. */
-} py_service;
-
 typedef enum py_service_kind {
     PY_OPTIONS,
     PY_TIMERS,
@@ -44,11 +36,22 @@ typedef enum py_service_kind {
     PY_SERVICE_KINDS
 } py_service_kind;
 
-/* A capsule that owns `handle`, which is destroyed here if the capsule cannot be made. */
-PyObject *py_wrap_service(py_service_kind kind, void *handle, void (*destroy)(void *handle));
+typedef struct py_service {
+    void *handle; /* NULL once recalled. */
+    py_service_kind kind;
+    bool is_lent;   /* It is a run's. */
+    int calls;      /* In progress: those that release the GIL or call Python count themselves. */
+    PyObject *kept; /* What the handle's callbacks need. */
+} py_service;
+
+/* A capsule that owns the handle that a call has just made, or that call's failure. */
+PyObject *py_own_service(py_service_kind kind, rw_status status, void *handle);
 
 /* The capsule's service, or NULL with an exception if it is of another kind or was recalled. */
 py_service *py_unwrap_service(py_service_kind kind, PyObject *capsule);
+
+/* The same, for a call that must not overlap one that has released the GIL or is calling Python. */
+py_service *py_unwrap_idle_service(py_service_kind kind, PyObject *capsule);
 
 /* Raises the error for a recalled service, and returns NULL. */
 PyObject *py_raise_recalled(const py_service *service);

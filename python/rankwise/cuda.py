@@ -96,8 +96,8 @@ class GpuTensor(DeviceTensor):
 
     def __init__(self, address: int, shard: TensorShard, dtype: str, stream: Stream, owner: object) -> None:
         super().__init__(address, shard, dtype)
-        self.to_host = lambda offset, host: _c.to_host(stream, address + offset, host)
-        self.from_host = lambda offset, host: _c.to_device(stream, address + offset, host)
+        self.to_host = lambda offset, host: _c.copy(stream, address + offset, host, True)
+        self.from_host = lambda offset, host: _c.copy(stream, address + offset, host, False)
         self.stream, self._owner = stream, owner
 
 
@@ -142,13 +142,13 @@ class DeviceArray(RawTensor):
             )
         host = np.asarray(given, given.dtype.newbyteorder("="), order="C")
         array = cls.empty(host.shape, host.dtype.name, stream)
-        _c.to_device(stream, array.address, host.reshape(-1).view(np.uint8))
+        _c.copy(stream, array.address, host.reshape(-1).view(np.uint8), False)
         return array
 
     def to_numpy(self) -> NDArray[Any]:
         """A copy on the host, after the stream's work. Types that NumPy lacks come as unsigned bits."""
         host = np.empty(self.shape, _BITS.get(self.dtype, self.dtype))
-        _c.to_host(self.stream, dense_address(self), host.reshape(-1).view(np.uint8))
+        _c.copy(self.stream, dense_address(self), host.reshape(-1).view(np.uint8), True)
         return host
 
     def as_tensor(self, shard: TensorShard | None = None) -> DeviceTensor:

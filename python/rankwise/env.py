@@ -80,7 +80,7 @@ def discover(environ: Mapping[str, str] | None = None) -> Launch:
 
 def expand_hostlist(hostlist: str) -> list[str]:
     """Expand a Slurm host list such as "node[01-04,09]", of at most 65,536 hosts."""
-    return _c.expand_hostlist(hostlist)
+    return list(_c.expand_hostlist(hostlist))
 
 
 def parse_bool(text: str) -> bool:

@@ -280,7 +280,7 @@ class TensorShard:
         whole = np.asarray(whole, order="C")
         _check_shape("whole", whole, self._global_shape)
         local = np.empty(self._local_shape, whole.dtype)
-        _c_shard.take(self._handle, whole.itemsize, _as_bytes(whole), _as_bytes(local))
+        _c_shard.copy(self._handle, whole.itemsize, _as_bytes(whole), _as_bytes(local), False)
         return local
 
     def put(self, local: ArrayLike, whole: NDArray[Any]) -> None:
@@ -289,7 +289,7 @@ class TensorShard:
         _check_shape("local", local, self._local_shape)
         _check_shape("whole", whole, self._global_shape)
         if whole.flags.c_contiguous and not np.may_share_memory(local, whole):
-            _c_shard.put(self._handle, whole.itemsize, _as_bytes(local), _as_bytes(whole))
+            _c_shard.copy(self._handle, whole.itemsize, _as_bytes(local), _as_bytes(whole), True)
         else:
             whole.flat[self.indices()] = local.copy()
 

@@ -259,15 +259,15 @@ class Options:
 
     def format_help(self, heading: str | None = None) -> str:
         """The text of --help."""
-        return _c.help(self._handle, heading)
+        return _c.render(self._handle, "help", heading)
 
     def to_markdown(self) -> str:
         """A reference page, with a table for each group."""
-        return _c.markdown(self._handle)
+        return _c.render(self._handle, "markdown")
 
     def to_json(self) -> str:
         """Every option in a JSON object, which is also an option file. It leaves credentials out."""
-        return _c.to_json(self._handle)
+        return _c.render(self._handle, "json")
 
     def to_dict(self) -> dict[str, Any]:
         """Every option's value, by its name as an attribute. It includes credentials."""
@@ -361,7 +361,7 @@ class Options:
 
     def __str__(self) -> str:
         """A line for each option that has a value: its name, value and origin."""
-        return _c.describe(self._handle)
+        return _c.render(self._handle, "listing")
 
     def __repr__(self) -> str:
         try:

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import math
 import os
+import time
 import weakref
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, Literal, NamedTuple, Self, SupportsFloat, SupportsIndex
@@ -96,10 +97,8 @@ class TensorBoard:
         """Record a number, or an array or tensor of one element, as a float32."""
         if type(scalar_value) is not float:
             scalar_value = _one_number(tag, scalar_value)
-        if walltime is None:
-            _c.scalar(self._handle, tag, scalar_value, global_step or 0)
-        else:
-            _c.scalar(self._handle, tag, scalar_value, global_step or 0, walltime)
+        walltime = time.time() if walltime is None else walltime
+        _c.scalar(self._handle, tag, scalar_value, global_step or 0, walltime)
 
     def add_histogram(
         self, tag: str, values: Any, global_step: SupportsIndex | None = None, bins: int = 30

@@ -1,6 +1,6 @@
 #include "base/cpu_count.h"
 
-#include <rankwise/base.h>
+#include "base/file.h"
 
 #include <limits.h>
 #include <math.h>
@@ -13,38 +13,16 @@
 /* The most CPUs that Linux can be built for. */
 #define MAX_CPUS 8192
 
-/* Reads up to two numbers. "max", -1 and a missing file all leave a value that is not positive. */
-static void read_numbers(const char *hierarchy, const char *group, const char *file, double numbers[2])
-{
-    numbers[0] = numbers[1] = 0;
-    char path[PATH_MAX];
-    if (snprintf(path, sizeof path, "%s%s/%s", hierarchy, group, file) >= (int)sizeof path)
-        return;
-    FILE *stream = fopen(path, "re");
-    if (!stream)
-        return;
-    char line[64];
-    if (fgets(line, sizeof line, stream)) {
-        char *rest;
-        numbers[0] = (double)strtoll(line, &rest, 10);
-        numbers[1] = (double)strtoll(rest, NULL, 10);
-    }
-    fclose(stream);
-}
-
+/* "max", -1 and a missing file all read as a quota that is not positive. */
 static double group_quota(const char *mount, const char *group, bool version_2)
 {
-    double quota[2], period[2];
-    if (version_2) {
-        read_numbers(mount, group, "cpu.max", quota);
-        period[0] = quota[1];
-    } else {
-        char hierarchy[PATH_MAX];
-        snprintf(hierarchy, sizeof hierarchy, "%s/cpu", mount);
-        read_numbers(hierarchy, group, "cpu.cfs_quota_us", quota);
-        read_numbers(hierarchy, group, "cpu.cfs_period_us", period);
-    }
-    return quota[0] > 0 && period[0] > 0 ? quota[0] / period[0] : INFINITY;
+    char text[64], *period_text;
+    rwi_sysfs_read(text, sizeof text, version_2 ? "%s%s/cpu.max" : "%s/cpu%s/cpu.cfs_quota_us", mount, group);
+    long long quota = strtoll(text, &period_text, 10);
+    if (!version_2)
+        rwi_sysfs_read(period_text = text, sizeof text, "%s/cpu%s/cpu.cfs_period_us", mount, group);
+    long long period = strtoll(period_text, NULL, 10);
+    return quota > 0 && period > 0 ? (double)quota / (double)period : INFINITY;
 }
 
 static bool names_cpu(char *controllers)

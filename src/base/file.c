@@ -6,6 +6,7 @@
 #include <fcntl.h>
 #include <libgen.h>
 #include <limits.h>
+#include <stdarg.h>
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
@@ -77,12 +78,63 @@ rw_status rwi_read_file(const char *path, size_t limit_bytes, char **data, size_
     return status;
 }
 
+bool rwi_sysfs_read(char *text, size_t text_bytes, const char *path_format, ...)
+{
+    char path[PATH_MAX];
+    va_list args;
+    va_start(args, path_format);
+    vsnprintf(path, sizeof path, path_format, args);
+    va_end(args);
+
+    text[0] = '\0';
+    FILE *stream = fopen(path, "re");
+    if (!stream)
+        return false;
+    size_t length = fread(text, 1, text_bytes - 1, stream);
+    int error = ferror(stream) ? errno : 0;
+    fclose(stream);
+    if (length > 0 && text[length - 1] == '\n')
+        length--;
+    text[error ? 0 : length] = '\0';
+    errno = error;
+    return !error;
+}
+
+rw_status rwi_open_regular(const char *path, int flags, int *fd, uint64_t *bytes)
+{
+    /* Without O_NONBLOCK, opening a pipe would wait for its other end. */
+    *fd = open(path, flags | O_CLOEXEC | O_NONBLOCK, 0666);
+    if (*fd < 0)
+        return rwi_fail_errno(errno == ENOENT ? RW_ERR_NOT_FOUND : RW_ERR_IO, "cannot open %s", path);
+    struct stat info;
+    rw_status status = RW_OK;
+    if (fstat(*fd, &info) != 0)
+        status = rwi_fail_errno(RW_ERR_IO, "cannot find the size of %s", path);
+    else if (!S_ISREG(info.st_mode))
+        status = rwi_fail(RW_ERR_FORMAT, "%s is not a regular file; move it away", path);
+    if (status != RW_OK) {
+        close(*fd);
+        *fd = -1;
+        return status;
+    }
+    *bytes = (uint64_t)info.st_size;
+    return RW_OK;
+}
+
 rw_status rwi_sync_and_close(int fd, const char *path)
 {
     rw_status status = fsync(fd) == 0 ? RW_OK : rwi_fail_errno(RW_ERR_IO, "cannot sync %s", path);
     if (close(fd) != 0 && status == RW_OK)
         status = rwi_fail_errno(RW_ERR_IO, "cannot close %s", path);
     return status;
+}
+
+rw_status rwi_finish_file(int fd, const char *path, rw_status written)
+{
+    if (written == RW_OK)
+        return rwi_sync_and_close(fd, path);
+    close(fd);
+    return written;
 }
 
 rw_status rwi_sync_directory(const char *path)
@@ -196,27 +248,21 @@ rw_status rwi_create_draft(const char *path, int *fd)
     return *fd >= 0 ? RW_OK : rwi_fail_errno(RW_ERR_IO, "cannot create %s", path);
 }
 
-static rw_status write_synced(const char *path, const void *data, size_t bytes)
+rw_status rwi_commit_draft(const char *draft, const char *path, rw_status written)
 {
-    int fd;
-    RWI_TRY(rwi_create_draft(path, &fd));
-    rw_status status = rwi_write_all(fd, path, data, bytes);
-    if (status == RW_OK)
-        return rwi_sync_and_close(fd, path);
-    close(fd);
+    if (written == RW_OK && rename(draft, path) == 0)
+        return rwi_sync_parent(path);
+    rw_status status =
+        written == RW_OK ? rwi_fail_errno(RW_ERR_IO, "cannot rename %s to %s", draft, path) : written;
+    unlink(draft);
     return status;
 }
 
 rw_status rwi_publish_file(const char *path, const void *data, size_t bytes)
 {
-    char *temporary = rwi_format("%s.tmp-%ld", path, (long)getpid());
-    if (!temporary)
-        return RW_ERR_NOMEM;
-    rw_status status = write_synced(temporary, data, bytes);
-    if (status == RW_OK && rename(temporary, path) != 0)
-        status = rwi_fail_errno(RW_ERR_IO, "cannot rename %s to %s", temporary, path);
-    if (status != RW_OK)
-        unlink(temporary);
-    free(temporary);
-    return status == RW_OK ? rwi_sync_parent(path) : status;
+    char draft[PATH_MAX + 32];
+    snprintf(draft, sizeof draft, "%s.tmp-%ld", path, (long)getpid());
+    int fd;
+    RWI_TRY(rwi_create_draft(draft, &fd));
+    return rwi_commit_draft(draft, path, rwi_finish_file(fd, draft, rwi_write_all(fd, draft, data, bytes)));
 }

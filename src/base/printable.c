@@ -5,18 +5,18 @@
 #include <stdio.h>
 #include <string.h>
 
-/* The length of the UTF-8 character at `text`, or 0 if there is none. */
-static size_t decode(const unsigned char *text, uint32_t *character)
+size_t rwi_decode_character(const char *text, uint32_t *character)
 {
+    const unsigned char *bytes = (const unsigned char *)text;
     static const uint32_t least[] = {0, 0, 0x80, 0x800, 0x10000};
-    size_t length = *text < 0x80                   ? 1
-                    : *text < 0xC0 || *text > 0xF4 ? 0
-                                                   : 2u + (*text >= 0xE0) + (*text >= 0xF0);
-    *character = length > 1 ? *text & (0x7Fu >> length) : *text;
+    size_t length = *bytes < 0x80                    ? 1
+                    : *bytes < 0xC0 || *bytes > 0xF4 ? 0
+                                                     : 2u + (*bytes >= 0xE0) + (*bytes >= 0xF0);
+    *character = length > 1 ? *bytes & (0x7Fu >> length) : *bytes;
     for (size_t i = 1; i < length; i++) {
-        if ((text[i] & 0xC0) != 0x80)
+        if ((bytes[i] & 0xC0) != 0x80)
             return 0;
-        *character = *character << 6 | (text[i] & 0x3Fu);
+        *character = *character << 6 | (bytes[i] & 0x3Fu);
     }
     bool is_surrogate = *character >= 0xD800 && *character <= 0xDFFF;
     return *character < least[length] || *character > 0x10FFFF || is_surrogate ? 0 : length;
@@ -26,8 +26,28 @@ bool rwi_is_utf8(const char *text)
 {
     uint32_t character;
     for (size_t length = 1; *text && length > 0; text += length)
-        length = decode((const unsigned char *)text, &character);
+        length = rwi_decode_character(text, &character);
     return !*text;
+}
+
+rw_status rwi_require_utf8(const char *what, const char *text)
+{
+    if (!text)
+        return rwi_fail(RW_ERR_INVALID, "%s is NULL", what);
+    uint32_t character;
+    for (size_t at = 0, length; text[at]; at += length) {
+        if (!(length = rwi_decode_character(text + at, &character)))
+            return rwi_fail(RW_ERR_INVALID, "%s must be UTF-8, but has 0x%02X at byte %zu", what,
+                            (uint8_t)text[at], at);
+    }
+    return RW_OK;
+}
+
+rw_status rwi_require_label(const char *what, const char *text)
+{
+    if (text && !*text)
+        return rwi_fail(RW_ERR_INVALID, "%s cannot be empty", what);
+    return rwi_require_utf8(what, text);
 }
 
 bool rwi_steers_terminal(uint32_t c)
@@ -40,7 +60,7 @@ bool rwi_steers_terminal(uint32_t c)
 static size_t spell(const char *text, char piece[12])
 {
     uint32_t character;
-    size_t length = decode((const unsigned char *)text, &character);
+    size_t length = rwi_decode_character(text, &character);
     if (length > 0 && !rwi_steers_terminal(character)) {
         memcpy(piece, text, length);
         piece[length] = '\0';

@@ -4,6 +4,9 @@
 
 #include "base/error.h"
 
+/* The length of the UTF-8 character at `text`, or 0 if there is none. */
+size_t rwi_decode_character(const char *text, uint32_t *character);
+
 bool rwi_is_utf8(const char *text);
 
 /* Controls, the separators of lines and paragraphs, and the characters that reorder a line. */
@@ -20,5 +23,11 @@ static inline rwi_printable_text rwi_printable(const char *text)
     rw_printable(text, shown.text, sizeof shown.text);
     return shown;
 }
+
+/* `what` is for the message, such as "a tag". */
+RW_NODISCARD rw_status rwi_require_utf8(const char *what, const char *text);
+
+/* Also refuses an empty one. A tag that is not UTF-8 would stop TensorBoard from reading its whole file. */
+RW_NODISCARD rw_status rwi_require_label(const char *what, const char *text);
 
 #endif

@@ -3,7 +3,7 @@ rw_require(libxxhash libxxhash-dev)
 rw_room(checkpoint
   SOURCES checksum.c directory.c divergence.c export.c fresh_start.c inventory.c lease.c load.c manifest.c
     manifest_read.c manifest_write.c nonfinite.c parts.c plan.c probe.c process.c rank_file_read.c
-    rank_file_write.c read_plan.c reader.c region.c resume.c retention.c safetensors.c save.c sound_json.c
+    rank_file_write.c read_plan.c reader.c region.c resume.c retention.c safetensors.c save.c
     staging.c step_index.c store.c table.c tally.c
   MODULES jansson)
 target_sources(rw_checkpoint PRIVATE cuda/staging.c)

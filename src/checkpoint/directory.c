@@ -7,7 +7,6 @@
 
 #include <dirent.h>
 #include <errno.h>
-#include <fcntl.h>
 #include <fnmatch.h>
 #include <stdarg.h>
 #include <stdio.h>
@@ -191,8 +190,11 @@ rw_status rwi_list_steps(const char *run_dir, unsigned kinds, uint64_t **steps, 
 
 rw_status rwi_list_steps_checked(const char *run_dir, unsigned kinds, uint64_t **steps, size_t *count)
 {
+    RWI_REQUIRE(steps);
+    RWI_REQUIRE(count);
     *steps = NULL;
     *count = 0;
+    RWI_REQUIRE(run_dir);
     rwi_path absolute;
     RWI_TRY(rwi_path_absolute(run_dir, &absolute));
     struct stat info;
@@ -206,43 +208,12 @@ rw_status rwi_list_steps_checked(const char *run_dir, unsigned kinds, uint64_t *
 
 rw_status rw_checkpoint_list(const char *run_dir, uint64_t **steps, size_t *count)
 {
-    RWI_REQUIRE(steps);
-    RWI_REQUIRE(count);
-    *steps = NULL;
-    *count = 0;
-    RWI_REQUIRE(run_dir);
     return rwi_list_steps_checked(run_dir, RWI_STEP_COMMITTED, steps, count);
 }
 
 rw_status rw_checkpoint_list_orphans(const char *run_dir, uint64_t **steps, size_t *count)
 {
-    RWI_REQUIRE(steps);
-    RWI_REQUIRE(count);
-    *steps = NULL;
-    *count = 0;
-    RWI_REQUIRE(run_dir);
     return rwi_list_steps_checked(run_dir, RWI_STEP_ORPHANED, steps, count);
-}
-
-rw_status rwi_open_regular(const char *path, int *fd, uint64_t *bytes)
-{
-    /* Without O_NONBLOCK, opening a pipe would wait for a writer. */
-    *fd = open(path, O_RDONLY | O_CLOEXEC | O_NONBLOCK);
-    if (*fd < 0)
-        return rwi_fail_errno(errno == ENOENT ? RW_ERR_NOT_FOUND : RW_ERR_IO, "cannot open %s", path);
-    struct stat info;
-    rw_status status = RW_OK;
-    if (fstat(*fd, &info) != 0)
-        status = rwi_fail_errno(RW_ERR_IO, "cannot find the size of %s", path);
-    else if (!S_ISREG(info.st_mode))
-        status = rwi_fail(RW_ERR_FORMAT, "%s is not a regular file", path);
-    if (status != RW_OK) {
-        close(*fd);
-        *fd = -1;
-        return status;
-    }
-    *bytes = (uint64_t)info.st_size;
-    return RW_OK;
 }
 
 static rw_status remove_file(const char *path)

@@ -48,13 +48,16 @@ RW_NODISCARD rw_status rwi_list_steps(const char *run_dir, unsigned kinds, uint6
 RW_NODISCARD rw_status rwi_list_steps_checked(const char *run_dir, unsigned kinds, uint64_t **steps,
                                               size_t *count);
 
-/* Opens a regular file to read, and gives its size. RW_ERR_NOT_FOUND, or RW_ERR_FORMAT for another kind. */
-RW_NODISCARD rw_status rwi_open_regular(const char *path, int *fd, uint64_t *bytes);
-
 /* Uncommits a step durably, and then removes its files. Files that no save wrote stay. */
 RW_NODISCARD rw_status rwi_remove_step(const char *run_dir, uint64_t step);
 
 /* Renames a step to a name that no listing finds, and gives that name. */
 RW_NODISCARD rw_status rwi_move_step_aside(const char *run_dir, uint64_t step, rwi_path *moved);
+
+/* Tries on one small file each operation that saves and the trace need. Only the holder of the lease may. */
+RW_NODISCARD rw_status rwi_probe_directory(const char *directory);
+
+/* Fails with errno's text. Where that says that the file system lacks the operation, it gives the remedy. */
+RW_NODISCARD rw_status rwi_fail_operation(const char *operation, const char *path);
 
 #endif

@@ -121,17 +121,7 @@ static rw_status publish(exporter *job, const char *path, const char *temporary)
     rwi_output output = {.fd = open(temporary, O_WRONLY | O_CREAT | O_TRUNC | O_CLOEXEC, 0666), .path = path};
     if (output.fd < 0)
         return rwi_fail_errno(RW_ERR_IO, "cannot create %s", path);
-    rw_status status = stream(job, &output);
-    if (status == RW_OK)
-        status = rwi_sync_and_close(output.fd, path);
-    else
-        close(output.fd);
-    if (status == RW_OK && rename(temporary, path) != 0)
-        status = rwi_fail_errno(RW_ERR_IO, "cannot rename %s to %s", temporary, path);
-    if (status == RW_OK)
-        return rwi_sync_parent(path);
-    unlink(temporary);
-    return status;
+    return rwi_commit_draft(temporary, path, rwi_finish_file(output.fd, path, stream(job, &output)));
 }
 
 /* The rename must replace a link's target and not the link, and never a device or a step's own file. */

@@ -100,7 +100,7 @@ static rw_status read_report(const char *run_dir, const char *name, char **text,
     rwi_path path = rwi_path_join(run_dir, "%s", name);
     int fd;
     uint64_t size;
-    rw_status status = rwi_open_regular(path.text, &fd, &size);
+    rw_status status = rwi_open_regular(path.text, O_RDONLY, &fd, &size);
     if (status != RW_OK)
         return status == RW_ERR_NOT_FOUND || status == RW_ERR_FORMAT ? RW_OK : status;
     *bytes = RWI_MIN(size, REPORT_BYTES);

@@ -9,14 +9,12 @@
 #include "base/parallel.h"
 #include "base/printable.h"
 #include "checkpoint/directory.h"
-#include "checkpoint/probe.h"
 #include "checkpoint/process.h"
 
 #include <errno.h>
 #include <fcntl.h>
 #include <jansson.h>
 #include <semaphore.h>
-#include <signal.h>
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
@@ -123,7 +121,7 @@ static rw_status read_record(const char *path, record_file *out)
 {
     int fd;
     uint64_t bytes;
-    RWI_TRY(rwi_open_regular(path, &fd, &bytes));
+    RWI_TRY(rwi_open_regular(path, O_RDONLY, &fd, &bytes));
     struct stat info;
     ssize_t count = fstat(fd, &info) == 0 ? pread(fd, out->text, sizeof out->text, 0) : -1;
     rw_status status = count < 0 ? rwi_fail_errno(RW_ERR_IO, "cannot read %s", path) : RW_OK;
@@ -193,11 +191,7 @@ static rw_status write_record(rwi_lease *lease, const char *path)
     if (fd < 0)
         return rwi_fail_errno(errno == EEXIST ? RW_ERR_STATE : RW_ERR_IO,
                               "the run directory must be writable; cannot create %s", path);
-    rw_status status = rwi_write_all(fd, path, text, bytes);
-    if (status == RW_OK)
-        status = rwi_sync_and_close(fd, path);
-    else
-        close(fd);
+    rw_status status = rwi_finish_file(fd, path, rwi_write_all(fd, path, text, bytes));
     if (status != RW_OK)
         unlink(path);
     return status;
@@ -272,10 +266,8 @@ static void *beat(void *context)
     rwi_lease *lease = context;
     int64_t interval_ms = beat_interval_ms(lease->lease_ms);
     for (;;) {
-        struct timespec due;
-        clock_gettime(CLOCK_MONOTONIC, &due);
-        int64_t due_ms = to_ms(due) + interval_ms;
-        due = (struct timespec){.tv_sec = due_ms / 1000, .tv_nsec = due_ms % 1000 * NS_PER_MS};
+        int64_t due_ms = rwi_monotonic_ns() / NS_PER_MS + interval_ms;
+        struct timespec due = {.tv_sec = due_ms / 1000, .tv_nsec = due_ms % 1000 * NS_PER_MS};
         if (sem_clockwait(&lease->stop, CLOCK_MONOTONIC, &due) == 0)
             return NULL;
         futimens(lease->fd, NULL);
@@ -390,8 +382,11 @@ static void remove_own(const rwi_lease *lease)
     rwi_record("%s", earlier);
 }
 
-static void release_one(rwi_lease *lease)
+void rwi_lease_release(rwi_lease *lease)
 {
+    if (!lease)
+        return;
+    rwi_lease_release(lease->second);
     bool ours = lease->self.pid == getpid();
     if (ours && lease->beating) {
         sem_post(&lease->stop);
@@ -405,15 +400,7 @@ static void release_one(rwi_lease *lease)
     free(lease);
 }
 
-void rwi_lease_release(rwi_lease *lease)
-{
-    if (lease && lease->second)
-        release_one(lease->second);
-    if (lease)
-        release_one(lease);
-}
-
-static rw_status check_one(const rwi_lease *lease)
+rw_status rwi_lease_check(const rwi_lease *lease)
 {
     if (lease->self.pid != getpid())
         return rwi_fail(RW_ERR_STATE, "the lease on %s is the parent process's; use the store from there",
@@ -421,7 +408,7 @@ static rw_status check_one(const rwi_lease *lease)
     holder now;
     RWI_TRY(find_holder(lease->run_dir.text, 0, &now));
     if (strcmp(now.token, lease->proof.token) == 0)
-        return RW_OK;
+        return lease->second ? rwi_lease_check(lease->second) : RW_OK;
     if (!now.number)
         return rwi_fail(RW_ERR_STATE,
                         "this job has lost its lease on %s: %s is gone, so another job may have run there; "
@@ -430,12 +417,6 @@ static rw_status check_one(const rwi_lease *lease)
     return rwi_fail(RW_ERR_STATE,
                     "this job has lost its lease on %s to process %" PRId64 " on %s; let that job carry on",
                     lease->run_dir.text, now.process.pid, now.process.host);
-}
-
-rw_status rwi_lease_check(const rwi_lease *lease)
-{
-    RWI_TRY(check_one(lease));
-    return lease->second ? check_one(lease->second) : RW_OK;
 }
 
 rwi_lease_proof rwi_lease_prove(const rwi_lease *lease)

@@ -5,9 +5,9 @@
 #include "base/memory.h"
 #include "checkpoint/checksum.h"
 #include "checkpoint/directory.h"
-#include "checkpoint/sound_json.h"
 
 #include <errno.h>
+#include <fcntl.h>
 #include <jansson.h>
 #include <stdio.h>
 #include <stdlib.h>
@@ -345,7 +345,7 @@ rw_status rwi_manifest_load(const char *step_dir, char **text, size_t *bytes)
     rwi_path path = rwi_path_join(step_dir, RWI_MANIFEST_NAME);
     int fd;
     uint64_t size;
-    rw_status status = rwi_open_regular(path.text, &fd, &size);
+    rw_status status = rwi_open_regular(path.text, O_RDONLY, &fd, &size);
     if (status == RW_ERR_NOT_FOUND) {
         rwi_step_kind kind;
         RWI_TRY(rwi_classify_step(step_dir, &kind));

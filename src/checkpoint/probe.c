@@ -1,4 +1,3 @@
-#include "checkpoint/probe.h"
 
 #include "base/error.h"
 #include "checkpoint/directory.h"

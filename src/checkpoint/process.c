@@ -25,10 +25,10 @@ typedef struct process_state {
     bool exited;
 } process_state;
 
-static bool read_state(const char *path, process_state *out)
+static bool read_state(const char *id, process_state *out)
 {
-    char *text;
-    if (rwi_read_file(path, PROC_FILE_BYTES, &text, NULL) != RW_OK)
+    char text[PROC_FILE_BYTES];
+    if (!rwi_sysfs_read(text, sizeof text, "/proc/%s/stat", id))
         return false;
     *out = (process_state){.pid = strtoll(text, NULL, 10)};
     bool zombie = false;
@@ -42,9 +42,7 @@ static bool read_state(const char *path, process_state *out)
         else if (cursor && field == FIELD_STARTED)
             out->started = strtoll(cursor, NULL, 10);
     }
-    bool whole = cursor != NULL;
-    free(text);
-    return whole;
+    return cursor != NULL;
 }
 
 rwi_process rwi_process_self(void)
@@ -59,16 +57,14 @@ rwi_process rwi_process_self(void)
 
     /* A /proc that was mounted for another namespace knows this process by another id. */
     process_state state;
-    if (read_state("/proc/self/stat", &state) && state.pid == self.pid)
+    if (read_state("self", &state) && state.pid == self.pid)
         self.started = state.started;
 
-    char *boot;
+    char boot[64];
     struct stat space;
     if (stat("/proc/self/ns/pid", &space) == 0 &&
-        rwi_read_file("/proc/sys/kernel/random/boot_id", PROC_FILE_BYTES, &boot, NULL) == RW_OK) {
+        rwi_sysfs_read(boot, sizeof boot, "/proc/sys/kernel/random/boot_id"))
         snprintf(self.pid_space, sizeof self.pid_space, "%.36s/%" PRIu64, boot, (uint64_t)space.st_ino);
-        free(boot);
-    }
     return self;
 }
 
@@ -81,9 +77,9 @@ bool rwi_process_is_gone(const rwi_process *process)
     if (kill((pid_t)process->pid, 0) != 0 && errno == ESRCH)
         return true;
 
-    char path[64];
-    snprintf(path, sizeof path, "/proc/%" PRId64 "/stat", process->pid);
+    char id[24];
+    snprintf(id, sizeof id, "%" PRId64, process->pid);
     process_state state;
-    return self.started && process->started && read_state(path, &state) &&
+    return self.started && process->started && read_state(id, &state) &&
            (state.exited || state.started != process->started);
 }

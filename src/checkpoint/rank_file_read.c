@@ -5,9 +5,9 @@
 #include "checkpoint/checksum.h"
 #include "checkpoint/directory.h"
 #include "checkpoint/safetensors.h"
-#include "checkpoint/sound_json.h"
 
 #include <endian.h>
+#include <fcntl.h>
 #include <stdlib.h>
 #include <string.h>
 #include <unistd.h>
@@ -24,7 +24,7 @@ typedef struct header {
 rw_status rwi_rank_file_open(const char *path, const rwi_listed_file *file, int *fd)
 {
     uint64_t bytes;
-    RWI_TRY(rwi_open_regular(path, fd, &bytes));
+    RWI_TRY(rwi_open_regular(path, O_RDONLY, fd, &bytes));
     if (bytes == file->bytes)
         return RW_OK;
     close(*fd);

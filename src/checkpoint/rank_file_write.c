@@ -135,11 +135,7 @@ static rw_status create(contents *file, const char *path, rwi_listed_file *out)
     int fd = open(path, O_WRONLY | O_CREAT | O_EXCL | O_CLOEXEC, 0666);
     if (fd < 0)
         return rwi_fail_errno(RW_ERR_IO, "cannot create %s", path);
-    rw_status status = fill(file, fd, path, out);
-    if (status == RW_OK)
-        return rwi_sync_and_close(fd, path);
-    close(fd);
-    return status;
+    return rwi_finish_file(fd, path, fill(file, fd, path, out));
 }
 
 rw_status rwi_rank_file_write(const char *step_dir, int rank, const rw_tensor *tensors,

@@ -6,7 +6,6 @@
 #include <inttypes.h>
 #include <stdio.h>
 #include <stdlib.h>
-#include <string.h>
 
 /* A product of ranges, whose elements lie row-major from local offset `offset`. A flat region is a few. */
 typedef struct box {

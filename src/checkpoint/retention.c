@@ -1,7 +1,6 @@
 #include "checkpoint/store.h"
 
 #include "base/log.h"
-#include "checkpoint/divergence.h"
 #include "checkpoint/parts.h"
 
 /* So many of the newest steps are looked at after every save, and older ones once in a job. */

@@ -10,7 +10,6 @@
 #include "checkpoint/inventory.h"
 #include "checkpoint/plan.h"
 #include "checkpoint/rank_file.h"
-#include "checkpoint/safetensors.h"
 #include "checkpoint/tally.h"
 
 #include <errno.h>

@@ -3,8 +3,8 @@
 #include "base/file.h"
 #include "base/log.h"
 #include "base/memory.h"
+#include "checkpoint/directory.h"
 #include "checkpoint/fresh_start.h"
-#include "checkpoint/probe.h"
 
 #include <stdlib.h>
 #include <string.h>

@@ -11,7 +11,6 @@
 #include <link.h>
 #include <stdlib.h>
 #include <string.h>
-#include <unistd.h>
 
 #define PLUGIN_VARIABLE "RANKWISE_MPI_PLUGIN"
 

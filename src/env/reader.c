@@ -1,7 +1,6 @@
 #include "env/reader.h"
 
 #include "base/memory.h"
-#include "env/values.h"
 
 #include <limits.h>
 #include <stdlib.h>

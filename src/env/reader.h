@@ -38,4 +38,7 @@ void rwi_reader_note(rwi_reader *reader, const char *name, bool believed, const 
 RW_NODISCARD rw_status rwi_reader_number(rwi_reader *reader, const char *name, int least, const char *meaning,
                                          rwi_fact *out);
 
+/* A decimal integer with an optional sign and surrounding white space. `name` is for the message. */
+RW_NODISCARD rw_status rwi_env_parse_int(const char *name, const char *text, int64_t *out);
+
 #endif

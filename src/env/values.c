@@ -1,5 +1,5 @@
 /* Truth values, integers and choices. */
-#include "env/values.h"
+#include "env/reader.h"
 
 #include "base/memory.h"
 

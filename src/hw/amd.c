@@ -1,7 +1,6 @@
 /* AMD's GPUs, from the compute driver's nodes in sysfs. ROCm numbers them in the nodes' order. */
-#include "base/memory.h"
+#include "base/file.h"
 #include "hw/inventory.h"
-#include "hw/sysfs.h"
 
 #include <errno.h>
 #include <inttypes.h>

@@ -1,6 +1,6 @@
 /* Whether peer-to-peer copies and InfiniBand are usable. */
+#include "base/file.h"
 #include "hw/inventory.h"
-#include "hw/sysfs.h"
 
 #include <errno.h>
 #include <glob.h>

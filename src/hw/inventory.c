@@ -44,40 +44,26 @@ rwi_gpu *rwi_inventory_add(rwi_inventory *inventory, const char *vendor)
     return device;
 }
 
-__attribute__((format(printf, 2, 0))) static const char *keep_text(rwi_inventory *inventory,
-                                                                   const char *format, va_list args)
+const char *rwi_inventory_text(rwi_inventory *inventory, const char *format, ...)
 {
     char *text;
     if (!make_room(inventory, &inventory->strings, &inventory->string_capacity, inventory->string_count,
-                   sizeof text) ||
-        vasprintf(&text, format, args) < 0) {
-        inventory->out_of_memory = true;
+                   sizeof text))
         return "";
-    }
-    inventory->strings[inventory->string_count++] = text;
-    return text;
-}
-
-const char *rwi_inventory_text(rwi_inventory *inventory, const char *format, ...)
-{
     va_list args;
     va_start(args, format);
-    const char *text = keep_text(inventory, format, args);
+    inventory->out_of_memory = vasprintf(&text, format, args) < 0;
     va_end(args);
-    return text;
+    return inventory->out_of_memory ? "" : (inventory->strings[inventory->string_count++] = text);
 }
 
-void rwi_inventory_warn(rwi_inventory *inventory, const char *remedy, const char *format, ...)
+void rwi_inventory_add_warning(rwi_inventory *inventory, rw_warning warning)
 {
     if (!make_room(inventory, &inventory->warnings, &inventory->warning_capacity,
-                   inventory->gpus.warning_count, sizeof(rw_warning)))
+                   inventory->gpus.warning_count, sizeof warning))
         return;
-    va_list args;
-    va_start(args, format);
-    inventory->warnings[inventory->gpus.warning_count++] =
-        (rw_warning){keep_text(inventory, format, args), remedy};
+    inventory->warnings[inventory->gpus.warning_count++] = warning;
     inventory->gpus.warnings = inventory->warnings;
-    va_end(args);
 }
 
 void rwi_gpu_set_address(rwi_gpu *device, unsigned domain, unsigned bus, unsigned slot, unsigned function)

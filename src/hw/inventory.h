@@ -43,7 +43,9 @@ rwi_gpu *rwi_inventory_add(rwi_inventory *inventory, const char *vendor);
 /* Text that lasts as long as the inventory. */
 const char *rwi_inventory_text(rwi_inventory *inventory, const char *format, ...) RWI_PRINTF(2);
 
-void rwi_inventory_warn(rwi_inventory *inventory, const char *remedy, const char *format, ...) RWI_PRINTF(3);
+void rwi_inventory_add_warning(rwi_inventory *inventory, rw_warning warning);
+#define rwi_inventory_warn(inventory, remedy, ...)                                                           \
+    rwi_inventory_add_warning(inventory, (rw_warning){rwi_inventory_text(inventory, __VA_ARGS__), remedy})
 
 void rwi_inventory_sort_by_address(rwi_inventory *inventory);
 

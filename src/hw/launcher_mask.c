@@ -3,7 +3,6 @@
 #include "base/file.h"
 #include "base/memory.h"
 #include "hw/affinity.h"
-#include "hw/sysfs.h"
 
 #include <stdio.h>
 #include <stdlib.h>

@@ -57,19 +57,28 @@ static const char *explain(rwi_inventory *inventory, const rwi_nvml *nvml, int s
     return rwi_inventory_text(inventory, "%s (NVML status %d)", text ? text : "failure", status);
 }
 
-static void report_failure(rwi_inventory *inventory, const rwi_nvml *nvml, int status)
+/* Records why there is no list, and warns if there is a remedy. Returns false. */
+static bool give_up(rwi_inventory *inventory, const char *why, const char *remedy)
 {
-    inventory->gpus.source =
-        rwi_inventory_text(inventory, "NVML failed: %s", explain(inventory, nvml, status));
+    inventory->gpus.source = why;
+    if (remedy)
+        rwi_inventory_warn(inventory, remedy, "%s", why);
+    return false;
+}
+
+static bool report_failure(rwi_inventory *inventory, const rwi_nvml *nvml, int status)
+{
+    const char *remedy = "check nvidia-smi; a container that has lost its GPUs needs a restart";
     /* Clusters install the library on their GPU-less nodes too. */
     if (status == RWI_NVML_DRIVER_NOT_LOADED)
-        return;
-    const char *remedy = "check nvidia-smi; a container that has lost its GPUs needs a restart";
-    if (status == RWI_NVML_VERSION_MISMATCH)
+        remedy = NULL;
+    else if (status == RWI_NVML_VERSION_MISMATCH)
         remedy = "the driver's library and kernel module differ: reboot, or reload the module";
     else if (status == RWI_NVML_NO_PERMISSION || status == RWI_NVML_BLOCKED_BY_OS)
         remedy = "give this job or container access to /dev/nvidia*";
-    rwi_inventory_warn(inventory, remedy, "%s", inventory->gpus.source);
+    return give_up(inventory,
+                   rwi_inventory_text(inventory, "NVML failed: %s", explain(inventory, nvml, status)),
+                   remedy);
 }
 
 static int read_names(const rwi_nvml *nvml, rwi_gpu *device)
@@ -223,10 +232,8 @@ static bool read_system(rwi_inventory *inventory, const rwi_nvml *nvml)
 
     unsigned count = 0, usable = 0;
     int status = nvml->nvmlDeviceGetCount_v2(&count);
-    if (status != RWI_NVML_SUCCESS) {
-        report_failure(inventory, nvml, status);
-        return false;
-    }
+    if (status != RWI_NVML_SUCCESS)
+        return report_failure(inventory, nvml, status);
     for (unsigned index = 0; index < RWI_MIN(count, MAX_GPUS); index++) {
         rwi_gpu *device = rwi_inventory_add(inventory, RWI_NVIDIA);
         if (!device || !(device->local_cpus = rwi_set_create())) {
@@ -253,24 +260,17 @@ static bool read_system(rwi_inventory *inventory, const rwi_nvml *nvml)
 
 static bool read_library(rwi_inventory *inventory, void *library)
 {
-    if (is_stub(library)) {
-        inventory->gpus.source = "NVML is only the toolkit's stub";
-        rwi_inventory_warn(inventory, "take the stubs folder out of LD_LIBRARY_PATH", "%s",
-                           inventory->gpus.source);
-        return false;
-    }
+    if (is_stub(library))
+        return give_up(inventory, "NVML is only the toolkit's stub",
+                       "take the stubs folder out of LD_LIBRARY_PATH");
     rwi_nvml nvml;
     const char *missing = look_up_all(library, &nvml);
-    if (missing) {
-        inventory->gpus.source = rwi_inventory_text(inventory, "NVML lacks %s", missing);
-        rwi_inventory_warn(inventory, "update the NVIDIA driver", "%s", inventory->gpus.source);
-        return false;
-    }
+    if (missing)
+        return give_up(inventory, rwi_inventory_text(inventory, "NVML lacks %s", missing),
+                       "update the NVIDIA driver");
     int status = nvml.nvmlInit_v2();
-    if (status != RWI_NVML_SUCCESS) {
-        report_failure(inventory, &nvml, status);
-        return false;
-    }
+    if (status != RWI_NVML_SUCCESS)
+        return report_failure(inventory, &nvml, status);
     bool found = read_system(inventory, &nvml);
     nvml.nvmlShutdown();
     return found;
@@ -284,15 +284,11 @@ bool rwi_read_nvidia(rwi_inventory *inventory, const char *library_name)
         const char *error = dlerror();
         /* Without memory for the whole message, dlerror() leaves out the file's name. */
         inventory->out_of_memory |= !strchr(error, ':');
-        bool is_absent =
-            strncmp(error, library_name, strlen(library_name)) == 0 && strstr(error, "cannot open");
-        inventory->gpus.source = is_absent
-                                     ? rwi_inventory_text(inventory, "%s is not installed", library_name)
-                                     : rwi_inventory_text(inventory, "NVML cannot be loaded: %s", error);
-        if (!is_absent)
-            rwi_inventory_warn(inventory, "reinstall the NVIDIA driver's libraries", "%s",
-                               inventory->gpus.source);
-        return false;
+        if (strncmp(error, library_name, strlen(library_name)) == 0 && strstr(error, "cannot open"))
+            return give_up(inventory, rwi_inventory_text(inventory, "%s is not installed", library_name),
+                           NULL);
+        return give_up(inventory, rwi_inventory_text(inventory, "NVML cannot be loaded: %s", error),
+                       "reinstall the NVIDIA driver's libraries");
     }
     bool found = read_library(inventory, library);
     dlclose(library);

@@ -1,4 +1,4 @@
-#include "hw/synthetic.h"
+#include "hw/topology.h"
 
 #include "base/error.h"
 #include "hw/affinity.h"

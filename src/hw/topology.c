@@ -4,7 +4,6 @@
 #include "base/memory.h"
 #include "hw/affinity.h"
 #include "hw/inventory.h"
-#include "hw/synthetic.h"
 
 #include <stdlib.h>
 #include <string.h>

@@ -35,4 +35,7 @@ RW_NODISCARD rw_status rwi_topology_gpu_place(const rwi_topology *topology, int 
 /* A set as "0-3,8", for free(). */
 char *rwi_set_text(hwloc_const_bitmap_t set);
 
+/* Checks only the size of an imagined machine, which hwloc would build whatever it is. */
+RW_NODISCARD rw_status rwi_check_synthetic(const char *description);
+
 #endif

@@ -1,7 +1,7 @@
 /* What the ranks tell each other, and who differs or collides. */
+#include "base/file.h"
 #include "base/memory.h"
 #include "comm/rank_list.h"
-#include "hw/sysfs.h"
 #include "hw/topology.h"
 #include "inspect/exam.h"
 
@@ -12,12 +12,6 @@
 /* So that a job in which every rank differs still fits on a page. */
 #define MAX_GROUPS_NAMED 16
 #define KEY_BYTES 256
-
-static const char *text_at(const json_t *object, const char *key)
-{
-    const char *text = json_string_value(json_object_get(object, key));
-    return text ? text : "none";
-}
 
 /* Such as "7 x A100, 1 x T4". */
 static void summarise_gpus(const rw_gpus *gpus, char *text, size_t bytes)
@@ -91,7 +85,7 @@ static rwi_rank_list name_members(rwi_exam *exam, const json_t *ranks, const jso
 
 static const char *host_of_first(const json_t *ranks, const json_t *members)
 {
-    return text_at(json_array_get(ranks, member_at(members, 0)), "host");
+    return rwi_text_at(json_array_get(ranks, member_at(members, 0)), "host");
 }
 
 /* The commonest value is taken for the right one. */
@@ -100,7 +94,7 @@ static void name_outliers(rwi_exam *exam, const json_t *ranks, const char *key, 
 {
     json_t *groups = json_object(), *members, *majority = NULL;
     for (size_t rank = 0; rank < json_array_size(ranks); rank++)
-        join_group(exam, groups, text_at(json_array_get(ranks, rank), key), rank);
+        join_group(exam, groups, rwi_text_at(json_array_get(ranks, rank), key), rank);
     const char *value, *usual = "";
     json_object_foreach(groups, value, members)
     {
@@ -153,11 +147,11 @@ static void name_collisions(rwi_exam *exam, const json_t *ranks)
     for (size_t rank = 0; rank < json_array_size(ranks); rank++) {
         const json_t *record = json_array_get(ranks, rank), *cores = json_object_get(record, "cores");
         char key[2 * KEY_BYTES];
-        snprintf(key, sizeof key, "%s %s", text_at(record, "machine"), text_at(record, "gpu"));
+        snprintf(key, sizeof key, "%s %s", rwi_text_at(record, "machine"), rwi_text_at(record, "gpu"));
         if (json_is_string(json_object_get(record, "gpu")))
             join_group(exam, by_gpu, key, rank);
         for (size_t i = 0; i < json_array_size(cores); i++) {
-            snprintf(key, sizeof key, "%s the core of CPU %zu", text_at(record, "machine"),
+            snprintf(key, sizeof key, "%s the core of CPU %zu", rwi_text_at(record, "machine"),
                      member_at(cores, i));
             join_group(exam, by_core, key, rank);
         }
@@ -172,7 +166,7 @@ static bool has_finding(const json_t *record, const char *message)
 {
     const json_t *findings = json_object_get(record, "findings");
     for (size_t i = 0; i < json_array_size(findings); i++) {
-        if (strcmp(text_at(json_array_get(findings, i), "message"), message) == 0)
+        if (strcmp(rwi_text_at(json_array_get(findings, i), "message"), message) == 0)
             return true;
     }
     return false;
@@ -186,12 +180,12 @@ static void relay_findings(rwi_exam *exam, const json_t *ranks)
         const json_t *findings = json_object_get(json_array_get(ranks, rank), "findings");
         for (size_t i = 0; i < json_array_size(findings); i++) {
             const json_t *finding = json_array_get(findings, i);
-            if (has_finding(json_array_get(ranks, 0), text_at(finding, "message")))
+            if (has_finding(json_array_get(ranks, 0), rwi_text_at(finding, "message")))
                 continue;
-            join_group(exam, groups, text_at(finding, "message"), rank);
+            join_group(exam, groups, rwi_text_at(finding, "message"), rank);
             json_t *remedy = json_object_get(finding, "remedy");
             exam->out_of_memory |=
-                remedy && json_object_set(remedies, text_at(finding, "message"), remedy) != 0;
+                remedy && json_object_set(remedies, rwi_text_at(finding, "message"), remedy) != 0;
         }
     }
     const char *message;
@@ -199,7 +193,7 @@ static void relay_findings(rwi_exam *exam, const json_t *ranks)
     json_object_foreach(groups, message, members)
     {
         if (named++ < MAX_GROUPS_NAMED)
-            rwi_exam_warn(exam, text_at(remedies, message), "on %s (%s): %s",
+            rwi_exam_warn(exam, rwi_text_at(remedies, message), "on %s (%s): %s",
                           name_members(exam, ranks, members).text, host_of_first(ranks, members), message);
     }
     if (named > MAX_GROUPS_NAMED)
@@ -213,7 +207,7 @@ void rwi_compare_ranks(rwi_exam *exam, json_t *ranks)
 {
     json_t *hosts = json_object();
     for (size_t rank = 0; rank < json_array_size(ranks); rank++)
-        join_group(exam, hosts, text_at(json_array_get(ranks, rank), "host"), rank);
+        join_group(exam, hosts, rwi_text_at(json_array_get(ranks, rank), "host"), rank);
     rwi_exam_line(exam, "answered", "all %zu, from %zu host%s", json_array_size(ranks),
                   json_object_size(hosts), json_object_size(hosts) == 1 ? "" : "s");
     json_decref(hosts);

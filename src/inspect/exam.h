@@ -47,6 +47,9 @@ void rwi_exam_failure(rwi_exam *exam, const char *remedy);
 json_t *rwi_json_text(const char *text);
 json_t *rwi_json_known(int number);
 
+/* The string under `key`, or "none". */
+const char *rwi_text_at(const json_t *object, const char *key);
+
 void rwi_check_launcher(rwi_exam *exam);
 void rwi_check_hardware(rwi_exam *exam, const rw_gpus_options *gpus);
 void rwi_check_plugins(rwi_exam *exam);

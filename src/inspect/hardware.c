@@ -1,9 +1,9 @@
 /* CPUs, NUMA nodes and GPUs. */
+#include "base/file.h"
 #include "base/memory.h"
 #include "hw/affinity.h"
 #include "hw/binding.h"
 #include "hw/inventory.h"
-#include "hw/sysfs.h"
 #include "inspect/exam.h"
 
 #include <errno.h>

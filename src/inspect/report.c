@@ -94,10 +94,10 @@ void rwi_exam_failure(rwi_exam *exam, const char *remedy)
     add_finding(exam, "error", message, remedy);
 }
 
-static const char *text_of(const json_t *finding, const char *key)
+const char *rwi_text_at(const json_t *object, const char *key)
 {
-    const char *text = json_string_value(json_object_get(finding, key));
-    return text ? text : "";
+    const char *text = json_string_value(json_object_get(object, key));
+    return text ? text : "none";
 }
 
 static rw_finding *list_findings(const json_t *findings)
@@ -105,9 +105,9 @@ static rw_finding *list_findings(const json_t *findings)
     rw_finding *list = rwi_calloc(json_array_size(findings), sizeof *list);
     for (size_t i = 0; list && i < json_array_size(findings); i++) {
         const json_t *finding = json_array_get(findings, i);
-        list[i] =
-            (rw_finding){text_of(finding, "section"), text_of(finding, "message"), text_of(finding, "remedy"),
-                         strcmp(text_of(finding, "severity"), "error") == 0};
+        list[i] = (rw_finding){rwi_text_at(finding, "section"), rwi_text_at(finding, "message"),
+                               rwi_text_at(finding, "remedy"),
+                               strcmp(rwi_text_at(finding, "severity"), "error") == 0};
     }
     return list;
 }

@@ -6,7 +6,6 @@
 #include "base/parallel.h"
 
 #include <errno.h>
-#include <signal.h>
 #include <stdio.h>
 #include <stdlib.h>
 
@@ -98,6 +97,7 @@ static rw_status write_out(rwi_queue *queue, bool sync, bool last)
     return status != RW_OK ? status : synced;
 }
 
+/* The thread takes no signals: they are the program's, and a file-size limit then fails a write quietly. */
 static void *serve(void *context)
 {
     rwi_queue *queue = context;
@@ -143,7 +143,6 @@ static void unlock_and_warn(rwi_queue *queue)
                 queue->trouble_text);
 }
 
-/* The thread takes no signals: they are the program's, and a file-size limit then fails a write quietly. */
 static void release(rwi_queue *queue)
 {
     rwi_event_file_release(&queue->file);

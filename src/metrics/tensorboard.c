@@ -3,8 +3,8 @@
 #include "base/file.h"
 #include "base/log.h"
 #include "base/memory.h"
+#include "base/printable.h"
 #include "metrics/relay.h"
-#include "metrics/text.h"
 
 #include <rankwise/env.h>
 
@@ -12,7 +12,6 @@
 #include <math.h>
 #include <stdatomic.h>
 #include <stdlib.h>
-#include <string.h>
 
 struct rw_tensorboard {
     rwi_queue *queue; /* NULL on a rank that does not write. */

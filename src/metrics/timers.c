@@ -2,8 +2,8 @@
 
 #include "base/clock.h"
 #include "base/memory.h"
+#include "base/printable.h"
 #include "metrics/cuda/events.h"
-#include "metrics/text.h"
 
 #include <stdio.h>
 #include <stdlib.h>

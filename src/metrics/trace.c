@@ -7,6 +7,7 @@
 #include <fcntl.h>
 #include <inttypes.h>
 #include <jansson.h>
+#include <limits.h>
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
@@ -33,27 +34,12 @@ json_t *rwi_trace_hex(uint64_t digest)
     return json_sprintf("%016" PRIx64, digest);
 }
 
-/* O_NONBLOCK keeps a pipe of that name from blocking the open. */
-static rw_status open_regular(const char *path, int flags, int *fd, off_t *bytes)
-{
-    *fd = open(path, flags | O_CLOEXEC | O_NONBLOCK, 0666);
-    if (*fd < 0)
-        return rwi_fail_errno(errno == ENOENT ? RW_ERR_NOT_FOUND : RW_ERR_IO, "cannot open %s", path);
-    struct stat info;
-    if (fstat(*fd, &info) != 0 || !S_ISREG(info.st_mode)) {
-        close(*fd);
-        return rwi_fail(RW_ERR_IO, "%s is not a regular file; move it away", path);
-    }
-    *bytes = info.st_size;
-    return RW_OK;
-}
-
 static rw_status open_reader(const char *path, int flags, rwi_trace_reader **out)
 {
     *out = NULL;
     int fd;
-    off_t bytes;
-    RWI_TRY(open_regular(path, flags, &fd, &bytes));
+    uint64_t bytes;
+    RWI_TRY(rwi_open_regular(path, flags, &fd, &bytes));
     rwi_trace_reader *reader = rwi_calloc(1, sizeof *reader);
     if (!reader || !(reader->path = rwi_strdup(path)) || !(reader->file = fdopen(fd, "r"))) {
         close(fd);
@@ -109,18 +95,13 @@ static rw_status measure_through(rwi_trace_reader *reader, uint64_t step, off_t 
     }
 }
 
-static rw_status copy_to_draft(int from, const char *draft)
+static rw_status copy_rest(int from, int to, const char *draft)
 {
-    int to;
-    RWI_TRY(rwi_create_draft(draft, &to));
     for (ssize_t count; (count = sendfile(to, from, NULL, INT32_MAX)) != 0;) {
-        if (count < 0 && errno != EINTR) {
-            rw_status status = rwi_fail_errno(RW_ERR_IO, "cannot write %s", draft);
-            close(to);
-            return status;
-        }
+        if (count < 0 && errno != EINTR)
+            return rwi_fail_errno(RW_ERR_IO, "cannot write %s", draft);
     }
-    return rwi_sync_and_close(to, draft);
+    return RW_OK;
 }
 
 /* The trace alone is changed in place. A run directory that was copied with links shares it with the
@@ -131,18 +112,16 @@ static rw_status unshare_file(const char *path)
     if (lstat(path, &name) != 0 || stat(path, &file) != 0 || !S_ISREG(file.st_mode) ||
         (!S_ISLNK(name.st_mode) && file.st_nlink <= 1))
         return RW_OK;
-    int fd;
-    off_t bytes;
-    RWI_TRY(open_regular(path, O_RDONLY, &fd, &bytes));
-    char *draft = rwi_format("%s.tmp", path);
-    rw_status status = draft ? copy_to_draft(fd, draft) : RW_ERR_NOMEM;
-    close(fd);
-    if (status == RW_OK && rename(draft, path) != 0)
-        status = rwi_fail_errno(RW_ERR_IO, "cannot rename %s to %s", draft, path);
-    if (status != RW_OK && draft)
-        unlink(draft);
-    free(draft);
-    return status == RW_OK ? rwi_sync_parent(path) : status;
+    int from, to;
+    uint64_t bytes;
+    RWI_TRY(rwi_open_regular(path, O_RDONLY, &from, &bytes));
+    char draft[PATH_MAX + sizeof ".tmp"];
+    snprintf(draft, sizeof draft, "%s.tmp", path);
+    rw_status status = rwi_create_draft(draft, &to);
+    if (status == RW_OK)
+        status = rwi_commit_draft(draft, path, rwi_finish_file(to, draft, copy_rest(from, to, draft)));
+    close(from);
+    return status;
 }
 
 rw_status rwi_trace_cut(const char *path, uint64_t step, bool *is_empty)
@@ -177,14 +156,14 @@ static bool print_line(FILE *stream, const rwi_trace_line *line)
 static rw_status append_text(const char *path, const char *text, size_t bytes, bool durably)
 {
     int fd;
-    off_t before;
+    uint64_t before;
     RWI_TRY(unshare_file(path));
-    RWI_TRY(open_regular(path, O_WRONLY | O_APPEND | O_CREAT, &fd, &before));
+    RWI_TRY(rwi_open_regular(path, O_WRONLY | O_APPEND | O_CREAT, &fd, &before));
     rw_status status = rwi_write_all(fd, path, text, bytes);
     if (status == RW_OK && durably && fsync(fd) != 0)
         status = rwi_fail_errno(RW_ERR_IO, "cannot sync %s", path);
     if (status != RW_OK)
-        (void)!ftruncate(fd, before);
+        (void)!ftruncate(fd, (off_t)before);
     if (close(fd) != 0 && status == RW_OK)
         status = rwi_fail_errno(RW_ERR_IO, "cannot close %s", path);
     return status;

@@ -45,7 +45,7 @@ static rw_status list_settings(const rw_options *options, char **list, size_t *b
                 value->json ? value->json : "unset", 0, value->origin ? value->origin : "", 0);
         *digest += hash;
     }
-    RWI_TRY(rwi_stream_close(&stream, list));
+    RWI_TRY(rwi_stream_close(&stream, RW_OK, list));
     *bytes = stream.bytes;
     return RW_OK;
 }

@@ -4,9 +4,8 @@
 #include "base/printable.h"
 #include "base/secrets.h"
 #include "options/credentials.h"
-#include "options/document.h"
+#include "options/table.h"
 
-#include <stdlib.h>
 #include <string.h>
 #include <unistd.h>
 

@@ -1,5 +1,5 @@
 /* First finds the line that gives each option, through sections and merge keys, and then reads those. */
-#include "options/document.h"
+#include "options/table.h"
 
 #include "base/file.h"
 #include "base/log.h"

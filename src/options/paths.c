@@ -1,5 +1,5 @@
 /* wordexp() would also split at spaces, drop quotes and match patterns, all of which change a path. */
-#include "options/paths.h"
+#include "options/value.h"
 
 #include "base/log.h"
 #include "base/memory.h"
@@ -138,11 +138,5 @@ rw_status rw_path_expand(const char *path, char **out)
     }
     rwi_stream expanded;
     RWI_TRY(rwi_stream_open(&expanded));
-    rw_status status = print_expanded(expanded.file, path);
-    RWI_TRY(rwi_stream_close(&expanded, out));
-    if (status != RW_OK) {
-        free(*out);
-        *out = NULL;
-    }
-    return status;
+    return rwi_stream_close(&expanded, print_expanded(expanded.file, path), out);
 }

@@ -112,7 +112,7 @@ static rw_status print_help_row(FILE *file, const rwi_option_entry *entry)
         fputs(" Required.", meaning.file);
     }
     char *text;
-    RWI_TRY(rwi_stream_close(&meaning, &text));
+    RWI_TRY(rwi_stream_close(&meaning, RW_OK, &text));
     long start = ftell(file);
     fputs("  ", file);
     print_usage(file, entry);
@@ -139,7 +139,7 @@ static rw_status print_markdown_row(FILE *file, const rwi_option_entry *entry)
     fputc(0, cells.file);
     print_meaning(cells.file, &entry->row, "`");
     char *text;
-    RWI_TRY(rwi_stream_close(&cells, &text));
+    RWI_TRY(rwi_stream_close(&cells, RW_OK, &text));
     fputs("| ", file);
     for (size_t i = 0; i < cells.bytes; i++) {
         if (text[i] == '\0' || text[i] == '|')
@@ -256,13 +256,7 @@ static rw_status render(const rw_options *options,
     RWI_REQUIRE(options);
     rwi_stream stream;
     RWI_TRY(rwi_stream_open(&stream));
-    rw_status status = print(stream.file, options, heading);
-    RWI_TRY(rwi_stream_close(&stream, out));
-    if (status != RW_OK) {
-        free(*out);
-        *out = NULL;
-    }
-    return status;
+    return rwi_stream_close(&stream, print(stream.file, options, heading), out);
 }
 
 rw_status rw_options_help(const rw_options *options, const char *heading, char **out)

@@ -1,5 +1,4 @@
 /* Today's options against those that a run was started with. */
-#include "options/stored.h"
 
 #include "base/memory.h"
 #include "options/stream.h"

@@ -15,8 +15,8 @@ typedef struct rwi_stream {
 
 RW_NODISCARD rw_status rwi_stream_open(rwi_stream *stream);
 
-/* Closes the stream and hands over its text, or NULL on failure. */
-RW_NODISCARD rw_status rwi_stream_close(rwi_stream *stream, char **out);
+/* Closes the stream and hands over its text. That is NULL on failure, as when `written` is one. */
+RW_NODISCARD rw_status rwi_stream_close(rwi_stream *stream, rw_status written, char **out);
 
 /* Closes the stream. If anything was written, fails with `status` and that text between the other two. */
 RW_NODISCARD rw_status rwi_stream_complain(rwi_stream *stream, rw_status status, const char *before,

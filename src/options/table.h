@@ -4,6 +4,8 @@
 
 #include "options/value.h"
 
+#include <jansson.h>
+
 #define RWI_OPTION_NAME_BYTES 96
 #define RWI_FILE_OPTION "options-file"
 
@@ -69,5 +71,14 @@ RW_NODISCARD rw_status rwi_options_resolve(const rw_options *options, const char
 
 /* Adds every name of the entry at `index`. */
 RW_NODISCARD rw_status rwi_options_add_spellings(rw_options *options, size_t index);
+
+/* Takes values from a YAML or JSON document. */
+RW_NODISCARD rw_status rwi_draft_read_file(rwi_draft *draft, const char *path);
+
+/* The public functions of these names, for stored options that have been parsed already. */
+RW_NODISCARD rw_status rwi_options_compare(const rw_options *options, json_t *stored, const char *where,
+                                           const char *const *allowed, size_t allowed_count);
+RW_NODISCARD rw_status rwi_options_inherit(rw_options *options, json_t *stored, const char *where,
+                                           const char *name);
 
 #endif

@@ -4,14 +4,12 @@
 #include "base/printable.h"
 #include "base/secrets.h"
 #include "options/credentials.h"
-#include "options/paths.h"
 #include "options/stream.h"
 
 #include <rankwise/env.h>
 
 #include <stdlib.h>
 #include <string.h>
-#include <utf8proc.h>
 
 /* In "1,500 2,500" the commas do not part the items, so each word stays whole, and is refused. */
 static rw_status split_integers(rwi_words *words, const char *text)
@@ -123,20 +121,10 @@ static rw_status add_choice(const rw_option *row, const char *text, rwi_value *v
     return rwi_stream_complain(&choices, RW_ERR_INVALID, "choose one of ", "");
 }
 
-/* Steps over one character. Negative for bytes that are not UTF-8. */
-static int32_t next_character(const char **text)
-{
-    int32_t character;
-    ssize_t length = utf8proc_iterate((const uint8_t *)*text, (ssize_t)strnlen(*text, 4), &character);
-    *text += RWI_MAX(length, 1);
-    return character;
-}
-
 static rw_status add_text(const char *text, rwi_value *value)
 {
-    for (const char *rest = text; *rest;)
-        if (next_character(&rest) < 0)
-            return rwi_fail(RW_ERR_INVALID, "it must be UTF-8");
+    if (!rwi_is_utf8(text))
+        return rwi_fail(RW_ERR_INVALID, "it must be UTF-8");
     return rwi_words_add(&value->items, text, strlen(text));
 }
 
@@ -173,14 +161,12 @@ static rw_status add_item(const rw_option *row, rwi_given given, size_t index, r
 static bool print_quoted(FILE *file, const char *text)
 {
     bool printed = fputc('"', file) >= 0;
-    while (*text) {
-        const char *start = text;
-        int32_t c = next_character(&text);
-        if (rwi_steers_terminal((uint32_t)c) || c == 0xFEFF || c == 0xFFFE || c == 0xFFFF)
+    uint32_t c;
+    for (size_t length; *text && (length = rwi_decode_character(text, &c)); text += length) {
+        if (rwi_steers_terminal(c) || c == 0xFEFF || c == 0xFFFE || c == 0xFFFF)
             printed &= fprintf(file, "\\u%04x", (unsigned)c) > 0;
         else
-            printed &=
-                fprintf(file, "%s%.*s", c == '"' || c == '\\' ? "\\" : "", (int)(text - start), start) > 0;
+            printed &= fprintf(file, "%s%.*s", c == '"' || c == '\\' ? "\\" : "", (int)length, text) > 0;
     }
     return printed && fputc('"', file) >= 0;
 }
@@ -214,7 +200,7 @@ static rw_status render_json(const rw_option *row, rwi_value *value)
                                                                      : fputs(item, json.file) >= 0);
     }
     printed &= fputs(rwi_option_is_list(row) ? "]" : "", json.file) >= 0;
-    RWI_TRY(rwi_stream_close(&json, &value->json));
+    RWI_TRY(rwi_stream_close(&json, RW_OK, &value->json));
     return printed ? RW_OK : rwi_fail(RW_ERR_NOMEM, "out of memory for a value");
 }
 

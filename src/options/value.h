@@ -68,4 +68,7 @@ bool rwi_option_print_bounds(FILE *file, const rw_option *row);
 /* Prints the space-separated `words` with `between` in place of the spaces. */
 void rwi_print_joined(FILE *file, const char *words, const char *between);
 
+/* Whether `text`, given to `row`, is a path: by the row's metavar or name, or else by how the text begins. */
+bool rwi_option_takes_as_path(const rw_option *row, const char *text);
+
 #endif

@@ -1,10 +1,9 @@
-#include "run/command.h"
+#include "run/slurm.h"
 
 #include "base/clock.h"
 #include "base/error.h"
 
 #include <errno.h>
-#include <fcntl.h>
 #include <signal.h>
 #include <spawn.h>
 #include <string.h>

@@ -2,11 +2,11 @@
  * ones, so a run records them and says when they differ. */
 #include "run/run.h"
 
+#include "base/file.h"
 #include "base/log.h"
 #include "base/memory.h"
 #include "base/printable.h"
 #include "comm/rank_list.h"
-#include "hw/sysfs.h"
 #include "run/files.h"
 
 #include <errno.h>

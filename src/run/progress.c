@@ -3,7 +3,7 @@
 
 #include "base/file.h"
 #include "base/memory.h"
-#include "options/stored.h"
+#include "options/table.h"
 #include "run/files.h"
 
 #include <errno.h>
@@ -216,9 +216,8 @@ rw_status rwi_run_write_options_file(const rw_run *run)
     RWI_TRY(rwi_run_check_lease(run));
     char *json;
     RWI_TRY(rw_options_to_json(rwi_run_options_in_force(run), &json));
-    char *path = rwi_format("%s/options.json", run->directory);
-    rw_status status = path ? rwi_publish_file(path, json, strlen(json)) : RW_ERR_NOMEM;
-    free(path);
+    rw_status status =
+        rwi_publish_file(rwi_run_file(run->directory, "options.json").text, json, strlen(json));
     free(json);
     return status;
 }

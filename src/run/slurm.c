@@ -7,7 +7,6 @@
 #include "base/clock.h"
 #include "base/file.h"
 #include "base/memory.h"
-#include "run/command.h"
 #include "run/files.h"
 
 #include <inttypes.h>
@@ -99,25 +98,18 @@ rw_status rwi_slurm_time_left(double *seconds)
     return RW_OK;
 }
 
-static rw_status find_newest_step(const char *run_dir, json_int_t *step)
-{
-    uint64_t *steps;
-    size_t count;
-    RWI_TRY(rw_checkpoint_list(run_dir, &steps, &count));
-    *step = count ? (json_int_t)steps[count - 1] : 0;
-    free(steps);
-    return RW_OK;
-}
-
 /* The file holds the restart that first ended at the newest step. Slurm does the counting, so restarts of its
  * own, as after a node's failure, count too. */
 static rw_status check_progress(const char *run_dir, const char *job, int max_restarts)
 {
     int64_t restart;
-    json_int_t step;
+    uint64_t *steps;
+    size_t count;
     RWI_TRY(rw_env_int((const char *[]){"SLURM_RESTART_COUNT"}, 1, 0, &restart));
     RWI_TRY(rwi_make_directories(rwi_run_file(run_dir, "checkpoints").text));
-    RWI_TRY(find_newest_step(run_dir, &step));
+    RWI_TRY(rw_checkpoint_list(run_dir, &steps, &count));
+    json_int_t step = count ? (json_int_t)steps[count - 1] : 0;
+    free(steps);
 
     json_t *record;
     const char *known_job;

@@ -3,7 +3,6 @@
 
 #include "base/cpu_count.h"
 #include "hw/affinity.h"
-#include "run/command.h"
 #include "run/slurm.h"
 
 #include <math.h>

@@ -56,16 +56,6 @@ static void call_close(void *context, bool together)
     notify(context, "close", NULL, together);
 }
 
-static void destroy_comm(void *comm)
-{
-    rw_comm_destroy(comm);
-}
-
-static PyObject *wrap_comm(rw_status status, rw_comm *comm)
-{
-    return status == RW_OK ? py_wrap_handle(comm, "rw_comm", destroy_comm) : py_raise(status);
-}
-
 static PyObject *create(PyObject *Py_UNUSED(module), PyObject *args)
 {
     rw_comm_options options = RW_COMM_OPTIONS_INIT;
@@ -74,14 +64,14 @@ static PyObject *create(PyObject *Py_UNUSED(module), PyObject *args)
     rw_comm *comm;
     rw_status status;
     PY_WITHOUT_GIL(status, rw_comm_create(&options, &comm));
-    return wrap_comm(status, comm);
+    return py_own_comm(status, comm);
 }
 
 static PyObject *create_single(PyObject *Py_UNUSED(module), PyObject *Py_UNUSED(args))
 {
     rw_comm *comm;
     rw_status status = rw_comm_create_single(&comm);
-    return wrap_comm(status, comm);
+    return py_own_comm(status, comm);
 }
 
 /* Returns the communicator, and a handle to the transport's memory, which must outlive it. */
@@ -108,7 +98,7 @@ static PyObject *create_over(PyObject *Py_UNUSED(module), PyObject *args)
     options.transport = &transport;
     rw_comm *comm;
     rw_status status = rw_comm_create(&options, &comm);
-    return Py_BuildValue("NN", wrap_comm(status, comm), owner);
+    return Py_BuildValue("NN", py_own_comm(status, comm), owner);
 }
 
 static PyObject *create_group(PyObject *Py_UNUSED(module), PyObject *args)
@@ -119,7 +109,7 @@ static PyObject *create_group(PyObject *Py_UNUSED(module), PyObject *args)
         return NULL;
     rw_status status = rw_comm_create_group(parent, ranks.buf, (int)(ranks.len / sizeof(int)), &group);
     PyBuffer_Release(&ranks);
-    return wrap_comm(status, group);
+    return py_own_comm(status, group);
 }
 
 static PyObject *describe(PyObject *Py_UNUSED(module), PyObject *capsule)

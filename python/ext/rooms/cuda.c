@@ -48,29 +48,22 @@ static PyObject *synchronize(PyObject *Py_UNUSED(module), PyObject *fields)
     return py_none_or_raise(status);
 }
 
-static PyObject *copy(PyObject *args, bool to_host)
+static PyObject *copy(PyObject *Py_UNUSED(module), PyObject *args)
 {
     rw_cuda_stream stream;
     void *address;
     Py_buffer host;
-    if (!PyArg_ParseTuple(args, to_host ? "O&O&w*" : "O&O&y*", py_to_cuda_stream, &stream, py_to_address,
-                          &address, &host))
+    PyObject *buffer;
+    int to_host;
+    if (!PyArg_ParseTuple(args, "O&O&Op", py_to_cuda_stream, &stream, py_to_address, &address, &buffer,
+                          &to_host) ||
+        !PyArg_Parse(buffer, to_host ? "w*" : "y*", &host))
         return NULL;
     rw_status status;
     PY_WITHOUT_GIL(status, to_host ? rw_cuda_to_host(stream, address, host.buf, (size_t)host.len)
                                    : rw_cuda_to_device(stream, host.buf, address, (size_t)host.len));
     PyBuffer_Release(&host);
     return py_none_or_raise(status);
-}
-
-static PyObject *to_host(PyObject *Py_UNUSED(module), PyObject *args)
-{
-    return copy(args, true);
-}
-
-static PyObject *to_device(PyObject *Py_UNUSED(module), PyObject *args)
-{
-    return copy(args, false);
 }
 
 static void release(void *handle)
@@ -130,11 +123,9 @@ static PyObject *use_for_timers(PyObject *Py_UNUSED(module), PyObject *args)
     int synchronizes;
     if (!PyArg_ParseTuple(args, "OO&p", &capsule, py_to_cuda_stream, &stream, &synchronizes))
         return NULL;
-    const py_service *set = py_unwrap_service(PY_TIMERS, capsule);
+    const py_service *set = py_unwrap_idle_service(PY_TIMERS, capsule);
     if (!set)
         return NULL;
-    if (set->calls > 0)
-        return py_fail(RW_ERR_STATE, "the timers are busy in another call; give each thread its own set");
     return py_none_or_raise(
         rw_timers_use_cuda(set->handle, stream, synchronizes ? RW_CUDA_SYNCHRONIZE : RW_CUDA_EVENTS));
 }
@@ -144,8 +135,7 @@ PyMethodDef py_cuda_methods[] = {
     {"device_count", device_count, METH_NOARGS, NULL},
     {"describe", describe, METH_O, NULL},
     {"synchronize", synchronize, METH_O, NULL},
-    {"to_host", to_host, METH_VARARGS, NULL},
-    {"to_device", to_device, METH_VARARGS, NULL},
+    {"copy", copy, METH_VARARGS, NULL},
     {"allocate", allocate, METH_VARARGS, NULL},
     {"fold_key", fold_key, METH_VARARGS, NULL},
     {"use_for_timers", use_for_timers, METH_VARARGS, NULL},

@@ -1,26 +1,7 @@
-#include "binding.h"
+#include "integers.h"
+#include "services.h"
 
 #include <rankwise/env.h>
-
-/* A NULL-terminated array, for PyMem_Free(), that borrows from a tuple of bytes. */
-static const char **borrow_strings(PyObject *tuple, size_t *count)
-{
-    *count = 0;
-    Py_ssize_t size = PyTuple_Size(tuple);
-    if (size < 0)
-        return NULL;
-    const char **strings = PyMem_Calloc((size_t)size + 1, sizeof *strings);
-    if (!strings)
-        return (const char **)PyErr_NoMemory();
-    for (Py_ssize_t i = 0; i < size; i++) {
-        if (!PyArg_Parse(PyTuple_GetItem(tuple, i), "y", &strings[i])) {
-            PyMem_Free(strings);
-            return NULL;
-        }
-    }
-    *count = (size_t)size;
-    return strings;
-}
 
 static PyObject *parse_bool(PyObject *Py_UNUSED(module), PyObject *args)
 {
@@ -45,12 +26,12 @@ static PyObject *get_flag(PyObject *Py_UNUSED(module), PyObject *args)
 
 static PyObject *get_int(PyObject *Py_UNUSED(module), PyObject *tuple)
 {
-    size_t count;
-    const char **names = borrow_strings(tuple, &count);
+    int count;
+    const char **names = py_to_array(tuple, sizeof *names, py_to_bytes, &count);
     if (!names)
         return NULL;
     int64_t value;
-    rw_status status = rw_env_int(names, count, RW_UNKNOWN, &value);
+    rw_status status = rw_env_int(names, (size_t)count, RW_UNKNOWN, &value);
     PyMem_Free(names);
     return status == RW_OK ? PyLong_FromLongLong(value) : py_raise(status);
 }
@@ -59,11 +40,13 @@ static PyObject *get_choice(PyObject *Py_UNUSED(module), PyObject *args)
 {
     const char *name, *value;
     PyObject *tuple;
-    size_t count;
-    const char **choices = PyArg_ParseTuple(args, "sO", &name, &tuple) ? borrow_strings(tuple, &count) : NULL;
+    int count;
+    if (!PyArg_ParseTuple(args, "sO", &name, &tuple))
+        return NULL;
+    const char **choices = py_to_array(tuple, sizeof *choices, py_to_bytes, &count);
     if (!choices)
         return NULL;
-    rw_status status = rw_env_choice(name, NULL, choices, count, &value);
+    rw_status status = rw_env_choice(name, NULL, choices, (size_t)count, &value);
     PyMem_Free(choices);
     return status == RW_OK ? py_from_text(value) : py_raise(status);
 }
@@ -76,23 +59,13 @@ static PyObject *format_line(PyObject *Py_UNUSED(module), PyObject *args)
     if (!PyArg_ParseTuple(args, "yyi", &variable.name, &variable.value, &style))
         return NULL;
     rw_status status = rw_env_format_line(variable, (rw_env_style)style, &line);
-    PyObject *result = status == RW_OK ? py_from_text(line) : py_raise(status);
-    rw_free(line);
-    return result;
+    return py_take_text(status, line);
 }
 
 static PyObject *library_is_loaded(PyObject *Py_UNUSED(module), PyObject *args)
 {
     const char *name;
     return PyArg_ParseTuple(args, "s", &name) ? PyBool_FromLong(rw_library_is_loaded(name)) : NULL;
-}
-
-/* Takes `item`. On failure the list is released and becomes NULL. */
-static void append(PyObject **list, PyObject *item)
-{
-    if (!item || PyList_Append(*list, item) < 0)
-        Py_CLEAR(*list);
-    Py_XDECREF(item);
 }
 
 static PyObject *expand_hostlist(PyObject *Py_UNUSED(module), PyObject *args)
@@ -103,11 +76,23 @@ static PyObject *expand_hostlist(PyObject *Py_UNUSED(module), PyObject *args)
     if (!PyArg_ParseTuple(args, "s", &text))
         return NULL;
     rw_status status = rw_hostlist_expand(text, &hosts, &count);
-    PyObject *list = status == RW_OK ? PyList_New(0) : py_raise(status);
-    for (size_t i = 0; list && i < count; i++)
-        append(&list, py_from_text(hosts[i]));
+    PyObject *names =
+        status == RW_OK ? py_from_array(hosts, count, sizeof *hosts, py_from_string) : py_raise(status);
     rw_free(hosts);
-    return list;
+    return names;
+}
+
+static PyObject *from_variable(const void *item)
+{
+    const rw_variable *variable = item;
+    return Py_BuildValue("sN", variable->name, py_from_text(variable->value));
+}
+
+static PyObject *from_evidence(const void *item)
+{
+    const rw_evidence *found = item;
+    return Py_BuildValue("sNNs", found->variable, py_from_text(found->value),
+                         PyBool_FromLong(found->believed), found->reason);
 }
 
 static PyObject *describe_launch(const rw_launch *launch)
@@ -115,17 +100,12 @@ static PyObject *describe_launch(const rw_launch *launch)
     rw_variable *variables;
     size_t count;
     rw_status status = rw_launch_variables(launch, &variables, &count);
-    PyObject *pairs = status == RW_OK ? PyList_New(0) : py_raise(status);
-    for (size_t i = 0; pairs && i < count; i++)
-        append(&pairs, Py_BuildValue("sN", variables[i].name, py_from_text(variables[i].value)));
+    if (status != RW_OK)
+        return py_raise(status);
+    PyObject *pairs = py_from_array(variables, count, sizeof *variables, from_variable);
     rw_free(variables);
-
-    PyObject *evidence = pairs ? PyList_New(0) : NULL;
-    for (size_t i = 0; evidence && i < launch->evidence_count; i++) {
-        const rw_evidence *item = &launch->evidence[i];
-        append(&evidence, Py_BuildValue("sNNs", item->variable, py_from_text(item->value),
-                                        PyBool_FromLong(item->believed), item->reason));
-    }
+    PyObject *evidence =
+        py_from_array(launch->evidence, launch->evidence_count, sizeof(rw_evidence), from_evidence);
     return Py_BuildValue("ss(iiiiiii)NiNNN", launch->launcher, launch->started_by, launch->rank,
                          launch->world_size, launch->local_rank, launch->local_world_size, launch->node_rank,
                          launch->node_count, launch->restart_count, py_from_text(launch->master_addr),
@@ -134,8 +114,9 @@ static PyObject *describe_launch(const rw_launch *launch)
 
 static PyObject *discover(PyObject *Py_UNUSED(module), PyObject *tuple)
 {
-    size_t count;
-    const char **environment = tuple == Py_None ? NULL : borrow_strings(tuple, &count);
+    int count;
+    const char **environment =
+        tuple == Py_None ? NULL : py_to_array(tuple, sizeof(char *), py_to_bytes, &count);
     if (tuple != Py_None && !environment)
         return NULL;
     rw_launch *launch;

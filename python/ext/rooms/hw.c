@@ -1,20 +1,10 @@
 /* Descriptions cross as tuples, in the order of the fields of rankwise.hw's classes. */
-#include "binding.h"
+#include "integers.h"
 
 #include <rankwise/hw.h>
 
-typedef PyObject *(*converter)(const void *item);
-
-static PyObject *tuple_of(const void *items, size_t count, size_t item_bytes, converter convert)
-{
-    PyObject *tuple = PyTuple_New((Py_ssize_t)count);
-    for (size_t i = 0; tuple && i < count; i++) {
-        PyObject *item = convert((const char *)items + i * item_bytes);
-        if (!item || PyTuple_SetItem(tuple, (Py_ssize_t)i, item) < 0)
-            Py_CLEAR(tuple);
-    }
-    return tuple;
-}
+PY_HANDLE(topology)
+PY_HANDLE(plan)
 
 static PyObject *known(int number)
 {
@@ -29,11 +19,6 @@ static PyObject *text(const char *value)
 static PyObject *answer(rw_answer value)
 {
     return value == RW_ANSWER_UNKNOWN ? Py_NewRef(Py_None) : PyBool_FromLong(value == RW_ANSWER_YES);
-}
-
-static PyObject *from_int(const void *item)
-{
-    return PyLong_FromLong(*(const int *)item);
 }
 
 static PyObject *from_gpu(const void *item)
@@ -58,13 +43,13 @@ static PyObject *from_warning(const void *item)
 
 static PyObject *from_gpus(const rw_gpus *gpus)
 {
-    return Py_BuildValue("NNNNN(NN)(NN)N",
-                         tuple_of(gpus->visible, (size_t)gpus->visible_count, sizeof(void *), from_gpu),
-                         tuple_of(gpus->installed, (size_t)gpus->installed_count, sizeof(void *), from_gpu),
-                         text(gpus->source), text(gpus->driver_version), known(gpus->cuda_version),
-                         answer(gpus->peer_to_peer.answer), text(gpus->peer_to_peer.reason),
-                         answer(gpus->infiniband.answer), text(gpus->infiniband.reason),
-                         tuple_of(gpus->warnings, gpus->warning_count, sizeof(rw_warning), from_warning));
+    return Py_BuildValue(
+        "NNNNN(NN)(NN)N", py_from_array(gpus->visible, (size_t)gpus->visible_count, sizeof(void *), from_gpu),
+        py_from_array(gpus->installed, (size_t)gpus->installed_count, sizeof(void *), from_gpu),
+        text(gpus->source), text(gpus->driver_version), known(gpus->cuda_version),
+        answer(gpus->peer_to_peer.answer), text(gpus->peer_to_peer.reason), answer(gpus->infiniband.answer),
+        text(gpus->infiniband.reason),
+        py_from_array(gpus->warnings, gpus->warning_count, sizeof(rw_warning), from_warning));
 }
 
 static PyObject *from_numa_node(const void *item)
@@ -79,8 +64,8 @@ static PyObject *from_binding(const void *item)
     const rw_binding *binding = *(const rw_binding *const *)item;
     return Py_BuildValue(
         "NNNNNiiNNs", known(binding->local_rank), known(binding->gpu_ordinal), text(binding->gpu_address),
-        tuple_of(binding->cpus, (size_t)binding->cpu_count, sizeof(int), from_int),
-        tuple_of(binding->numa_nodes, (size_t)binding->numa_node_count, sizeof(int), from_int),
+        py_from_array(binding->cpus, (size_t)binding->cpu_count, sizeof(int), py_from_int),
+        py_from_array(binding->numa_nodes, (size_t)binding->numa_node_count, sizeof(int), py_from_int),
         binding->core_count, binding->threads, PyBool_FromLong(binding->shares_cores),
         PyBool_FromLong(binding->far_from_gpu), binding->outcome);
 }
@@ -88,7 +73,7 @@ static PyObject *from_binding(const void *item)
 /* Converters for "O&". A path is bytes or None, and is borrowed. */
 static int to_path(PyObject *object, void *out)
 {
-    return object == Py_None || PyArg_Parse(object, "y", out);
+    return object == Py_None || py_to_bytes(object, out);
 }
 
 static int to_strategy(PyObject *object, void *out)
@@ -113,11 +98,6 @@ static PyObject *list_gpus(PyObject *Py_UNUSED(module), PyObject *args)
     return result;
 }
 
-static void destroy_topology(void *topology)
-{
-    rw_topology_destroy(topology);
-}
-
 static PyObject *load_topology(PyObject *Py_UNUSED(module), PyObject *args)
 {
     rw_topology_options options = RW_TOPOLOGY_OPTIONS_INIT;
@@ -131,42 +111,34 @@ static PyObject *load_topology(PyObject *Py_UNUSED(module), PyObject *args)
     PyObject *facts = Py_BuildValue("NNiiisNN", PyBool_FromLong(topology->is_this_machine),
                                     text(topology->cpu_model), topology->socket_count, topology->core_count,
                                     topology->cpu_count, topology->allowed_cpu_list,
-                                    tuple_of(topology->numa_nodes, (size_t)topology->numa_node_count,
-                                             sizeof(rw_numa_node), from_numa_node),
+                                    py_from_array(topology->numa_nodes, (size_t)topology->numa_node_count,
+                                                  sizeof(rw_numa_node), from_numa_node),
                                     from_gpus(topology->gpus));
-    return Py_BuildValue("NN", py_wrap_handle(topology, "rw_topology", destroy_topology), facts);
-}
-
-static void destroy_plan(void *plan)
-{
-    rw_plan_destroy(plan);
+    return Py_BuildValue("NN", py_own_topology(status, topology), facts);
 }
 
 static PyObject *create_plan(PyObject *Py_UNUSED(module), PyObject *args)
 {
-    PyObject *capsule;
+    const rw_topology *topology;
     int ranks;
     rw_bind_strategy strategy = RW_BIND_DEFAULT;
-    if (!PyArg_ParseTuple(args, "OiO&", &capsule, &ranks, to_strategy, &strategy))
-        return NULL;
-    const rw_topology *topology = py_unwrap_handle(capsule, "rw_topology");
-    if (!topology)
+    if (!PyArg_ParseTuple(args, "O&iO&", py_to_topology, &topology, &ranks, to_strategy, &strategy))
         return NULL;
     rw_plan *plan;
     rw_status status = rw_plan_create(topology, ranks, strategy, &plan);
     if (status != RW_OK)
         return py_raise(status);
-    PyObject *bindings = tuple_of(plan->ranks, (size_t)plan->rank_count, sizeof(void *), from_binding);
-    return Py_BuildValue("NN", py_wrap_handle(plan, "rw_plan", destroy_plan), bindings);
+    PyObject *bindings = py_from_array(plan->ranks, (size_t)plan->rank_count, sizeof(void *), from_binding);
+    return Py_BuildValue("NN", py_own_plan(status, plan), bindings);
 }
 
 static PyObject *apply_plan(PyObject *Py_UNUSED(module), PyObject *args)
 {
-    PyObject *capsule;
+    const rw_plan *plan;
     int local_rank;
-    const rw_plan *plan =
-        PyArg_ParseTuple(args, "Oi", &capsule, &local_rank) ? py_unwrap_handle(capsule, "rw_plan") : NULL;
-    return plan ? py_none_or_raise(rw_plan_apply(plan, local_rank)) : NULL;
+    if (!PyArg_ParseTuple(args, "O&i", py_to_plan, &plan, &local_rank))
+        return NULL;
+    return py_none_or_raise(rw_plan_apply(plan, local_rank));
 }
 
 static PyObject *bind_process(PyObject *Py_UNUSED(module), PyObject *args)

@@ -2,16 +2,6 @@
 
 #include "run.h"
 
-static void destroy_mesh(void *mesh)
-{
-    rw_mesh_destroy(mesh);
-}
-
-static PyObject *wrap_mesh(rw_status status, rw_mesh *mesh)
-{
-    return status == RW_OK ? py_wrap_handle(mesh, "rw_mesh", destroy_mesh) : py_raise(status);
-}
-
 static int to_name(PyObject *object, void *out)
 {
     if (PyUnicode_Check(object))
@@ -24,11 +14,6 @@ static int to_axis(PyObject *pair, void *out)
 {
     rw_mesh_axis *axis = out;
     return PyArg_ParseTuple(pair, "O&O&", to_name, &axis->name, py_to_int, &axis->size);
-}
-
-static PyObject *from_int(const void *item)
-{
-    return PyLong_FromLong(*(const int *)item);
 }
 
 static PyObject *from_axis(const void *item)
@@ -47,7 +32,7 @@ static PyObject *from_placement(const void *item)
 static PyObject *ints_or_raise(rw_status status, int *items, int count)
 {
     PyObject *result =
-        status == RW_OK ? py_from_array(items, (size_t)count, sizeof *items, from_int) : py_raise(status);
+        status == RW_OK ? py_from_array(items, (size_t)count, sizeof *items, py_from_int) : py_raise(status);
     PyMem_Free(items);
     return result;
 }
@@ -64,7 +49,7 @@ static PyObject *create(PyObject *Py_UNUSED(module), PyObject *args)
         rw_mesh *mesh;
         rw_status status = ranks ? rw_mesh_create_with_ranks(axes, axis_count, ranks, rank_count, &mesh)
                                  : rw_mesh_create(axes, axis_count, &mesh);
-        result = wrap_mesh(status, mesh);
+        result = py_own_mesh(status, mesh);
     }
     PyMem_Free(axes);
     PyMem_Free(ranks);
@@ -78,7 +63,7 @@ static PyObject *parse(PyObject *Py_UNUSED(module), PyObject *args)
         return NULL;
     rw_mesh *mesh;
     rw_status status = rw_mesh_parse(text, &mesh);
-    return wrap_mesh(status, mesh);
+    return py_own_mesh(status, mesh);
 }
 
 static PyObject *megatron(PyObject *Py_UNUSED(module), PyObject *args)
@@ -90,7 +75,7 @@ static PyObject *megatron(PyObject *Py_UNUSED(module), PyObject *args)
         return NULL;
     rw_mesh *mesh;
     rw_status status = rw_mesh_create_megatron(&options, &mesh);
-    return wrap_mesh(status, mesh);
+    return py_own_mesh(status, mesh);
 }
 
 static PyObject *submesh(PyObject *Py_UNUSED(module), PyObject *args)
@@ -106,7 +91,7 @@ static PyObject *submesh(PyObject *Py_UNUSED(module), PyObject *args)
     rw_mesh *part;
     rw_status status = rw_mesh_create_submesh(mesh, names, count, rank, &part);
     PyMem_Free(names);
-    return wrap_mesh(status, part);
+    return py_own_mesh(status, part);
 }
 
 static PyObject *axes_of(const rw_mesh *mesh)

@@ -41,15 +41,10 @@ static PyObject *from_range(const void *item)
     return Py_BuildValue("LL", (long long)range->start, (long long)range->stop);
 }
 
-static void destroy_shard(void *shard)
-{
-    rw_shard_destroy(shard);
-}
-
 /* The capsule, the global shape and the local shape. */
 static PyObject *wrap_shard(rw_status status, rw_shard *shard)
 {
-    PyObject *capsule = status == RW_OK ? py_wrap_handle(shard, "rw_shard", destroy_shard) : py_raise(status);
+    PyObject *capsule = py_own_shard(status, shard);
     if (!capsule)
         return NULL;
     size_t global_ndim = (size_t)rw_shard_global_ndim(shard), local_ndim = (size_t)rw_shard_local_ndim(shard);
@@ -153,31 +148,21 @@ static PyObject *indices(PyObject *Py_UNUSED(module), PyObject *args)
     return py_none_or_raise(status);
 }
 
-typedef rw_status (*shard_copy)(const rw_shard *, size_t, const void *, size_t, void *, size_t);
-
-static PyObject *copy_elements(PyObject *args, shard_copy copy)
+static PyObject *copy(PyObject *Py_UNUSED(module), PyObject *args)
 {
     const rw_shard *shard;
     Py_ssize_t element_bytes;
     Py_buffer from, to;
-    if (!PyArg_ParseTuple(args, "O&ny*w*", py_to_shard, &shard, &element_bytes, &from, &to))
+    int to_whole;
+    if (!PyArg_ParseTuple(args, "O&ny*w*p", py_to_shard, &shard, &element_bytes, &from, &to, &to_whole))
         return NULL;
     rw_status status;
     PY_WITHOUT_GIL(status,
-                   copy(shard, (size_t)element_bytes, from.buf, (size_t)from.len, to.buf, (size_t)to.len));
+                   (to_whole ? rw_shard_put : rw_shard_take)(shard, (size_t)element_bytes, from.buf,
+                                                             (size_t)from.len, to.buf, (size_t)to.len));
     PyBuffer_Release(&from);
     PyBuffer_Release(&to);
     return py_none_or_raise(status);
-}
-
-static PyObject *take(PyObject *Py_UNUSED(module), PyObject *args)
-{
-    return copy_elements(args, rw_shard_take);
-}
-
-static PyObject *put(PyObject *Py_UNUSED(module), PyObject *args)
-{
-    return copy_elements(args, rw_shard_put);
 }
 
 PyMethodDef py_mesh_shard_methods[] = {
@@ -187,7 +172,6 @@ PyMethodDef py_mesh_shard_methods[] = {
     {"describe", describe, METH_O, NULL},
     {"ranges", list_ranges, METH_VARARGS, NULL},
     {"indices", indices, METH_VARARGS, NULL},
-    {"take", take, METH_VARARGS, NULL},
-    {"put", put, METH_VARARGS, NULL},
+    {"copy", copy, METH_VARARGS, NULL},
     {NULL, NULL, 0, NULL},
 };

@@ -2,22 +2,14 @@
 #include "integers.h"
 #include "services.h"
 
-static void destroy_options(void *options)
-{
-    rw_options_destroy(options);
-}
-
-static PyObject *wrap(rw_status status, rw_options *options)
-{
-    return status == RW_OK ? py_wrap_service(PY_OPTIONS, options, destroy_options) : py_raise(status);
-}
+#include <string.h>
 
 static int to_changeable(PyObject *capsule, void *out)
 {
     const py_service *service = py_unwrap_service(PY_OPTIONS, capsule);
     if (!service)
         return 0;
-    if (!service->destroy) {
+    if (service->is_lent) {
         py_raise(rw_set_error(RW_ERR_STATE, "an open run's options cannot be changed in place; change a "
                                             "copy(), and give it to set_args()"));
         return 0;
@@ -30,7 +22,7 @@ static PyObject *create(PyObject *Py_UNUSED(module), PyObject *for_run)
 {
     rw_options *options;
     rw_status status = for_run == Py_True ? rw_run_options_create(&options) : rw_options_create(&options);
-    return wrap(status, options);
+    return py_own_service(PY_OPTIONS, status, options);
 }
 
 static PyObject *copy(PyObject *Py_UNUSED(module), PyObject *capsule)
@@ -39,7 +31,7 @@ static PyObject *copy(PyObject *Py_UNUSED(module), PyObject *capsule)
     if (!py_to_options(capsule, &options))
         return NULL;
     rw_status status = rw_options_copy(options, &made);
-    return wrap(status, made);
+    return py_own_service(PY_OPTIONS, status, made);
 }
 
 static int to_row(PyObject *fields, void *out)
@@ -116,16 +108,6 @@ static PyObject *set_default(PyObject *Py_UNUSED(module), PyObject *args)
     return py_none_or_raise(rw_options_set_default(options, name, text));
 }
 
-static PyObject *from_integer(const void *item)
-{
-    return PyLong_FromLongLong(*(const int64_t *)item);
-}
-
-static PyObject *from_text(const void *item)
-{
-    return py_from_text(*(const char *const *)item);
-}
-
 static PyObject *read_value(const rw_options *options, const char *name, rw_option_type type)
 {
     bool flag;
@@ -147,11 +129,11 @@ static PyObject *read_value(const rw_options *options, const char *name, rw_opti
     case RW_OPTION_INTEGERS:
         return rw_options_integers(options, name, &integers, &count)
                    ? NULL
-                   : py_from_array(integers, count, sizeof *integers, from_integer);
+                   : py_from_array(integers, count, sizeof *integers, py_from_int64);
     case RW_OPTION_TEXTS:
         return rw_options_texts(options, name, &texts, &count)
                    ? NULL
-                   : py_from_array(texts, count, sizeof *texts, from_text);
+                   : py_from_array(texts, count, sizeof *texts, py_from_string);
     default:
         return rw_options_text(options, name, &text) ? NULL : py_from_text(text);
     }
@@ -202,11 +184,6 @@ static PyObject *near_miss(PyObject *Py_UNUSED(module), PyObject *args)
     return py_from_text(rw_options_near_miss(options, name));
 }
 
-static int to_argument(PyObject *bytes, void *out)
-{
-    return PyArg_Parse(bytes, "y", out);
-}
-
 /* Gives the arguments that were kept, or None if they ask for help. */
 static PyObject *parse(PyObject *Py_UNUSED(module), PyObject *args)
 {
@@ -215,7 +192,7 @@ static PyObject *parse(PyObject *Py_UNUSED(module), PyObject *args)
     int keep_unknown, environment, count;
     if (!PyArg_ParseTuple(args, "O&Opp", to_changeable, &options, &words, &keep_unknown, &environment))
         return NULL;
-    const char **arguments = py_to_array(words, sizeof *arguments, to_argument, &count);
+    const char **arguments = py_to_array(words, sizeof *arguments, py_to_bytes, &count);
     if (!arguments)
         return NULL;
     unsigned mode = (keep_unknown ? RW_PARSE_KEEP_UNKNOWN : 0) | (environment ? 0 : RW_PARSE_NO_ENVIRONMENT);
@@ -225,7 +202,7 @@ static PyObject *parse(PyObject *Py_UNUSED(module), PyObject *args)
         return py_none_or_raise(status);
     size_t kept;
     const char *const *unknown = rw_options_unknown(options, &kept);
-    return py_from_array(unknown, kept, sizeof *unknown, from_text);
+    return py_from_array(unknown, kept, sizeof *unknown, py_from_string);
 }
 
 static PyObject *read_environment(PyObject *Py_UNUSED(module), PyObject *capsule)
@@ -249,40 +226,18 @@ static PyObject *check(PyObject *Py_UNUSED(module), PyObject *capsule)
     return py_to_options(capsule, &options) ? py_none_or_raise(rw_options_check(options)) : NULL;
 }
 
-static PyObject *help(PyObject *Py_UNUSED(module), PyObject *args)
+static PyObject *render(PyObject *Py_UNUSED(module), PyObject *args)
 {
     const rw_options *options;
-    const char *heading;
-    if (!PyArg_ParseTuple(args, "O&z", py_to_options, &options, &heading))
+    const char *form, *heading = NULL;
+    if (!PyArg_ParseTuple(args, "O&s|z", py_to_options, &options, &form, &heading))
         return NULL;
     char *text;
-    rw_status status = rw_options_help(options, heading, &text);
+    rw_status status = strcmp(form, "help") == 0       ? rw_options_help(options, heading, &text)
+                       : strcmp(form, "markdown") == 0 ? rw_options_markdown(options, &text)
+                       : strcmp(form, "json") == 0     ? rw_options_to_json(options, &text)
+                                                       : rw_options_describe(options, &text);
     return py_take_text(status, text);
-}
-
-static PyObject *render(PyObject *capsule, rw_status (*write)(const rw_options *, char **))
-{
-    const rw_options *options;
-    if (!py_to_options(capsule, &options))
-        return NULL;
-    char *text;
-    rw_status status = write(options, &text);
-    return py_take_text(status, text);
-}
-
-static PyObject *markdown(PyObject *Py_UNUSED(module), PyObject *capsule)
-{
-    return render(capsule, rw_options_markdown);
-}
-
-static PyObject *describe(PyObject *Py_UNUSED(module), PyObject *capsule)
-{
-    return render(capsule, rw_options_describe);
-}
-
-static PyObject *to_json(PyObject *Py_UNUSED(module), PyObject *capsule)
-{
-    return render(capsule, rw_options_to_json);
 }
 
 static PyObject *compare(PyObject *Py_UNUSED(module), PyObject *args)
@@ -327,10 +282,7 @@ PyMethodDef py_options_methods[] = {
     {"read_environment", read_environment, METH_O, NULL},
     {"read_file", read_file, METH_VARARGS, NULL},
     {"check", check, METH_O, NULL},
-    {"help", help, METH_VARARGS, NULL},
-    {"markdown", markdown, METH_O, NULL},
-    {"describe", describe, METH_O, NULL},
-    {"to_json", to_json, METH_O, NULL},
+    {"render", render, METH_VARARGS, NULL},
     {"compare", compare, METH_VARARGS, NULL},
     {"agree", agree, METH_VARARGS, NULL},
     {NULL, NULL, 0, NULL},

@@ -46,13 +46,10 @@ static int invalid(const char *message)
  */
 static int read_raw(PyObject *fields, tensor *out)
 {
-    uint64_t address, bytes;
     PyObject *shape, *strides;
-    if (!PyArg_ParseTuple(fields, "O&O&O!O!|O&", py_to_uint64, &address, py_to_uint64, &bytes, &PyTuple_Type,
-                          &shape, &PyTuple_Type, &strides, py_to_cuda_stream, &out->stream))
+    if (!PyArg_ParseTuple(fields, "O&O&O!O!|O&", py_to_address, &out->data, py_to_uint64, &out->bytes,
+                          &PyTuple_Type, &shape, &PyTuple_Type, &strides, py_to_cuda_stream, &out->stream))
         return 0;
-    out->data = (void *)(uintptr_t)address; /* NOLINT(performance-no-int-to-ptr) */
-    out->bytes = bytes;
     out->ndim = (int)PyTuple_Size(shape);
     out->contiguous = false;
     for (int dim = 0; dim < out->ndim && dim < RW_MAX_DIMS; dim++) {

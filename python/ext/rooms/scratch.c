@@ -68,11 +68,6 @@ static void call_release(void *allocator, void *memory, size_t Py_UNUSED(bytes))
     py_leave(callback, NULL);
 }
 
-static void destroy_scratch(void *scratch)
-{
-    rw_scratch_destroy(scratch);
-}
-
 static PyObject *create(PyObject *Py_UNUSED(module), PyObject *args)
 {
     rw_scratch_options options = RW_SCRATCH_OPTIONS_INIT;
@@ -85,21 +80,10 @@ static PyObject *create(PyObject *Py_UNUSED(module), PyObject *args)
     options.alignment = alignment;
     rw_scratch *scratch;
     rw_status status = rw_scratch_create(&options, &scratch);
-    PyObject *capsule =
-        status == RW_OK ? py_wrap_service(PY_SCRATCH, scratch, destroy_scratch) : py_raise(status);
+    PyObject *capsule = py_own_service(PY_SCRATCH, status, scratch);
     if (capsule)
         py_unwrap_service(PY_SCRATCH, capsule)->kept = Py_NewRef(source);
     return capsule;
-}
-
-/* A Python allocator lets other code run in the middle of a call. */
-static py_service *unwrap_idle(PyObject *capsule)
-{
-    py_service *service = py_unwrap_service(PY_SCRATCH, capsule);
-    if (!service || service->calls == 0)
-        return service;
-    py_fail(RW_ERR_STATE, "the scratch set is busy in its allocator; give each thread its own");
-    return NULL;
 }
 
 static PyObject *get(PyObject *Py_UNUSED(module), PyObject *args)
@@ -111,7 +95,7 @@ static PyObject *get(PyObject *Py_UNUSED(module), PyObject *args)
         return NULL;
     int ndim;
     int64_t *shape = py_to_array(sizes, sizeof *shape, py_to_int64, &ndim);
-    py_service *service = shape ? unwrap_idle(capsule) : NULL;
+    py_service *service = shape ? py_unwrap_idle_service(PY_SCRATCH, capsule) : NULL;
     rw_scratch_view view;
     rw_status status = RW_ERR_STATE;
     if (service) {
@@ -125,7 +109,7 @@ static PyObject *get(PyObject *Py_UNUSED(module), PyObject *args)
 
 static PyObject *clear(PyObject *Py_UNUSED(module), PyObject *capsule)
 {
-    py_service *service = unwrap_idle(capsule);
+    py_service *service = py_unwrap_idle_service(PY_SCRATCH, capsule);
     if (!service)
         return NULL;
     service->calls++;

@@ -12,10 +12,7 @@ static PyObject *parse(PyObject *Py_UNUSED(module), PyObject *args)
     return status == RW_OK ? PyLong_FromLong(number) : py_raise(status);
 }
 
-static void destroy_signals(void *signals)
-{
-    rw_signals_destroy(signals);
-}
+PY_HANDLE(signals)
 
 static PyObject *create(PyObject *Py_UNUSED(module), PyObject *tuple)
 {
@@ -26,13 +23,13 @@ static PyObject *create(PyObject *Py_UNUSED(module), PyObject *tuple)
     rw_signals *signals;
     rw_status status = rw_signals_create(numbers, (size_t)count, &signals);
     PyMem_Free(numbers);
-    return status == RW_OK ? py_wrap_handle(signals, "rw_signals", destroy_signals) : py_raise(status);
+    return py_own_signals(status, signals);
 }
 
 static PyObject *received(PyObject *Py_UNUSED(module), PyObject *capsule)
 {
-    const rw_signals *signals = py_unwrap_handle(capsule, "rw_signals");
-    return signals ? PyLong_FromLong(rw_signals_received(signals)) : NULL;
+    const rw_signals *signals;
+    return py_to_signals(capsule, &signals) ? PyLong_FromLong(rw_signals_received(signals)) : NULL;
 }
 
 PyMethodDef py_signals_methods[] = {

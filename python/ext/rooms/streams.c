@@ -5,51 +5,43 @@
 typedef struct stream_set {
     rw_streams *streams;
     PyObject *seed, *get_state, *set_state;
-    PyObject *state; /* The latest get_state() result, which the library borrows. */
-    bool busy;       /* A callback is running, so the set may not be touched. */
+    PyObject *result; /* Of the latest callback, since the library borrows that of get_state(). */
+    bool busy;        /* A callback is running, so the set may not be touched. */
 } stream_set;
 
-/* Calls `function` with `arguments`, a new tuple or NULL. An exception that is on its way up stays first. */
-static PyObject *call_back(stream_set *set, PyObject *function, PyObject *arguments)
+/* Calls `function` with `arguments`, a new tuple or NULL. */
+static rw_status call_back(stream_set *set, PyObject *function, PyObject *arguments)
 {
-    PyObject *type, *value, *traceback;
-    PyErr_Fetch(&type, &value, &traceback);
+    if (!arguments)
+        return RW_ERR_NOMEM;
+    py_callback callback = py_enter();
     set->busy = true;
-    PyObject *result = arguments ? PyObject_CallObject(function, arguments) : NULL;
+    Py_CLEAR(set->result);
+    set->result = PyObject_CallObject(function, arguments);
     set->busy = false;
-    Py_XDECREF(arguments);
-    if (type)
-        PyErr_Restore(type, value, traceback);
-    return result;
-}
-
-static rw_status status_of(PyObject *result)
-{
-    Py_XDECREF(result);
-    return result ? RW_OK : rw_set_error(RW_ERR_STATE, "a callback raised an exception");
+    Py_DECREF(arguments);
+    return py_leave(callback, NULL);
 }
 
 static rw_status seed_generator(void *context, rw_key key)
 {
     stream_set *set = context;
-    return status_of(call_back(set, set->seed, Py_BuildValue("(N)", py_from_key(key))));
+    return call_back(set, set->seed, Py_BuildValue("(N)", py_from_key(key)));
 }
 
 static rw_status get_generator_state(void *context, const void **state, size_t *bytes)
 {
     stream_set *set = context;
-    Py_CLEAR(set->state);
-    set->state = call_back(set, set->get_state, PyTuple_New(0));
-    if (!set->state || !(*state = PyBytes_AsString(set->state)))
-        return status_of(NULL);
-    *bytes = (size_t)PyBytes_Size(set->state);
-    return RW_OK;
+    rw_status status = call_back(set, set->get_state, PyTuple_New(0));
+    if (status == RW_OK && !PyArg_Parse(set->result, "y#", state, bytes))
+        return rw_set_error(RW_ERR_INVALID, "the generator's state is not bytes");
+    return status;
 }
 
 static rw_status set_generator_state(void *context, const void *state, size_t bytes)
 {
     stream_set *set = context;
-    return status_of(call_back(set, set->set_state, Py_BuildValue("(y#)", state, (Py_ssize_t)bytes)));
+    return call_back(set, set->set_state, Py_BuildValue("(y#)", state, (Py_ssize_t)bytes));
 }
 
 static void destroy_set(void *handle)
@@ -59,7 +51,7 @@ static void destroy_set(void *handle)
     Py_XDECREF(set->seed);
     Py_XDECREF(set->get_state);
     Py_XDECREF(set->set_state);
-    Py_XDECREF(set->state);
+    Py_XDECREF(set->result);
     PyMem_Free(set);
 }
 
@@ -190,7 +182,7 @@ typedef struct registration {
 static rw_status register_one(void *context, const char *text, rw_key key)
 {
     registration *call = context;
-    return status_of(call_back(call->set, call->callback, Py_BuildValue("sN", text, py_from_key(key))));
+    return call_back(call->set, call->callback, Py_BuildValue("sN", text, py_from_key(key)));
 }
 
 static PyObject *register_all(PyObject *Py_UNUSED(module), PyObject *args)

@@ -2,11 +2,6 @@
 #include "integers.h"
 #include "services.h"
 
-static void destroy_board(void *board)
-{
-    rw_tensorboard_destroy(board);
-}
-
 static PyObject *create(PyObject *Py_UNUSED(module), PyObject *args)
 {
     rw_tensorboard_options options = RW_TENSORBOARD_OPTIONS_INIT;
@@ -17,20 +12,13 @@ static PyObject *create(PyObject *Py_UNUSED(module), PyObject *args)
         return NULL;
     rw_tensorboard *board;
     rw_status status = rw_tensorboard_create(directory, &options, &board);
-    return status == RW_OK ? py_wrap_service(PY_TENSORBOARD, board, destroy_board) : py_raise(status);
+    return py_own_service(PY_TENSORBOARD, status, board);
 }
 
 static PyObject *path(PyObject *Py_UNUSED(module), PyObject *capsule)
 {
     const py_service *service = py_unwrap_service(PY_TENSORBOARD, capsule);
     return service ? py_from_text(rw_tensorboard_path(service->handle)) : NULL;
-}
-
-static rw_status add_scalar(rw_tensorboard *board, const char *tag, double value, uint64_t step,
-                            const double *wall_time_s)
-{
-    return wall_time_s ? rw_tensorboard_scalar_at(board, tag, value, step, *wall_time_s)
-                       : rw_tensorboard_scalar(board, tag, value, step);
 }
 
 /* Here and below the handle is unwrapped last, because converting an argument can run Python code. */
@@ -40,19 +28,19 @@ static PyObject *scalar(PyObject *Py_UNUSED(module), PyObject *args)
     const char *tag;
     double value, wall_time_s;
     uint64_t step;
-    if (!PyArg_ParseTuple(args, "OsdO&|d", &capsule, &tag, &value, py_to_position, &step, &wall_time_s))
+    if (!PyArg_ParseTuple(args, "OsdO&d", &capsule, &tag, &value, py_to_position, &step, &wall_time_s))
         return NULL;
     py_service *service = py_unwrap_service(PY_TENSORBOARD, capsule);
     if (!service)
         return NULL;
     rw_tensorboard *board = service->handle;
-    const double *when = PyTuple_Size(args) > 4 ? &wall_time_s : NULL;
     rw_status status;
     /* Giving up the GIL can cost milliseconds, so it is kept unless the call must wait. */
     if (rw_tensorboard_is_full(board))
-        PY_SERVICE_WITHOUT_GIL(service, status, add_scalar(board, tag, value, step, when));
+        PY_SERVICE_WITHOUT_GIL(service, status,
+                               rw_tensorboard_scalar_at(board, tag, value, step, wall_time_s));
     else
-        status = add_scalar(board, tag, value, step, when);
+        status = rw_tensorboard_scalar_at(board, tag, value, step, wall_time_s);
     return py_none_or_raise(status);
 }
 
@@ -145,7 +133,7 @@ static PyObject *close_board(PyObject *Py_UNUSED(module), PyObject *capsule)
         return NULL;
     if (!service->handle)
         Py_RETURN_NONE;
-    return wait_for(capsule, service->destroy ? close_and_succeed : rw_tensorboard_flush);
+    return wait_for(capsule, service->is_lent ? rw_tensorboard_flush : close_and_succeed);
 }
 
 static PyObject *statistics(PyObject *Py_UNUSED(module), PyObject *capsule)

@@ -2,6 +2,8 @@
 #include "integers.h"
 #include "timer.h"
 
+PY_HANDLE(timer_report)
+
 /* A set's `kept` is a list of these two, so that they last as long as any of its timers. */
 enum {
     KEPT_HOOK,
@@ -15,33 +17,12 @@ static int keep(py_service *set, int place, PyObject *object)
     return set->kept ? PyList_SetItem(set->kept, place, Py_NewRef(object)) : -1;
 }
 
-/* What the hook raises stays raised, for py_raise() to find. */
 static rw_status call_hook(void *context)
 {
     const py_service *set = context;
-    PyGILState_STATE gil = PyGILState_Ensure();
-    PyObject *hook = Py_NewRef(PyList_GetItem(set->kept, KEPT_HOOK));
-    PyObject *result = PyErr_Occurred() ? NULL : PyObject_CallNoArgs(hook);
-    rw_status status = result ? RW_OK : rw_set_error(RW_ERR_SYSTEM, "the timers' synchronize hook failed");
-    Py_XDECREF(result);
-    Py_DECREF(hook);
-    PyGILState_Release(gil);
-    return status;
-}
-
-/* For calls that use the set's own arrays, which another call may be using without the GIL. */
-static py_service *unwrap_idle(PyObject *capsule)
-{
-    py_service *set = py_unwrap_service(PY_TIMERS, capsule);
-    if (!set || set->calls == 0)
-        return set;
-    py_fail(RW_ERR_STATE, "the timers are busy in another call; give each thread its own set");
-    return NULL;
-}
-
-static void destroy_timers(void *timers)
-{
-    rw_timers_destroy(timers);
+    py_callback callback = py_enter();
+    Py_XDECREF(PyObject_CallNoArgs(PyList_GetItem(set->kept, KEPT_HOOK)));
+    return py_leave(callback, NULL);
 }
 
 static PyObject *create(PyObject *Py_UNUSED(module), PyObject *args)
@@ -56,8 +37,7 @@ static PyObject *create(PyObject *Py_UNUSED(module), PyObject *args)
     options.skip_level_1_barriers = skip;
     rw_timers *timers;
     rw_status status = rw_timers_create(&options, &timers);
-    PyObject *capsule =
-        status == RW_OK ? py_wrap_service(PY_TIMERS, timers, destroy_timers) : py_raise(status);
+    PyObject *capsule = py_own_service(PY_TIMERS, status, timers);
     if (capsule && keep(py_unwrap_service(PY_TIMERS, capsule), KEPT_COMM, comm) < 0)
         Py_CLEAR(capsule);
     return capsule;
@@ -66,7 +46,8 @@ static PyObject *create(PyObject *Py_UNUSED(module), PyObject *args)
 static PyObject *set_synchronize(PyObject *Py_UNUSED(module), PyObject *args)
 {
     PyObject *capsule, *hook;
-    py_service *set = PyArg_ParseTuple(args, "OO", &capsule, &hook) ? unwrap_idle(capsule) : NULL;
+    py_service *set =
+        PyArg_ParseTuple(args, "OO", &capsule, &hook) ? py_unwrap_idle_service(PY_TIMERS, capsule) : NULL;
     if (!set || keep(set, KEPT_HOOK, hook) < 0)
         return NULL;
     rw_timers_set_synchronize(set->handle, hook == Py_None ? NULL : call_hook, set);
@@ -80,7 +61,7 @@ static PyObject *get(PyObject *Py_UNUSED(module), PyObject *args)
     int level;
     if (!PyArg_ParseTuple(args, "OsO&", &capsule, &name, py_to_int, &level))
         return NULL;
-    const py_service *set = unwrap_idle(capsule);
+    const py_service *set = py_unwrap_idle_service(PY_TIMERS, capsule);
     if (!set)
         return NULL;
     rw_timer *timer;
@@ -106,7 +87,7 @@ static py_service *read_selection(PyObject *fields, rw_timer_selection *selectio
     if (!PyArg_ParseTuple(fields, "OOdp", &capsule, &names, &selection->normalizer, &reset))
         return NULL;
     selection->reset = reset;
-    py_service *set = unwrap_idle(capsule);
+    py_service *set = py_unwrap_idle_service(PY_TIMERS, capsule);
     if (set && names != Py_None && !(selection->names = py_to_texts(names, &selection->count)))
         return NULL;
     return set;
@@ -165,7 +146,7 @@ static PyObject *place(PyObject *Py_UNUSED(module), PyObject *capsule)
 
 static PyObject *barrier(PyObject *Py_UNUSED(module), PyObject *capsule)
 {
-    py_service *set = unwrap_idle(capsule);
+    py_service *set = py_unwrap_idle_service(PY_TIMERS, capsule);
     if (!set)
         return NULL;
     rw_comm *comm = rw_timers_comm(set->handle);
@@ -173,11 +154,6 @@ static PyObject *barrier(PyObject *Py_UNUSED(module), PyObject *capsule)
     if (comm)
         PY_SERVICE_WITHOUT_GIL(set, status, rw_comm_barrier(comm, "reading the timers"));
     return py_none_or_raise(status);
-}
-
-static void destroy_report(void *report)
-{
-    rw_timer_report_destroy(report);
 }
 
 static PyObject *report(PyObject *Py_UNUSED(module), PyObject *args)
@@ -191,7 +167,7 @@ static PyObject *report(PyObject *Py_UNUSED(module), PyObject *args)
     rw_status status;
     PY_SERVICE_WITHOUT_GIL(set, status, rw_timers_report(timers, &selection, &made));
     PyMem_Free((void *)selection.names);
-    return status == RW_OK ? py_wrap_handle(made, "rw_timer_report", destroy_report) : py_raise(status);
+    return py_own_timer_report(status, made);
 }
 
 static PyObject *from_double(const void *item)
@@ -199,18 +175,11 @@ static PyObject *from_double(const void *item)
     return PyFloat_FromDouble(*(const double *)item);
 }
 
-static PyObject *from_int(const void *item)
-{
-    return PyLong_FromLong(*(const int *)item);
-}
-
 static PyObject *summary_at(PyObject *Py_UNUSED(module), PyObject *args)
 {
-    PyObject *capsule;
+    const rw_timer_report *made;
     Py_ssize_t index;
-    const rw_timer_report *made =
-        PyArg_ParseTuple(args, "On", &capsule, &index) ? py_unwrap_handle(capsule, "rw_timer_report") : NULL;
-    if (!made)
+    if (!PyArg_ParseTuple(args, "O&n", py_to_timer_report, &made, &index))
         return NULL;
     const rw_timer_summary *row = rw_timer_report_at(made, (size_t)index);
     if (!row)
@@ -219,16 +188,14 @@ static PyObject *summary_at(PyObject *Py_UNUSED(module), PyObject *args)
         "siiddddiiNN", row->name, row->depth, row->ranks, row->min_s, row->max_s, row->mean_s, row->median_s,
         row->min_rank, row->max_rank,
         py_from_array(row->rank_s, (size_t)rw_timer_report_world_size(made), sizeof(double), from_double),
-        py_from_array(row->stragglers, (size_t)row->straggler_count, sizeof(int), from_int));
+        py_from_array(row->stragglers, (size_t)row->straggler_count, sizeof(int), py_from_int));
 }
 
 static PyObject *report_text(PyObject *Py_UNUSED(module), PyObject *args)
 {
-    PyObject *capsule;
+    const rw_timer_report *made;
     int style;
-    const rw_timer_report *made =
-        PyArg_ParseTuple(args, "Oi", &capsule, &style) ? py_unwrap_handle(capsule, "rw_timer_report") : NULL;
-    if (!made)
+    if (!PyArg_ParseTuple(args, "O&i", py_to_timer_report, &made, &style))
         return NULL;
     char *text;
     rw_status status = rw_timer_report_text(made, (rw_report_style)style, &text);

@@ -163,8 +163,7 @@ def check_cuda_p2p_ib_support() -> bool:
 
 def check_cuda_fp8_capability() -> bool:
     """Whether there are visible GPUs, and all of them have FP8."""
-    visible = hw.gpus().visible
-    return bool(visible) and all(gpu.fp8 for gpu in visible)
+    return hw.gpus().fp8
 
 
 class CPUInformation(NamedTuple):

@@ -9,7 +9,7 @@ import torch
 from torch._library.effects import EffectType
 
 from rankwise.errors import InvalidError
-from rankwise.key import Key
+from rankwise.key import Key, check_key
 from rankwise.mesh import TensorShard
 from rankwise.torch.fill import Draw, fill
 from rankwise.torch.layout import check_shard, decode_axes, encode_axes, is_dtensor
@@ -29,9 +29,7 @@ def key_tensor(key: Key, device: torch.device | str = "cpu") -> torch.Tensor:
 
     On a GPU the kernel reads them as it runs, so a CUDA graph's replay sees what was last copied in.
     """
-    if not isinstance(key, Key):
-        raise TypeError(f"{key!r} is not a key; make one with rankwise.Key(seed)")
-    return torch.tensor(key.words, dtype=torch.int64, device=device)
+    return torch.tensor(check_key(key).words, dtype=torch.int64, device=device)
 
 
 def _encode_ranges(shard: TensorShard) -> _Ranges:
