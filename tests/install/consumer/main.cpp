@@ -2,6 +2,7 @@
 
 #include <iostream>
 #include <memory>
+#include <string>
 
 int main()
 {
@@ -15,5 +16,6 @@ int main()
         return 1;
     }
     std::unique_ptr<rw_comm, decltype(&rw_comm_destroy)> comm(created, rw_comm_destroy);
-    std::cout << rw_version() << " on " << rw_comm_size(comm.get()) << '\n';
+    // MPICH turns buffering off, and the pieces of two ranks' lines could mix.
+    std::cout << std::string(rw_version()) + " on " + std::to_string(rw_comm_size(comm.get())) + '\n';
 }
