@@ -46,9 +46,13 @@ def work(tmp_path_factory):
 
 @pytest.fixture(scope="module")
 def building(work):
-    """The variables for a build. With ccache, the three builds compile each file once between them."""
+    """The variables for a build. With ccache, these builds and CI's own compile each file once between them."""
     (work / "tmp").mkdir()
     variables = {**CLEAN, "TMPDIR": work / "tmp", "SKBUILD_BUILD_DIR": "build"}
+    # ccache shares an object only between builds with the same flags, whose compilers have the same name.
+    settings = dict(re.findall(r"^(\w+):\w+=(.*)", (BUILD / "CMakeCache.txt").read_text(), re.M))
+    variables["CC"] = settings["CMAKE_C_COMPILER"]
+    variables["SKBUILD_CMAKE_DEFINE"] = f"RW_WERROR={settings['RW_WERROR']}"
     if shutil.which("ccache"):
         variables |= {"CMAKE_C_COMPILER_LAUNCHER": "ccache", "CCACHE_BASEDIR": work, "CCACHE_NOHASHDIR": 1}
     return variables
@@ -92,7 +96,8 @@ def install(work, repository, dist, building):
         pip = [sys.executable, "-m", "pip", "--python", venv / "bin" / "python", "install", "--no-index"]
         what = f"git+file://{repository}" if source == "git" else dist[source]
         # The wheel has shown that the GPU kernels build, and no cache speeds them up.
-        variables = {**building, "PYTHONPATH": backend, "SKBUILD_CMAKE_DEFINE": "RW_CUDA=OFF"}
+        variables = {**building, "PYTHONPATH": backend}
+        variables["SKBUILD_CMAKE_DEFINE"] += ";RW_CUDA=OFF"
         run(*pip, "--no-cache-dir", "--no-build-isolation", what, env=variables, timeout=BUILD_TIMEOUT_S)
         return venv
 

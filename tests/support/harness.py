@@ -83,7 +83,8 @@ def descendants(pid):
 def started(*command, env=None, **options):
     """A process in a session of its own, with `env` laid over ours. Whatever is left of it is killed."""
     loopback = {"GLOO_SOCKET_IFNAME": "lo", "UCX_TLS": "self,sm"}
-    path = os.pathsep.join(filter(None, [str(BUILD / "python"), os.environ.get("PYTHONPATH")]))
+    ours = [str(BUILD / "python"), str(Path(__file__).with_name("startup"))]
+    path = os.pathsep.join(filter(None, [*ours, os.environ.get("PYTHONPATH")]))
     variables = {**os.environ, **loopback, "PYTHONPATH": path, **(env or {})}
     streams = {"stdin": subprocess.DEVNULL, "stdout": subprocess.PIPE, "stderr": subprocess.PIPE}
     with subprocess.Popen(

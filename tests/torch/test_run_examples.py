@@ -100,7 +100,9 @@ def test_sigterm_to_the_process_group_on_four_ranks_and_a_resume_on_three(one, t
     assert weights(tmp_path / "run") == weights(tmp_path / "whole")
 
 
-@pytest.mark.parametrize(("kind", "ranks"), [("none", 1), ("openmpi", 2)])
+@pytest.mark.parametrize(
+    ("kind", "ranks"), [pytest.param("none", 1, marks=pytest.mark.exhaustive), ("openmpi", 2)]
+)
 def test_the_same_script_runs_alone_and_under_mpirun(one, tmp_path, kind, ranks):
     result = run(*launcher(kind, ranks), sys.executable, gpt2_jobs.EXAMPLE, *flags(tmp_path))
     assert rw.Checkpoint(tmp_path).world_size == ranks

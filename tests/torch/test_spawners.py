@@ -27,7 +27,9 @@ ONE_TASK = {
 
 
 @pytest.mark.slow
-@pytest.mark.parametrize("outer", [{}, ONE_TASK], ids=["alone", "in one Slurm task"])
+@pytest.mark.parametrize(
+    "outer", [pytest.param({}, marks=pytest.mark.exhaustive), ONE_TASK], ids=["alone", "in one Slurm task"]
+)
 def test_lightnings_own_launcher(outer, tmp_path):
     pytest.importorskip("pytorch_lightning")
     output = run(sys.executable, Path(__file__).with_name("lightning_job.py"), env=outer, cwd=tmp_path).stdout

@@ -1,0 +1,5 @@
+"""For each Python that a test starts. At the usual threshold, collections slow the import of torch."""
+
+import gc
+
+gc.set_threshold(200_000)
