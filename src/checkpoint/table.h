@@ -7,13 +7,14 @@
 typedef struct rwi_table_key {
     void *data; /* The table's own copy, which never moves. A NUL follows it. */
     size_t bytes;
-    size_t number;
+    uint64_t hash;
 } rwi_table_key;
 
 typedef struct rwi_table {
     rwi_table_key *keys;
     size_t count, capacity;
-    void *tree; /* For tsearch(). Each node is a key with its data behind it. */
+    size_t *slots; /* A key's number plus one, or 0. */
+    size_t slot_count;
 } rwi_table;
 
 /* A new key's number is the count before the call. */
