@@ -60,14 +60,6 @@ static PyObject *declare(PyObject *Py_UNUSED(module), PyObject *args)
     return py_none_or_raise(status);
 }
 
-static PyObject *from_row(const void *item)
-{
-    const rw_option *row = item;
-    return Py_BuildValue("sizzzIzzzzzzziz", row->name, (int)row->type, row->default_value, row->help,
-                         row->group, row->marks, row->aliases, row->negations, row->choices, row->min,
-                         row->max, row->above, row->below, row->count, row->metavar);
-}
-
 static PyObject *row_at(PyObject *Py_UNUSED(module), PyObject *args)
 {
     const rw_options *options;
@@ -75,7 +67,11 @@ static PyObject *row_at(PyObject *Py_UNUSED(module), PyObject *args)
     if (!PyArg_ParseTuple(args, "O&n", py_to_options, &options, &index))
         return NULL;
     const rw_option *row = rw_options_at(options, (size_t)index);
-    return row ? from_row(row) : Py_NewRef(Py_None);
+    if (!row)
+        Py_RETURN_NONE;
+    return Py_BuildValue("sizzzIzzzzzzziz", row->name, (int)row->type, row->default_value, row->help,
+                         row->group, row->marks, row->aliases, row->negations, row->choices, row->min,
+                         row->max, row->above, row->below, row->count, row->metavar);
 }
 
 /* `value` is None, a str, or a tuple of items, which for a verbatim value need not be a list's. */
