@@ -4,7 +4,7 @@ import copy
 import functools
 import itertools
 import sys
-import threading
+import time
 from unittest import mock
 
 import pytest
@@ -18,7 +18,7 @@ from torch.utils.checkpoint import checkpoint
 
 import rankwise as rw
 import rankwise.torch as rwt
-from rankwise.errors import InvalidError, MismatchError, StateError, UnsupportedError
+from rankwise.errors import CommError, InvalidError, MismatchError, StateError, UnsupportedError
 from rankwise.torch import gpu
 from rankwise.torch.gradients import flat, replicated
 
@@ -350,6 +350,27 @@ def on_a_device():
     assert memories.called
 
 
+def a_rank_that_fails_while_gradients_travel():
+    """The messages are long, so that the connection breaks in the middle of one."""
+    weight = torch.zeros(1 << 24, requires_grad=True)
+    for delay_s, order in zip((0.02, 0.04, 0.07, 0.1), itertools.cycle(["serial", "tree"])):
+        comm = rwt.process_group_comm(300)
+        gradients, started = rwt.GradientSum([weight], comm, order), time.monotonic()
+        total = comm.size * (3 if order == "serial" else 1)
+        batch = rw.Schedule(global_batch_size=total).batch(0, comm.rank, comm.size, order == "serial")
+        weight.grad = None
+        with pytest.raises((ZeroDivisionError, CommError), match="by zero"), comm, gradients:
+            gradients.begin(batch)
+            for _ in batch.microbatches:
+                weight.backward(weight.detach() + 1)
+                gradients.add()
+                if comm.rank == 1:
+                    time.sleep(delay_s)
+                    print(1 / 0)
+            gradients.finish()
+        assert time.monotonic() - started < 200
+
+
 CASES = [
     scripts_that_touch_their_gradients,
     unusual_models,
@@ -359,6 +380,7 @@ CASES = [
     checkpointed_compiled_and_in_mixed_precision,
     on_a_device,
     what_a_sharded_sum_refuses,
+    a_rank_that_fails_while_gradients_travel,
 ]
 
 if __name__ == "__main__":
@@ -371,5 +393,4 @@ if __name__ == "__main__":
                 case()
                 if COMM.rank == 0:
                     print("passed", case.__name__, flush=True)
-    assert not [thread for thread in threading.enumerate() if thread.name == "rankwise-sums"]
     dist.destroy_process_group()

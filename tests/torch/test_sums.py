@@ -24,4 +24,4 @@ CASES = Path(__file__).with_name("sum_cases.py")
 )
 def test_sums_equal_plain_ones(ranks, names):
     done = run(*launcher("fork", ranks), sys.executable, CASES, *names)
-    assert done.stdout.count("passed ") == (len(names) or 8)
+    assert done.stdout.count("passed ") == (len(names) or 9)

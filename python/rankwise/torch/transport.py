@@ -7,7 +7,7 @@ import datetime
 import threading
 import time
 from collections.abc import Callable
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, NoReturn
 
 import torch
 import torch.distributed as dist
@@ -34,6 +34,7 @@ if TYPE_CHECKING:
 __all__ = ["process_group_comm"]
 
 _ROLL_CALL_S = 1.0
+_NEVER_SENT = 2  # A tag.
 
 _Verdict = tuple[type[Exception], str]
 
@@ -56,6 +57,7 @@ class GlooTransport:
         self._sockets = {
             entry for entry in open_sockets() - earlier if entry.peer_port and entry.port not in served
         }
+        self._awaited: dict[int, int] = {}
         self._diagnosing = threading.Lock()
         self._verdict: _Verdict | None = None
         self.on_closing: list[Callable[[bool], object]] = []
@@ -64,9 +66,26 @@ class GlooTransport:
         """Threads may exchange at once under different tags. A failure ends all, and they give one account of it."""
         peer, failure = self._wait_for_all(sends, receives, time.monotonic() + timeout_s, tag)
         if failure is not None:
-            with self._diagnosing:
-                kind, text = self._verdict = self._verdict or self._diagnose(peer, failure)
-            raise kind(text)
+            self._fail(peer, failure)
+
+    def check(self, tag: int) -> None:
+        """Fail as the exchange under `tag` should, if the connection that it waits on has broken.
+
+        gloo never wakes a thread whose message was half sent or half received when that happened.
+        """
+        peer, failure = self._awaited.get(tag, self.rank), None if self._group else "closed"
+        try:
+            if self._group and peer != self.rank:
+                self._group.recv([torch.empty(1)], peer, _NEVER_SENT)
+        except RuntimeError as error:
+            failure = str(error)
+        if failure is not None:
+            self._fail(peer, failure)
+
+    def _fail(self, peer: int, failure: str) -> NoReturn:
+        with self._diagnosing:
+            kind, text = self._verdict = self._verdict or self._diagnose(peer, failure)
+        raise kind(text)
 
     def _diagnose(self, peer: int, failure: str) -> _Verdict:
         timed_out = "timed out" in failure.lower() or "application timeout" in failure.lower()
@@ -112,7 +131,8 @@ class GlooTransport:
             for start, messages in (group.recv, receives), (group.send, sends):
                 for peer, memory in messages:
                     transfers.append((peer, start([torch.frombuffer(memory, dtype=torch.uint8)], peer, tag)))
-            for peer, transfer in transfers:  # noqa: B007 - the handler reads it
+            for peer, transfer in transfers:
+                self._awaited[tag] = peer
                 transfer.wait(datetime.timedelta(seconds=max(deadline - time.monotonic(), 0.001)))
         except RuntimeError as error:
             return peer, str(error)

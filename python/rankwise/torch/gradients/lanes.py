@@ -13,12 +13,14 @@ import torch
 import torch.distributed as dist
 
 from rankwise.comm import Comm, Messages
+from rankwise.errors import CommError, Error, StateError
 from rankwise.torch import gpu
 from rankwise.torch.distributed import bound_device
 from rankwise.torch.transport import GlooTransport
 
 Job = Callable[[], object]
 _CPU = torch.device("cpu")
+_TAG, _PATIENCE_S = 1, 1.0
 
 
 class Lane:
@@ -54,7 +56,7 @@ class _SecondChannel:
         self._first, self.is_open = first, True
 
     def exchange(self, sends: Messages, receives: Messages, timeout_s: float) -> None:
-        self._first.exchange(sends, receives, timeout_s, tag=1)
+        self._first.exchange(sends, receives, timeout_s, _TAG)
 
     def abandon(self, reason: str) -> None:
         if self.is_open:
@@ -68,9 +70,10 @@ class _ThreadLane(Lane):
     overlaps = True
 
     def __init__(self, comm: Comm, transport: GlooTransport) -> None:
-        self._channel, self._first = _SecondChannel(transport), comm
+        self._channel, self._first, self._transport = _SecondChannel(transport), comm, transport
         super().__init__(comm.beside(self._channel), _CPU)
-        self._jobs: queue.Queue[Job | None] = queue.Queue()
+        self._jobs: queue.SimpleQueue[Job | None] = queue.SimpleQueue()
+        self._unfinished, self._progress = 0, threading.Condition()
         self._failure: Exception | None = None
         self._thread = threading.Thread(target=self._work, name="rankwise-sums", daemon=True)
         self._thread.start()
@@ -82,30 +85,42 @@ class _ThreadLane(Lane):
                 if self._failure is None:
                     job()
             except Exception as error:
-                self._failure = error
+                self._failure = self._failure or error
                 self.comm.abandon(str(error))
             del job
-            self._jobs.task_done()
+            with self._progress:
+                self._unfinished -= 1
+                if not self._unfinished:
+                    self._progress.notify()
 
     def _stop(self, _: bool) -> None:
-        """A thread that woke inside gloo while Python exits would abort the process."""
-        if self._jobs.unfinished_tasks:
+        """A thread that woke inside gloo while Python exits would abort the process. One that is stuck is left."""
+        if self._unfinished:
             self._channel.abandon("it has left in the middle of a sum")
         self._channel.is_open = False
+        self._failure = self._failure or StateError("the communicator is closed")
         self._jobs.put(None)
-        self._thread.join()
+        self._thread.join(_PATIENCE_S)
 
     def submit(self, job: Job) -> None:
-        if not self._jobs.unfinished_tasks:
-            self.comm.timeout_s = self._first.timeout_s
-        if self._channel.is_open:
-            self._jobs.put(job)
-        else:
-            job()  # It fails, and says why.
+        with self._progress:
+            if not self._unfinished:
+                self.comm.timeout_s = self._first.timeout_s
+            self._unfinished += 1
+        self._jobs.put(job)
+
+    def _is_done(self) -> bool:
+        with self._progress:
+            return self._progress.wait_for(lambda: not self._unfinished or bool(self._failure), _PATIENCE_S)
 
     def wait(self) -> None:
-        if self._channel.is_open:
-            self._jobs.join()
+        while not self._is_done():
+            try:
+                self._transport.check(_TAG)
+            except (Error, TimeoutError) as error:
+                self._failure = CommError(
+                    f"rank {self.comm.rank} could not finish a sum of gradients: {error}"
+                )
         if self._failure is not None:
             raise self._failure
 
