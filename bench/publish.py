@@ -14,7 +14,7 @@ DOCS = Path(__file__).resolve().parents[1] / "docs"
 PAGE = DOCS / "benchmarks.md"
 # A block opens with its benchmark's name, and holds that benchmark's latest output.
 BLOCK = re.compile(r"(<!-- bench: (\S+) -->\n```text\n)(.*?)(```\n)", re.S)
-NEED_VOCABULARIES = ("text.py", "wordpiece", "token_files.py")
+NEED_VOCABULARIES = ("token_files.py",)
 SLOWEST = 0.25
 RATIO = re.compile(r"([\d.]+)x the (speed|time).*target at (?:least|most) ([\d.]+)x: (met|MISSED)")
 
@@ -36,9 +36,8 @@ def measure(name: str) -> str | None:
         return describe_machine()
     command = [sys.executable, f"bench/python/{name}"] if name.endswith(".py") else ["rankwise-bench", name]
     variables = dict(os.environ)
-    if name == "wordpiece":
+    if name == "text.py":
         # transformers holds the tests' tokenizers at an older, slower release, so the newest lies apart.
-        command = [sys.executable, "bench/python/text.py", "--model=wordpiece", "--only=prose"]
         variables["PYTHONPATH"] += f":{sys.prefix}/newest"
     if name in NEED_VOCABULARIES and "RANKWISE_TEST_DATA" not in os.environ:
         return None

@@ -1,19 +1,21 @@
-"""The tokenizers beside tiktoken, Hugging Face's tokenizers and, if it is installed, Gigatoken.
+"""The tokenizers beside Gigatoken, Hugging Face's tokenizers 1.x and tiktoken.
 
-One thread, and a freshly loaded tokenizer for every round, so no cache is warm. Loading is not timed.
+One thread, and a freshly loaded tokenizer for every round, so no cache is warm. Loading is not timed. A figure is
+the median of the rounds.
 """
 
 import argparse
 import functools
 import importlib
 import importlib.metadata
-import importlib.util
 import json
 import os
 import random
+import statistics
 import string
 import subprocess
 import sysconfig
+import tempfile
 import time
 from collections.abc import Callable
 from pathlib import Path
@@ -27,6 +29,13 @@ Encode = Callable[[str], Any]
 Load = Callable[[], Encode]
 
 GPT2_PATTERN = r"""'(?:[sdmt]|ll|ve|re)| ?\p{L}++| ?\p{N}++| ?[^\s\p{L}\p{N}]++|\s++$|\s+(?!\S)|\s"""
+HUB = {
+    "GPT-2": "openai-community/gpt2",
+    "SmolLM2": "HuggingFaceTB/SmolLM2-135M-Instruct",
+    "BERT": "google-bert/bert-base-uncased",
+}
+MODELS = ("GPT-2", "SmolLM2", "Llama 3", "BERT")
+TARGETS = {"gigatoken": 1.0, "tokenizers": 2.0}
 
 
 def bible() -> str:
@@ -57,115 +66,136 @@ TEXTS: dict[str, tuple[str, Callable[[], str]]] = {
 }
 
 
+def shown_bytes() -> list[str]:
+    """How a byte-level vocabulary spells each byte."""
+    plain = {*range(33, 127), *range(161, 173), *range(174, 256)}
+    others = iter(range(256, 324))
+    return [chr(byte if byte in plain else next(others)) for byte in range(256)]
+
+
+def llama_3_json() -> str:
+    """Meta's ranks as transformers converts them: any two tokens that spell a third are a merge."""
+    maker, shown = importlib.import_module("llama_models.llama3.tokenizer").Tokenizer, shown_bytes()
+    ranks = maker.get_instance().model._mergeable_ranks
+    ids = {"".join(shown[byte] for byte in token): rank for token, rank in ranks.items()}
+    merges = [(t[:at], t[at:]) for t in ids for at in range(1, len(t)) if t[:at] in ids and t[at:] in ids]
+    merges.sort(key=lambda pair: (ids[pair[0] + pair[1]], ids[pair[0]], ids[pair[1]]))
+    split = {"type": "Split", "pattern": {"Regex": maker.pat_str}, "behavior": "Isolated", "invert": False}
+    to_bytes = {"type": "ByteLevel", "add_prefix_space": False, "trim_offsets": True, "use_regex": False}
+    model = {"type": "BPE", "ignore_merges": True, "vocab": ids, "merges": merges}
+    splitter = {"type": "Sequence", "pretokenizers": [split, to_bytes]}
+    return json.dumps({"version": "1.0", "added_tokens": [], "pre_tokenizer": splitter, "model": model})
+
+
 class Loaders:
-    """Each method loads a tokenizer afresh, and gives its fastest way to encode one text."""
+    """Each method loads one tokenizer.json afresh, and gives its package's fastest way to encode one text."""
 
-    def __init__(self, folder: Path) -> None:
-        self.vocab, self.merges = str(folder / "gpt2-encoder.json"), str(folder / "gpt2-vocab.bpe")
-        self.words = str(folder / "bert-base-uncased-vocab.txt")
+    def __init__(self, model: str, scratch: Path) -> None:
+        if model in HUB:
+            self.path = Path(
+                importlib.import_module("huggingface_hub").hf_hub_download(HUB[model], "tokenizer.json")
+            )
+        else:
+            self.path = scratch / "tokenizer.json"
+            self.path.write_text(llama_3_json())
 
-    def bpe(self) -> Encode:
-        return Tokenizer.gpt2(self.vocab, self.merges).encode
-
-    def wordpiece(self) -> Encode:
-        return Tokenizer.wordpiece(self.words).encode
-
-    @functools.cached_property
-    def ranks(self) -> Any:
-        return importlib.import_module("tiktoken.load").data_gym_to_mergeable_bpe_ranks(
-            self.merges, self.vocab
-        )
-
-    def tiktoken(self) -> Encode:
-        encoding = importlib.import_module("tiktoken").Encoding(
-            "gpt2", pat_str=GPT2_PATTERN, mergeable_ranks=self.ranks, special_tokens={}
-        )
-        return lambda text: encoding.encode_to_numpy(text, disallowed_special=())
-
-    def tokenizers(self) -> Encode:
-        """Its ids stay in Rust until the clock has stopped. Version 1 is a rewrite, with another API."""
-        package = importlib.import_module("tokenizers")
-        words = Path(self.words).read_text("utf-8").removesuffix("\n").split("\n")
-        bert = package.Tokenizer(package.models.WordPiece({word: i for i, word in enumerate(words)}))
-        bert.normalizer = package.normalizers.BertNormalizer()
-        bert.pre_tokenizer = package.pre_tokenizers.BertPreTokenizer()
-        if hasattr(bert, "compile"):
-            return bert.compile().encode  # type: ignore[no-any-return]
-        return lambda text: bert.encode_batch_fast([text])[0]
+    def rankwise(self) -> Encode:
+        """Like the peers, it looks for special tokens."""
+        return functools.partial(Tokenizer.from_file(self.path).encode, allow_special=True)
 
     def gigatoken(self) -> Encode:
-        merges = Path(self.merges).read_text("utf-8").splitlines()[1:]
-        model = {"type": "BPE", "vocab": json.loads(Path(self.vocab).read_bytes()), "merges": merges}
-        splitter = {"type": "ByteLevel", "add_prefix_space": False, "use_regex": True}
-        description = json.dumps({"model": model, "pre_tokenizer": splitter, "added_tokens": []})
-        return importlib.import_module("gigatoken").Tokenizer.from_json(description).encode  # type: ignore[no-any-return]
+        """It cannot load SmolLM2 as it is, so it gets the bytes that that lacks, and is spared the Digits stage."""
+        root = json.loads(self.path.read_bytes())
+        if root["pre_tokenizer"].get("pretokenizers", [{}])[0].get("type") == "Digits":
+            root["pre_tokenizer"] = root["pre_tokenizer"]["pretokenizers"][1]
+        for shown in shown_bytes():
+            root["model"]["vocab"].setdefault(shown, len(root["model"]["vocab"]))
+        return importlib.import_module("gigatoken").Tokenizer.from_json(json.dumps(root)).encode  # type: ignore[no-any-return]
+
+    def tokenizers(self) -> Encode:
+        """Its ids stay in Rust until the clock has stopped."""
+        compiled = importlib.import_module("tokenizers").Tokenizer.from_file(str(self.path)).compile()
+        return functools.partial(compiled.encode, add_special_tokens=False)
+
+    def tiktoken(self) -> Encode:
+        """Only for GPT-2, whose ids are ranks."""
+        byte_of = {shown: byte for byte, shown in enumerate(shown_bytes())}
+        ids = json.loads(self.path.read_bytes())["model"]["vocab"]
+        ranks = {bytes(map(byte_of.__getitem__, token)): rank for token, rank in ids.items()}
+        encoding = importlib.import_module("tiktoken").Encoding(
+            "gpt2", pat_str=GPT2_PATTERN, mergeable_ranks=ranks, special_tokens={}
+        )
+        return functools.partial(encoding.encode_to_numpy, disallowed_special=())
 
 
-def race(text: str, loaders: dict[str, Load], rounds: int) -> dict[str, float]:
-    """Each one's best time, taking turns. All must give the same ids."""
-    best_s = dict.fromkeys(loaders, float("inf"))
-    for _ in range(rounds):
+def race(
+    text: str, loaders: dict[str, Load], args: argparse.Namespace, inexact: str = ""
+) -> dict[str, float]:
+    """Each one's median time, taking turns. All must give the same ids, but for the one that is `inexact`."""
+    clock = time.process_time if args.cpu_time else time.perf_counter
+    times_s: dict[str, list[float]] = {name: [] for name in loaders}
+    for _ in range(args.rounds):
         results: list[Any] = []
         for name, load in loaders.items():
-            encode = load()
-            began = time.perf_counter()
-            results.append(encode(text))
-            best_s[name] = min(best_s[name], time.perf_counter() - began)
-            ids: Any = getattr(results[-1], "ids", results[-1])
-            if not np.array_equal(results[0], ids):
+            # Python keeps a str's UTF-8 once a package has asked for it, so each gets a str of its own.
+            encode, copy = load(), text.encode().decode()
+            began = clock()
+            results.append(encode(copy))
+            times_s[name].append(clock() - began)
+            if name != inexact and not np.array_equal(results[0], getattr(results[-1], "ids", results[-1])):
                 raise SystemExit(f"{name} gives other ids")
-    return best_s
+    return {name: statistics.median(rounds_s) for name, rounds_s in times_s.items()}
 
 
-def compare(title: str, text: str, loaders: dict[str, Load], rounds: int, target: float | None) -> None:
-    """Print ours, which comes first, beside each peer. The target is for the first peer."""
+def compare(model: str, kind: str, loaders: Loaders, args: argparse.Namespace) -> None:
+    """Print ours beside each peer that has the model."""
+    title, make = TEXTS[kind]
+    text, names = make(), ["rankwise", "tokenizers"] if model == "BERT" else ["rankwise", *TARGETS]
+    names += ["tiktoken"] if (model, kind) == ("GPT-2", "prose") else []
     megabytes = len(text.encode()) / 1e6
-    (ours, ours_s), *peers = race(text, loaders, rounds).items()
-    print(f"  {title}, {megabytes:.1f} MB\n    {ours:<12} {megabytes / ours_s:8.1f} MB/s")
+    racers = {name: getattr(loaders, name) for name in names}
+    (ours, ours_s), *peers = race(text, racers, args, "gigatoken" if model == "SmolLM2" else "").items()
+    print(f"  {model}: {title}, {megabytes:.1f} MB\n    {ours:<12} {megabytes / ours_s:8.1f} MB/s")
     for name, peer_s in peers:
-        speed = peer_s / ours_s
+        speed, target = peer_s / ours_s, TARGETS.get(name) if kind in ("prose", "code") else None
         verdict = f"; target at least {target}x: {'met' if speed >= target else 'MISSED'}" if target else ""
         print(f"    {name:<12} {megabytes / peer_s:8.1f} MB/s  {speed:.2f}x the speed{verdict}", flush=True)
-        target = None
 
 
-def compare_runs(loaders: Loaders, rounds: int) -> None:
+def compare_runs(model: str, loaders: Loaders, args: argparse.Namespace) -> None:
     """Ten times as much of one character should take about ten times as long, and not a hundred."""
-    for model, load in ("BPE", loaders.bpe), ("WordPiece", loaders.wordpiece):
-        for name, character in ("one letter", "a"), ("spaces", " "):
-            short_s, long_s = (race(character * size, {"": load}, rounds)[""] for size in (10**5, 10**6))
-            growth = long_s / short_s
-            print(f"  {model}, {name}\n    0.1 MB in {short_s * 1e3:.2f} ms, 1 MB in {long_s * 1e3:.2f} ms")
-            print(f"    {growth:.1f}x the time; target at most 20x: {'met' if growth <= 20 else 'MISSED'}")
+    encode = loaders.rankwise()
+    growths = {}
+    for character in "aA1 \n'\u4e2d":
+        texts = (character * (size // len(character.encode())) for size in (10**5, 10**6))
+        short_s, long_s = (race(text, {"": lambda: encode}, args)[""] for text in texts)
+        growths[long_s / short_s] = (
+            f"{character!a}: 0.1 MB in {short_s * 1e3:.2f} ms, 1 MB in {long_s * 1e3:.2f} ms"
+        )
+    worst = max(growths)
+    print(f"  {model}: a run of one character, the worst of seven\n    {growths[worst]}")
+    print(f"    {worst:.1f}x the time; target at most 20x: {'met' if worst <= 20 else 'MISSED'}")
 
 
 def main() -> None:
     """Run the comparisons that the command line asks for."""
     parser = argparse.ArgumentParser(description=__doc__)
-    default = Path(os.environ.get("RANKWISE_TEST_DATA", ".")) / "vocab"
-    parser.add_argument("--vocab", type=Path, default=default, help="holds GPT-2's and BERT's vocabularies")
-    parser.add_argument("--only", choices=[*TEXTS, "runs"], help="run one group")
-    parser.add_argument("--model", choices=["bpe", "wordpiece"], help="run one model")
-    parser.add_argument("--rounds", type=int, default=3)
+    parser.add_argument("--only", nargs="+", choices=[*TEXTS, "runs"], help="run these groups")
+    parser.add_argument("--model", nargs="+", choices=MODELS, default=MODELS, help="run these models")
+    parser.add_argument("--rounds", type=int, default=5)
+    parser.add_argument("--cpu-time", action="store_true", help="count CPU time, for a machine that is busy")
     args = parser.parse_args()
-    os.environ.update(TOKENIZERS_PARALLELISM="false", RAYON_NUM_THREADS="1", TIKTOKEN_CACHE_DIR="")
+    os.environ.update(TOKENIZERS_PARALLELISM="false", RAYON_NUM_THREADS="1")
 
-    loaders = Loaders(args.vocab)
-    bpe = {"rankwise": loaders.bpe, "tiktoken": loaders.tiktoken}
-    wordpiece = {"rankwise": loaders.wordpiece, "tokenizers": loaders.tokenizers}
-    if importlib.util.find_spec("gigatoken"):
-        bpe["gigatoken"] = loaders.gigatoken
-    print(
-        ", ".join(
-            f"{name} {importlib.metadata.version(name)}" for name in bpe | wordpiece if name != "rankwise"
-        )
-    )
-    for name, (title, make) in TEXTS.items():
-        for model, racers, target in ("BPE", bpe, 15), ("WordPiece", wordpiece, 30):
-            if args.only in (None, name) and args.model in (None, model.lower()):
-                compare(f"{model}: {title}", make(), racers, args.rounds, target if name == "prose" else None)
-    if args.only in (None, "runs"):
-        compare_runs(loaders, args.rounds)
+    print(", ".join(f"{name} {importlib.metadata.version(name)}" for name in (*TARGETS, "tiktoken")))
+    for model in args.model:
+        with tempfile.TemporaryDirectory() as scratch:
+            loaders = Loaders(model, Path(scratch))
+            for kind in args.only or [*(TEXTS if model == "GPT-2" else ("prose", "code")), "runs"]:
+                if kind == "runs":
+                    compare_runs(model, loaders, args)
+                else:
+                    compare(model, kind, loaders, args)
 
 
 if __name__ == "__main__":

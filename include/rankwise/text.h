@@ -1,5 +1,5 @@
 /** @file
- *  Tokenizers: GPT-2's byte-level BPE, BERT's WordPiece, and the null tokenizer. See docs/tokenizers.md.
+ *  Tokenizers: byte-level BPE, SentencePiece's BPE, WordPiece and the null tokenizer. See docs/tokenizers.md.
  *
  *  A tokenizer never changes once created: any number of threads may use one at the same time, and it
  *  survives fork(). Nothing here is collective. */
@@ -29,7 +29,9 @@ typedef struct rw_tokenizer_options {
      *  - "GPT2BPETokenizer": `vocab_file` is a vocab.json, with `merge_file`;
      *  - "BertWordPieceLowerCase", "BertWordPieceCase": a vocab.txt, under Megatron's rules;
      *  - "HuggingFaceWordPieceLowerCase", "HuggingFaceWordPieceCase": the same, under Hugging Face's;
-     *  - "HuggingFaceTokenizer": a tokenizer.json of either kind, or the folder that holds it;
+     *  - "HuggingFaceTokenizer": a tokenizer.json, or the folder that holds it;
+     *  - "SentencePieceTokenizer", "GPTSentencePieceTokenizer", "Llama2Tokenizer": the same, of that kind;
+     *  - "TikTokenizer": a file of ranks, in tiktoken's, Tekken's or Megatron's format;
      *  - "NullTokenizer": decimal ids between spaces, with `vocab_size`. */
     const char *type;
     const char *vocab_file;
@@ -87,8 +89,8 @@ RW_API int32_t rw_tokenizer_special_id(const rw_tokenizer *tokenizer, rw_special
 /** The id of <extra_id_INDEX>, or RW_NO_TOKEN if `index` is not below the options' `extra_ids`. */
 RW_API int32_t rw_tokenizer_extra_id(const rw_tokenizer *tokenizer, int32_t index);
 
-/** The id of the token made of these bytes, or RW_NO_TOKEN. A BPE token is the text that it stands for, as
- *  in " world"; a WordPiece token is spelled as in its file, as in "##ing". */
+/** The id of the token made of these bytes, or RW_NO_TOKEN. A byte-level token is the text that it stands
+ *  for, as in " world"; any other is spelled as in its file, as in "##ing". */
 RW_API int32_t rw_tokenizer_find(const rw_tokenizer *tokenizer, const char *token, size_t bytes);
 
 /** The inverse of rw_tokenizer_find(), or NULL if there is no such token. The bytes belong to `tokenizer`,
@@ -102,7 +104,8 @@ enum {
     RW_ENCODE_APPEND_EOD = 4,    /**< Ends with RW_TOKEN_EOD's id; an error if there is none. */
 };
 
-/** How many ids a buffer must hold to encode any text of `bytes`: a few more than `bytes`. */
+/** How many ids a buffer must hold to encode any text of `bytes`: a few more than `bytes`, or than
+ *  three times that where NFC may lengthen the text. */
 RW_API size_t rw_tokenizer_capacity(const rw_tokenizer *tokenizer, size_t bytes);
 
 /** Encodes UTF-8 text into `ids`, which holds `capacity` ids, at least rw_tokenizer_capacity(). Ids past
@@ -131,8 +134,8 @@ enum {
 };
 
 /** Turns ids into text, which ends in a NUL that `*bytes` does not count; `bytes` may be NULL. Release
- *  `*text` with rw_free(). BPE gives back exactly the bytes encoded, so a slice of ids may end inside a
- *  character. */
+ *  `*text` with rw_free(). Byte-level BPE gives back the bytes that it encoded, so a slice of ids may end
+ *  inside a character. The 8192 ids after the vocabulary, which a padded model can sample, give nothing. */
 RW_API RW_NODISCARD rw_status rw_tokenizer_decode(const rw_tokenizer *tokenizer, const int32_t *ids,
                                                   size_t count, unsigned flags, char **text, size_t *bytes);
 

@@ -162,7 +162,8 @@ class Tokenizer:
     def from_options(options: object = None, /, **overrides: Any) -> Tokenizer | None:
         """Build the tokenizer that a run with these options would have, or None if they name none.
 
-        It reads the constructor's arguments from the keywords, else from the attributes or items of `options`. Without a type, the files decide.
+        It reads the constructor's arguments from the keywords, else from the attributes or items of
+        `options`. Without a type, the files decide.
         """
         if unknown := overrides.keys() - set(_RUN_OPTIONS):
             raise TypeError(f"{min(unknown)} is not one of the tokenizer options {', '.join(_RUN_OPTIONS)}")

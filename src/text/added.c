@@ -5,6 +5,7 @@
 #include "text/utf8.h"
 
 #include <stdlib.h>
+#include <string.h>
 
 /* The classes of a pass's `openings`. */
 enum {
@@ -16,6 +17,8 @@ enum {
 
 static void note_opening(rwi_added_pass *pass, const uint8_t *spelling, size_t bytes)
 {
+    bool is_first_token = pass->openings.class_count == 0;
+    pass->only_first_byte = is_first_token || pass->only_first_byte == spelling[0] ? spelling[0] : -1;
     pass->openings.class_count = OPENING_CLASSES;
     if (spelling[0] < 0x80)
         rwi_scan_table_add(&pass->openings, bytes == 1 ? WHOLE : FIRST, spelling[0]);
@@ -99,6 +102,11 @@ static size_t next_candidate(rwi_added_search *search)
             search->candidates &= search->candidates - 1;
             if (at >= search->at)
                 return at;
+        }
+        if (search->scanned < search->bytes && search->pass->only_first_byte >= 0) {
+            const uint8_t *next = memchr(search->text + search->scanned, search->pass->only_first_byte,
+                                         search->bytes - search->scanned);
+            search->scanned = next ? (size_t)(next - search->text) : search->bytes;
         }
         if (search->scanned >= search->bytes)
             return search->bytes;

@@ -21,6 +21,7 @@ typedef struct rwi_added_pass {
     rwi_vocab spellings; /* Its ids index the tokens. */
     rwi_scan_table openings;
     bool has_wide_first, has_wide_second;
+    int only_first_byte; /* That of every token, or -1. */
     uint8_t longest_by_first_byte[256];
     bool is_second_byte[256];
     bool has_length[RWI_MAX_ADDED_BYTES + 1];

@@ -9,6 +9,7 @@
 #define ID_BITS 21
 #define RANK_BITS 22
 #define NO_RANK ((1u << RANK_BITS) - 1)
+#define BYTE_PAIRS 65536
 #define VACANT UINT64_MAX
 _Static_assert(RW_TOKENIZER_MAX_VOCAB_SIZE < (1 << ID_BITS) - 1, "two ids and a rank fit one slot");
 
@@ -310,6 +311,23 @@ static rw_status encode_piece(const rwi_model *model, const uint8_t *piece, size
     return RW_OK;
 }
 
+static rw_status make_tables(rwi_bpe *bpe, size_t max_merges, size_t rank_count)
+{
+    for (bpe->pair_bits = 4; (size_t)1 << bpe->pair_bits < 2 * max_merges;)
+        bpe->pair_bits++;
+    size_t slots = (size_t)1 << bpe->pair_bits;
+    RWI_TRY(rwi_huge_pages_map(&bpe->pages, slots * (sizeof *bpe->pairs + 1) +
+                                                (BYTE_PAIRS + rank_count) * sizeof(uint32_t)));
+    bpe->pairs = memset(bpe->pages.data, 0xFF, slots * sizeof *bpe->pairs);
+    bpe->byte_pair_ranks = (uint32_t *)(bpe->pairs + slots);
+    bpe->merged_ids = (int32_t *)(bpe->byte_pair_ranks + BYTE_PAIRS);
+    bpe->pair_filter = (uint8_t *)(bpe->merged_ids + rank_count);
+    for (size_t pair = 0; pair < BYTE_PAIRS; pair++)
+        bpe->byte_pair_ranks[pair] = NO_RANK;
+    bpe->merge_count = 0;
+    return RW_OK;
+}
+
 rw_status rwi_bpe_init(rwi_bpe *bpe, const rwi_vocab *vocab, size_t max_merges)
 {
     if (max_merges >= NO_RANK)
@@ -319,19 +337,7 @@ rw_status rwi_bpe_init(rwi_bpe *bpe, const rwi_vocab *vocab, size_t max_merges)
     bpe->splitter.model.encode_together = encode_together;
     for (int value = 0; value < 256; value++)
         bpe->byte_ids[value] = rwi_vocab_find(vocab, &(uint8_t){(uint8_t)value}, 1);
-
-    for (bpe->pair_bits = 4; (size_t)1 << bpe->pair_bits < 2 * max_merges;)
-        bpe->pair_bits++;
-    bpe->pairs = rwi_calloc((size_t)1 << bpe->pair_bits, sizeof *bpe->pairs);
-    bpe->pair_filter = rwi_calloc((size_t)1 << bpe->pair_bits, 1);
-    bpe->byte_pair_ranks = rwi_calloc(1 << 16, sizeof *bpe->byte_pair_ranks);
-    bpe->merged_ids = rwi_calloc(max_merges, sizeof *bpe->merged_ids);
-    if (!bpe->pairs || !bpe->pair_filter || !bpe->byte_pair_ranks || !bpe->merged_ids)
-        return RW_ERR_NOMEM;
-    memset(bpe->pairs, 0xFF, sizeof *bpe->pairs << bpe->pair_bits);
-    for (size_t pair = 0; pair < 1 << 16; pair++)
-        bpe->byte_pair_ranks[pair] = NO_RANK;
-    return RW_OK;
+    return make_tables(bpe, max_merges, max_merges);
 }
 
 void rwi_bpe_add_merge(rwi_bpe *bpe, uint32_t rank, int32_t left, int32_t right, int32_t merged)
@@ -354,12 +360,12 @@ static int compare_keys(const void *first, const void *second)
     return (a > b) - (a < b);
 }
 
-/* Any two tokens that spell a third may merge, but a token only ever comes about as it does from its own
- * bytes. Until that last merge, only shorter tokens take part. So one pair a token is enough, and keeps the
- * table small. */
-rw_status rwi_bpe_init_from_ranks(rwi_bpe *bpe, const rwi_vocab *vocab)
+/* Many pairs may spell one token, but it only ever comes about as it does from its own bytes. Until that last
+ * merge, only shorter tokens take part. The merge ranks as it does in `all`, or without that, as the token's
+ * id. */
+static rw_status add_last_merges(rwi_bpe *bpe, const rwi_bpe *all)
 {
-    RWI_TRY(rwi_bpe_init(bpe, vocab, vocab->size));
+    const rwi_vocab *vocab = bpe->vocab;
     uint64_t *by_length = rwi_calloc(vocab->size, sizeof *by_length);
     int32_t *ids = rwi_calloc(vocab->longest_bytes, sizeof *ids);
     rw_status status = by_length && ids ? RW_OK : RW_ERR_NOMEM;
@@ -370,25 +376,41 @@ rw_status rwi_bpe_init_from_ranks(rwi_bpe *bpe, const rwi_vocab *vocab)
     }
     for (size_t i = 0; status == RW_OK && i < vocab->size; i++) {
         uint32_t id = (uint32_t)by_length[i];
-        if (vocab->tokens[id].special)
+        const rwi_token *token = &vocab->tokens[id];
+        const uint8_t *piece = (const uint8_t *)vocab->spellings + token->offset;
+        size_t count = token->bytes;
+        if (token->special || count > RW_TOKENIZER_MAX_PIECE_BYTES || !spell_bytes(bpe, piece, count, ids))
             continue;
-        int32_t *end = ids;
-        status =
-            encode_piece(&bpe->splitter.model, (const uint8_t *)vocab->spellings + vocab->tokens[id].offset,
-                         vocab->tokens[id].bytes, &end);
-        if (end - ids == 2)
-            rwi_bpe_add_merge(bpe, id, ids[0], ids[1], (int32_t)id);
+        status = merge(bpe, piece, ids, &count);
+        uint32_t rank = count != 2 ? NO_RANK : all ? pair_rank(all, ids[0], ids[1]) : id;
+        if (rank != NO_RANK)
+            rwi_bpe_add_merge(bpe, rank, ids[0], ids[1], all ? all->merged_ids[rank] : (int32_t)id);
     }
-    bpe->ignore_merges = true;
     free(by_length);
     free(ids);
     return status;
 }
 
+rw_status rwi_bpe_init_from_ranks(rwi_bpe *bpe, const rwi_vocab *vocab)
+{
+    RWI_TRY(rwi_bpe_init(bpe, vocab, vocab->size));
+    bpe->ignore_merges = true;
+    return add_last_merges(bpe, NULL);
+}
+
+rw_status rwi_bpe_prune(rwi_bpe *bpe)
+{
+    /* The unknown token stands in a piece without being spelled there. */
+    if (bpe->merge_count <= bpe->vocab->size || bpe->unknown_id != RW_NO_TOKEN)
+        return RW_OK;
+    rwi_bpe all = *bpe;
+    RWI_TRY(make_tables(bpe, bpe->vocab->size, all.merge_count));
+    rw_status status = add_last_merges(bpe, &all);
+    rwi_bpe_clear(&all);
+    return status;
+}
+
 void rwi_bpe_clear(rwi_bpe *bpe)
 {
-    free(bpe->pairs);
-    free(bpe->pair_filter);
-    free(bpe->byte_pair_ranks);
-    free(bpe->merged_ids);
+    rwi_huge_pages_unmap(&bpe->pages);
 }

@@ -2,6 +2,7 @@
 #ifndef RWI_TEXT_BPE_H
 #define RWI_TEXT_BPE_H
 
+#include "text/huge_pages.h"
 #include "text/split.h"
 #include "text/vocab.h"
 
@@ -27,6 +28,7 @@ typedef struct rwi_bpe {
     uint32_t *byte_pair_ranks; /* The first round of merges, by two bytes. */
     int32_t *merged_ids;       /* By rank. */
     uint32_t merge_count;
+    rwi_huge_pages pages; /* Holds the four tables. */
 } rwi_bpe;
 
 /* Prepares for at most `max_merges` merges, which rank below that. The splitter is set apart. */
@@ -37,6 +39,9 @@ void rwi_bpe_add_merge(rwi_bpe *bpe, uint32_t rank, int32_t left, int32_t right,
 /* Does rwi_bpe_init() and finds the merges, for a vocabulary whose ids are ranks and that holds every byte.
  */
 RW_NODISCARD rw_status rwi_bpe_init_from_ranks(rwi_bpe *bpe, const rwi_vocab *vocab);
+
+/* Forgets the merges that never happen, which are most of those in a file that was converted from ranks. */
+RW_NODISCARD rw_status rwi_bpe_prune(rwi_bpe *bpe);
 
 RW_NODISCARD rw_status rwi_bpe_check_piece(size_t bytes);
 

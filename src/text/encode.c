@@ -17,8 +17,8 @@ rw_status rwi_encode_check_flags(const rw_tokenizer *tokenizer, unsigned flags)
         return rwi_fail(RW_ERR_INVALID, "flags 0x%X are not a combination of the RW_ENCODE_ values", flags);
     if ((flags & RW_ENCODE_APPEND_EOD) && tokenizer->role_ids[RW_TOKEN_EOD] == RW_NO_TOKEN)
         return rwi_fail(RW_ERR_INVALID,
-                        "this %s has no end-of-document token to append; leave that option out, or add the "
-                        "special tokens instead",
+                        "this %s has no end-of-document token to append, or lacks the eos_token that its "
+                        "folder names; leave that option out, or add the special tokens instead",
                         tokenizer->type);
     return RW_OK;
 }

@@ -23,7 +23,6 @@ RW_NODISCARD rw_status rwi_load_vocab_object(rwi_vocab *vocab, json_t *object, b
 /* Both halves are spelled as in the files. */
 RW_NODISCARD rw_status rwi_load_merge(rw_tokenizer *tokenizer, const char *left, size_t left_bytes,
                                       const char *right, size_t right_bytes);
-RW_NODISCARD rw_status rwi_load_merge_line(rw_tokenizer *tokenizer, const char *line, size_t bytes);
 
 /* Makes a token special. If the vocabulary lacks it, it gets `id`, or the next id for RW_NO_TOKEN. */
 RW_NODISCARD rw_status rwi_add_special(rw_tokenizer *tokenizer, const char *spelling, int32_t id);

@@ -114,7 +114,7 @@ rw_status rwi_load_merge(rw_tokenizer *tokenizer, const char *left, size_t left_
     return rwi_sentencepiece_note_merge(&tokenizer->sentencepiece, left, left_bytes, right, right_bytes);
 }
 
-rw_status rwi_load_merge_line(rw_tokenizer *tokenizer, const char *line, size_t bytes)
+static rw_status load_merge_line(rw_tokenizer *tokenizer, const char *line, size_t bytes)
 {
     size_t left_end = 0;
     while (left_end < bytes && !rwi_is_blank(line[left_end]))
@@ -182,7 +182,7 @@ static rw_status load_merges(rw_tokenizer *tokenizer, rwi_source merges)
         if (reader.bytes == 0)
             continue;
         /* The header is a comment, such as "#version: 0.2", but a merge may begin with # too. */
-        rw_status status = rwi_load_merge_line(tokenizer, reader.line, reader.bytes);
+        rw_status status = load_merge_line(tokenizer, reader.line, reader.bytes);
         if (status != RW_OK && !(status == RW_ERR_FORMAT && is_first && reader.line[0] == '#'))
             return rwi_fail_at_line(status, &reader);
         is_first = false;

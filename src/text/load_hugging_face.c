@@ -18,6 +18,16 @@ static rw_status refuse(const char *what, const char *name)
     return rwi_refuse("%s \"%.80s\"", what, name);
 }
 
+/* Only a space parts the two: Gemma merges tabs. */
+static rw_status load_merge_text(rw_tokenizer *tokenizer, const char *text)
+{
+    const char *space = strchr(text, ' ');
+    if (!space)
+        return rwi_fail(RW_ERR_FORMAT, "the merge \"%.80s\" is not two tokens with a space between them",
+                        text);
+    return rwi_load_merge(tokenizer, text, (size_t)(space - text), space + 1, strlen(space + 1));
+}
+
 static rw_status load_merges(rw_tokenizer *tokenizer, const json_t *merges)
 {
     if (!json_is_array(merges))
@@ -27,7 +37,7 @@ static rw_status load_merges(rw_tokenizer *tokenizer, const json_t *merges)
         const json_t *merge = json_array_get(merges, i);
         const json_t *left = json_array_get(merge, 0), *right = json_array_get(merge, 1);
         if (json_is_string(merge))
-            RWI_TRY(rwi_load_merge_line(tokenizer, json_string_value(merge), json_string_length(merge)));
+            RWI_TRY(load_merge_text(tokenizer, json_string_value(merge)));
         else if (json_is_string(left) && json_is_string(right) && json_array_size(merge) == 2)
             RWI_TRY(rwi_load_merge(tokenizer, json_string_value(left), json_string_length(left),
                                    json_string_value(right), json_string_length(right)));
@@ -75,8 +85,10 @@ static rw_status load_bpe(rw_tokenizer *tokenizer, const json_t *root, const jso
     }
     RWI_TRY(rwi_load_vocab_object(&tokenizer->vocab, json_object_get(model, "vocab"), byte_level));
     RWI_TRY(load_merges(tokenizer, json_object_get(model, "merges")));
-    return byte_level ? load_missing_byte_rule(tokenizer, model)
-                      : rwi_sentencepiece_init(&tokenizer->sentencepiece, &tokenizer->bpe);
+    if (!byte_level)
+        return rwi_sentencepiece_init(&tokenizer->sentencepiece, &tokenizer->bpe);
+    RWI_TRY(load_missing_byte_rule(tokenizer, model));
+    return rwi_bpe_prune(&tokenizer->bpe);
 }
 
 /* Older files leave it out, and then it holds for all but special tokens. */

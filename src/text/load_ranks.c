@@ -143,6 +143,8 @@ static rw_status complete_lines(rw_tokenizer *tokenizer, const json_t *settings)
 {
     const char *pattern = rwi_json_text_or(settings, "pattern", NULL);
     const char *specials = rwi_json_text_or(settings, "special_tokens", NULL);
+    if (tokenizer->vocab.size == 0)
+        return rwi_fail(RW_ERR_FORMAT, "it is empty");
     const rwi_rank_file *known;
     RWI_TRY(rwi_recognize_rank_file(&tokenizer->vocab, pattern, &known));
     RWI_TRY(finish_model(tokenizer, pattern ? pattern : known->pattern));
@@ -217,10 +219,14 @@ static rw_status load_tekken(rw_tokenizer *tokenizer, const json_t *root, const 
 {
     const json_t *config = json_object_get(root, "config"), *listed = json_object_get(root, "special_tokens");
     const char *pattern = rwi_json_text_or(config, "pattern", NULL);
-    if (!pattern)
-        return rwi_fail(RW_ERR_FORMAT, "it has no \"config\" with a \"pattern\", so it is not a tekken.json; "
-                                       "load a tokenizer.json as a HuggingFaceTokenizer");
     json_int_t special_count = number_or(config, "default_num_special_tokens", 0);
+    json_int_t vocab_size = number_or(config, "default_vocab_size", 0);
+    if (!pattern || !special_count || !vocab_size)
+        return rwi_fail(
+            RW_ERR_FORMAT,
+            "it is not a tekken.json, whose \"config\" has a \"pattern\" and the whole numbers "
+            "\"default_vocab_size\" and \"default_num_special_tokens\"; load a tokenizer.json as a "
+            "HuggingFaceTokenizer");
     if (json_object_get(settings, "special_tokens") ||
         number_or(settings, "special_token_count", special_count) != special_count)
         return rwi_fail(RW_ERR_INVALID,
@@ -237,8 +243,8 @@ static rw_status load_tekken(rw_tokenizer *tokenizer, const json_t *root, const 
     }
     open_with(tokenizer, "<s>");
     RWI_TRY(fill_specials(tokenizer, next_id, special_count));
-    return load_entries(tokenizer, json_object_get(root, "vocab"), number_or(config, "default_vocab_size", 0),
-                        special_count, rwi_json_text_or(settings, "pattern", pattern));
+    return load_entries(tokenizer, json_object_get(root, "vocab"), vocab_size, special_count,
+                        rwi_json_text_or(settings, "pattern", pattern));
 }
 
 static bool is_json(rwi_source source)

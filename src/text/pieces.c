@@ -297,3 +297,24 @@ rw_status rwi_encode_piece(const rwi_model *model, rwi_workspace *workspace, con
     RWI_TRY(encode_bounded(&waiting, padded, (const uint16_t[]){0, (uint16_t)bytes}, 1, cursor));
     return close_gaps(&waiting, cursor);
 }
+
+void rwi_prime_cache(const rwi_model *model, rwi_workspace *workspace, const rwi_vocab *vocab)
+{
+    rwi_new_piece pieces[RWI_NEW_PIECES_AT_ONCE];
+    size_t end = RWI_MIN(vocab->size, (size_t)1 << RWI_SHORT_BUCKET_BITS);
+    for (size_t id = 0, count = 0; id < end; count = 0) {
+        for (; id < end && count < RWI_NEW_PIECES_AT_ONCE; id++) {
+            const rwi_token *token = &vocab->tokens[id];
+            if (token->bytes == 0 || token->bytes > RWI_SHORT_PIECE_BYTES)
+                continue;
+            pieces[count] = (rwi_new_piece){.bytes = token->bytes};
+            memcpy(pieces[count++].text, vocab->spellings + token->offset, token->bytes);
+        }
+        model->encode_together(model, pieces, count);
+        for (const rwi_new_piece *piece = pieces; piece < pieces + count; piece++) {
+            short_key key = make_key(piece->text, piece->bytes);
+            if (piece->count == 1)
+                remember_short(find_bucket(workspace->buckets, key), key, piece->ids, 1);
+        }
+    }
+}

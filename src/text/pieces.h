@@ -3,6 +3,7 @@
 #ifndef RWI_TEXT_PIECES_H
 #define RWI_TEXT_PIECES_H
 
+#include "text/vocab.h"
 #include "text/window.h"
 #include "text/workspace.h"
 
@@ -13,5 +14,8 @@ RW_NODISCARD rw_status rwi_encode_pieces(const rwi_model *model, rwi_workspace *
 /* The same, for a text that is one piece. */
 RW_NODISCARD rw_status rwi_encode_piece(const rwi_model *model, rwi_workspace *workspace,
                                         const uint8_t *piece, size_t bytes, int32_t **cursor);
+
+/* Puts the first tokens of a byte-level vocabulary into an empty cache. */
+void rwi_prime_cache(const rwi_model *model, rwi_workspace *workspace, const rwi_vocab *vocab);
 
 #endif

@@ -42,3 +42,18 @@ void rwi_scan(rwi_isa isa, const rwi_scan_table *table, const uint8_t *text, siz
     for (size_t block = 0; block < blocks; block++)
         masks[block] = scan_block(table, text + 64 * block);
 }
+
+static unsigned lowest_bit(uint64_t bits)
+{
+    return (unsigned)__builtin_ctzll(bits | (uint64_t)1 << 63);
+}
+
+size_t rwi_list_bits(rwi_isa isa, const uint64_t *bits, size_t blocks, uint16_t *places)
+{
+#ifdef __x86_64__
+    if (isa == RWI_ISA_AVX2 || isa == RWI_ISA_AVX512)
+        return rwi_list_bits_avx2(bits, blocks, places);
+#endif
+    (void)isa;
+    return rwi_list_bits_with(lowest_bit, bits, blocks, places);
+}

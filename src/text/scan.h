@@ -25,4 +25,33 @@ void rwi_scan(rwi_isa isa, const rwi_scan_table *table, const uint8_t *text, siz
               rwi_scan_masks *masks);
 void rwi_scan_avx2(const rwi_scan_table *table, const uint8_t *text, size_t blocks, rwi_scan_masks *masks);
 
+#define RWI_PLACES_AT_ONCE 20
+
+/* Lists the places of the bits that are set, and returns their count. It may write RWI_PLACES_AT_ONCE more.
+ */
+size_t rwi_list_bits(rwi_isa isa, const uint64_t *bits, size_t blocks, uint16_t *places);
+size_t rwi_list_bits_avx2(const uint64_t *bits, size_t blocks, uint16_t *places);
+
+/* The body of both, which each compiles with its own instructions. It writes a fixed number of places for
+ * most blocks, used or not: that beats a mispredicted loop exit. */
+static inline size_t rwi_list_bits_with(unsigned lowest_bit(uint64_t), const uint64_t *bits, size_t blocks,
+                                        uint16_t *places)
+{
+    size_t count = 0;
+    for (size_t block = 0; block < blocks; block++) {
+        uint64_t rest = bits[block];
+        uint16_t *next = places + count;
+        count += (size_t)__builtin_popcountll(rest);
+        do {
+#pragma GCC unroll 20
+            for (int i = 0; i < RWI_PLACES_AT_ONCE; i++) {
+                *next++ = (uint16_t)(64 * block + lowest_bit(rest));
+                rest &= rest - 1;
+                __asm__("" : "+r"(next)); /* Gathering the places into vectors, as GCC would, is slower. */
+            }
+        } while (rest);
+    }
+    return count;
+}
+
 #endif

@@ -35,3 +35,13 @@ void rwi_scan_avx2(const rwi_scan_table *table, const uint8_t *text, size_t bloc
         masks[block].wide = top_bits(first, second);
     }
 }
+
+static unsigned lowest_bit(uint64_t bits)
+{
+    return (unsigned)_tzcnt_u64(bits);
+}
+
+size_t rwi_list_bits_avx2(const uint64_t *bits, size_t blocks, uint16_t *places)
+{
+    return rwi_list_bits_with(lowest_bit, bits, blocks, places);
+}

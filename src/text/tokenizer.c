@@ -87,6 +87,19 @@ static rw_status load_vocabulary(rw_tokenizer *tokenizer, const struct type *typ
     return rwi_assign_roles(tokenizer, type->family != GPT2 && type->family != WORDPIECE, settings);
 }
 
+/* Most words are tokens, and the commonest have the lowest ids. They are merged far faster now, one after
+ * another, than when a text brings them up and the tables have left the CPU's cache. */
+static rw_status prime_cache(const rw_tokenizer *tokenizer)
+{
+    if (tokenizer->model != &tokenizer->bpe.splitter.model)
+        return RW_OK;
+    rwi_workspace *workspace;
+    RWI_TRY(rwi_workspace_take(tokenizer->workspaces, &workspace));
+    rwi_prime_cache(tokenizer->model, workspace, &tokenizer->vocab);
+    rwi_workspace_return(tokenizer->workspaces, workspace);
+    return RW_OK;
+}
+
 static rw_status load_numbers(rw_tokenizer *tokenizer, int32_t vocab_size)
 {
     if (vocab_size < 1)
@@ -124,7 +137,7 @@ static rw_status load(rw_tokenizer *tokenizer, image_header header, rwi_source v
         RWI_TRY(rwi_load_json_object(merges, &settings));
     rw_status status = load_vocabulary(tokenizer, type, vocab, merges, settings);
     json_decref(settings);
-    return status;
+    return status == RW_OK ? prime_cache(tokenizer) : status;
 }
 
 static rw_status build(image_header header, rwi_source vocab, rwi_source merges, rw_tokenizer **out)

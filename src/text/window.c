@@ -4,25 +4,6 @@
 
 #include <string.h>
 
-/* Writes a fixed number of places for most blocks, used or not: that beats a mispredicted loop exit. */
-static size_t list_starts(const rwi_window *window, uint16_t *bounds)
-{
-    size_t count = 0;
-    for (size_t block = 0; block < window->blocks; block++) {
-        uint64_t starts = window->starts[block];
-        uint16_t *next = bounds + count;
-        count += (size_t)__builtin_popcountll(starts);
-        do {
-#pragma GCC unroll 20
-            for (int i = 0; i < RWI_BOUNDS_AT_ONCE; i++) {
-                *next++ = (uint16_t)(64 * block + (size_t)__builtin_ctzll(starts | (uint64_t)1 << 63));
-                starts &= starts - 1;
-            }
-        } while (starts);
-    }
-    return count;
-}
-
 static inline bool has_bit(const uint64_t *bits, size_t at)
 {
     return bits[at / 64] >> at % 64 & 1;
@@ -99,7 +80,7 @@ size_t rwi_split_window(const rwi_model *model, rwi_isa isa, const uint8_t *text
     }
     end = settle_doubts(model, text, bytes, window, end);
     clear_bits(window->starts, end, 64 * window->blocks);
-    size_t count = list_starts(window, bounds);
+    size_t count = rwi_list_bits(isa, window->starts, window->blocks, bounds);
     bounds[count] = (uint16_t)end;
     return count;
 }

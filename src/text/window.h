@@ -45,8 +45,7 @@ struct rwi_model {
     void (*encode_together)(const rwi_model *model, rwi_new_piece *pieces, size_t count);
 };
 
-#define RWI_BOUNDS_AT_ONCE 20
-#define RWI_WINDOW_BOUNDS (RWI_WINDOW_BYTES + RWI_BOUNDS_AT_ONCE)
+#define RWI_WINDOW_BOUNDS (RWI_WINDOW_BYTES + RWI_PLACES_AT_ONCE)
 
 /* Returns how many whole pieces begin `text`, and lists one more bound than that. It finds none if the first
  * outgrows the window. */

@@ -3,29 +3,18 @@
 #include "base/memory.h"
 
 #include <stdlib.h>
-#include <sys/mman.h>
 
-#define HUGE_PAGE_BYTES ((size_t)2 << 20)
 #define BUCKET_BYTES (sizeof(rwi_short_bucket) << RWI_SHORT_BUCKET_BITS)
-#define CACHE_BYTES (BUCKET_BYTES + sizeof(rwi_long_cache))
-#define MAPPING_BYTES (CACHE_BYTES + HUGE_PAGE_BYTES)
 
 static rw_status create(rwi_workspace **out)
 {
     rwi_workspace *workspace = rwi_calloc(1, sizeof *workspace);
-    if (!workspace)
-        return RW_ERR_NOMEM;
-    char *mapping = mmap(NULL, MAPPING_BYTES, PROT_READ | PROT_WRITE, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0);
-    if (mapping == MAP_FAILED) {
+    if (!workspace || rwi_huge_pages_map(&workspace->pages, BUCKET_BYTES + sizeof(rwi_long_cache)) != RW_OK) {
         free(workspace);
-        return rwi_fail_errno(RW_ERR_NOMEM, "out of memory for a tokenizer's cache");
+        return RW_ERR_NOMEM;
     }
-    /* Look-ups are scattered: on small pages, most would miss the TLB. Refusal only costs speed. */
-    char *aligned = mapping + (-(uintptr_t)mapping & (HUGE_PAGE_BYTES - 1));
-    madvise(aligned, CACHE_BYTES, MADV_HUGEPAGE);
-    *workspace = (rwi_workspace){.buckets = (rwi_short_bucket *)aligned,
-                                 .long_cache = (rwi_long_cache *)(aligned + BUCKET_BYTES),
-                                 .mapping = mapping};
+    workspace->buckets = (rwi_short_bucket *)workspace->pages.data;
+    workspace->long_cache = (rwi_long_cache *)(workspace->pages.data + BUCKET_BYTES);
     *out = workspace;
     return RW_OK;
 }
@@ -34,7 +23,7 @@ static void destroy(rwi_workspace *workspace)
 {
     if (!workspace)
         return;
-    munmap(workspace->mapping, MAPPING_BYTES);
+    rwi_huge_pages_unmap(&workspace->pages);
     rwi_regex_scratch_destroy(workspace->regex_scratch);
     free(workspace);
 }

@@ -4,6 +4,7 @@
 #define RWI_TEXT_WORKSPACE_H
 
 #include "base/parallel.h"
+#include "text/huge_pages.h"
 #include "text/regex.h"
 
 #include <rankwise/base.h>
@@ -40,7 +41,7 @@ typedef struct rwi_workspace {
     rwi_short_bucket *buckets;
     rwi_long_cache *long_cache;
     uint32_t long_words_used;
-    void *mapping;
+    rwi_huge_pages pages;
     rwi_regex_scratch *regex_scratch;
     /* A bit for each bucket, set once a piece of its own has gone to the long cache. */
     uint8_t has_spilled[(1 << RWI_SHORT_BUCKET_BITS) / 8];

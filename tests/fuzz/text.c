@@ -1,6 +1,7 @@
 /* Vocabularies, text and token files. */
 #include "fuzz.h"
 
+#include "text/regex.h"
 #include "text/utf8.h"
 #include "tokens/json_line.h"
 
@@ -66,6 +67,32 @@ FUZZ_TARGET(vocab_txt)
 FUZZ_TARGET(tokenizer_json)
 {
     return load_and_use("HuggingFaceTokenizer", input);
+}
+
+/* A text, a pattern, and a file of ranks in any format. */
+FUZZ_TARGET(ranks)
+{
+    fuzz_text text = fuzz_part(&input), pattern = fuzz_part(&input);
+    rw_tokenizer_options options = RW_TOKENIZER_OPTIONS_INIT;
+    options.type = "TikTokenizer";
+    options.pattern = pattern.bytes > 0 ? pattern.data : NULL;
+    options.vocab_file = fuzz_write("vocab", input);
+    options.special_token_count = 20;
+    options.vocab_size = 280;
+    rw_tokenizer *tokenizer;
+    return use_tokenizer(rw_tokenizer_create(&options, &tokenizer), &tokenizer, text);
+}
+
+/* A regular expression, in each dialect. Matching is PCRE2's to get right. */
+FUZZ_TARGET(pattern)
+{
+    bool accepted = false;
+    for (rwi_dialect dialect = RWI_DIALECT_TOKENIZERS; dialect <= RWI_DIALECT_TIKTOKEN; dialect++) {
+        rwi_regex *regex = NULL;
+        accepted |= fuzz_accepts(rwi_regex_create(input.data, dialect, &regex));
+        rwi_regex_destroy(regex);
+    }
+    return accepted;
 }
 
 /* A text, and an image. */

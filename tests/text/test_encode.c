@@ -2,6 +2,7 @@
 #include "testing.h"
 
 #include "base/memory.h"
+#include "text/encode.h"
 #include "text/tokenizer.h"
 
 #include <stdio.h>
@@ -123,6 +124,32 @@ static void check_against_plain(const rw_tokenizer *tokenizer)
     assert_ok(rw_kernel_select(NULL));
 }
 
+/* Wherever a text may be cut, its two parts give its ids. */
+static void check_cuts(const rw_tokenizer *tokenizer)
+{
+    uint64_t seed = 3;
+    size_t cuts = 0, bytes = 40, count, head_count, tail_count;
+    for (int round = 0; round < 1000; round++) {
+        char *text = random_text(&seed, bytes, round % 2);
+        int32_t *ids = encode(tokenizer, text, bytes, 0, &count);
+        for (size_t at = 0; at < bytes; at++) {
+            if (!rwi_encode_can_cut(tokenizer, text, at))
+                continue;
+            int32_t *head = encode(tokenizer, text, at, 0, &head_count);
+            int32_t *tail = encode(tokenizer, text + at, bytes - at, 0, &tail_count);
+            assert_int_equal(head_count + tail_count, count);
+            assert_memory_equal(head, ids, head_count * sizeof *ids);
+            assert_memory_equal(tail, ids + head_count, tail_count * sizeof *ids);
+            free(head);
+            free(tail);
+            cuts++;
+        }
+        free(ids);
+        free(text);
+    }
+    assert_true(cuts > 1000);
+}
+
 TEST(every_kernel_splits_as_the_plain_bpe_does)
 {
     static const rwi_pattern patterns[] = {
@@ -139,6 +166,7 @@ TEST(every_kernel_splits_as_the_plain_bpe_does)
     for (size_t i = 0; i < RWI_COUNT(patterns); i++) {
         rwi_set_pattern(tokenizer, &patterns[i]);
         check_against_plain(tokenizer);
+        check_cuts(tokenizer);
     }
     rw_tokenizer_destroy(tokenizer);
 }

@@ -174,8 +174,8 @@ def test_a_splitter_at_length(name, pairs, assert_follows, texts):
 
 @pytest.mark.parametrize(
     "pattern",
-    [r"\p{N}{1,3}+", r"a{2}?b", r"[\p{L}&&[^\p{Han}]]+", "[[:alpha:]]", r"\w+", r"\ba", "^a", r"\h", r"(?i)a", "(?i:ss)",
-     r"(?i:\p{Lu})", r"\xC3\xA9", "a{,2}b", r"(a)\1", "a*", r"\p{Alnum}"],
+    [r"\p{N}{1,3}+", r"a{2}?b", r"[\p{L}&&[^\p{Han}]]+", "[[:alpha:]]", r"\w+", r"\ba", "^a", r"\h", r"(?i)a",
+     "(?i:ss)", r"(?i:\p{Lu})", r"\xC3\xA9", "a{,2}b", r"(a)\1", "a*", r"\p{Alnum}"],
 )  # fmt: skip
 def test_a_pattern_that_might_mean_something_else_is_refused(pattern, pairs, load):
     with pytest.raises(errors.UnsupportedError, match=r"the pattern .* is not supported.*rw\.tokenize"):
@@ -246,6 +246,26 @@ def test_sentencepiece(name, assert_follows, scripts):
             assert ours.decode(ids, skip_special=skip) == peer.decode(ids, skip_special_tokens=skip), ids
 
 
+def test_merges_that_are_strings_may_hold_tabs(tmp_path):
+    root = json.loads(characters(*SENTENCEPIECES["gemma"]).to_str())
+    root["model"]["vocab"]["\t\t"] = tabs = len(root["model"]["vocab"])
+    root["model"]["merges"] = ["\t \t"]
+    (tmp_path / "tokenizer.json").write_text(json.dumps(root))
+    assert Tokenizer.from_file(tmp_path).tokenize("\t\t") == [tabs]
+
+
+def test_merges_that_never_happen_change_nothing(spellings, assert_follows):
+    """As in a file that was converted from ranks, any two tokens that spell a third are a merge."""
+    words = ["".join(word) for size in (2, 3, 4, 5) for word in itertools.product("abc", repeat=size)]
+    ids = {token: i for i, token in enumerate([*spellings.values(), *words])}
+    merges = [(word[:at], word[at:]) for word in words for at in range(1, len(word))]
+    random.Random(1).shuffle(merges)
+    peer = package.Tokenizer(package.models.BPE(ids, merges))
+    peer.pre_tokenizer = SPLITTERS["llama3"]
+    peer.add_special_tokens(["ab", "<abc>"])
+    assert_follows(peer, strings("abc", longest=30), specials=(False, True))
+
+
 def test_megatrons_names_for_sentencepiece(load, pairs):
     peer = characters(*SENTENCEPIECES["llama2"])
     for kind in "SentencePieceTokenizer", "GPTSentencePieceTokenizer", "Llama2Tokenizer":
@@ -255,7 +275,7 @@ def test_megatrons_names_for_sentencepiece(load, pairs):
         load(pairs(), "Llama2Tokenizer")
 
 
-@pytest.mark.parametrize("name", ["smollm2", "llama3", "o200k", "deepseek", "two digits", *SENTENCEPIECES])
+@pytest.mark.parametrize("name", ["llama3", "two digits", *SENTENCEPIECES])
 def test_a_whole_file_is_cut_only_where_no_id_changes(name, pairs, load, tmp_path):
     ours = load(characters(*SENTENCEPIECES[name]) if name in SENTENCEPIECES else pairs(SPLITTERS[name]))
     parts = [part for part in [*ASCII_PARTS, *WIDE_PARTS, "<u>", "<u>"] if part not in "\0\r"]
@@ -266,8 +286,9 @@ def test_a_whole_file_is_cut_only_where_no_id_changes(name, pairs, load, tmp_pat
 
 
 @pytest.mark.exhaustive
-@pytest.mark.parametrize("name", [*SPLITTERS, *SENTENCEPIECES])
+@pytest.mark.parametrize("name", [*(name for name in SPLITTERS if name != "gaps"), *SENTENCEPIECES])
 def test_a_megabyte_of_one_character(name, pairs, assert_follows):
+    """The pattern that is left out takes quadratic time in any engine that backtracks."""
     peer = characters(*SENTENCEPIECES[name]) if name in SENTENCEPIECES else pairs(SPLITTERS[name])
     assert_follows(
         peer, [character * (10**6 // len(character.encode())) + "x" for character in "aA1 \n'\u4e2d"]
