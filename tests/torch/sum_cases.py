@@ -190,6 +190,17 @@ def unusual_models():
         check_replicated(build().to(dtype), backward)
 
 
+def freezing_inside_a_pass():
+    def work(model, number):
+        backward(model.requires_grad_(), number)
+        model.gate.requires_grad_(False)
+
+    model = build()
+    expected = expected_sums(model, 2 * COMM.size, "tree", work)
+    one_pass(rwt.GradientSum(model.requires_grad_().parameters(), COMM), model, 2 * COMM.size, False, work)
+    assert_sums(model, expected)
+
+
 def buckets_leave_during_backward_and_once():
     model, events = build(), []
     model.embedding.weight.register_hook(lambda _: events.append("the last gradient"))
@@ -335,7 +346,16 @@ def what_a_sharded_sum_refuses():
 def on_a_device():
     """CPU tensors pass for a GPU's and gloo for NCCL, so that torch's operations carry the plan out."""
     global COMM
+    exchange = dist.batch_isend_irecv
+
+    def as_nccl(operations):
+        assert not any(torch._C._is_cow_tensor(each.tensor) for each in operations), (
+            "NCCL would race its copy"
+        )
+        return exchange(operations)
+
     with (
+        mock.patch.object(dist, "batch_isend_irecv", as_nccl),
         mock.patch.object(gpu, "identify", lambda device: f"GPU-{COMM.rank}"),
         mock.patch.object(dist, "get_backend_config", lambda: "cpu:nccl"),
         mock.patch.object(flat, "DeviceMemory", wraps=flat.DeviceMemory) as memories,
@@ -374,6 +394,7 @@ def a_rank_that_fails_while_gradients_travel():
 CASES = [
     scripts_that_touch_their_gradients,
     unusual_models,
+    freezing_inside_a_pass,
     buckets_leave_during_backward_and_once,
     the_script_may_use_the_communicator_meanwhile,
     sharded_models,

@@ -34,8 +34,8 @@ class Buckets:
         whole = [slot for slot in slots if not is_dtensor(slot.parameter)]
         cut = [slot for slot in slots if is_dtensor(slot.parameter)]
         self._sharded = Sharded(cut, modules, comm, dealing) if cut else None
-        # A guess would leave between the sharded groups at a point that differs by rank.
-        self._replicated = Replicated(whole, comm, dealing, may_guess=not cut)
+        # A guess would leave among FSDP's collectives, even a frozen model's, at a point that differs by rank.
+        self._replicated = Replicated(whole, comm, dealing, may_guess=not any(map(is_dtensor, parameters)))
         self._parts: list[Replicated | Sharded] = [self._replicated, *filter(None, [self._sharded])]
         self._lanes = {lane for part in self._parts for lane in part.lanes}
         self._usual = np.array([DENSE * parameter.requires_grad for parameter in parameters], np.uint8)

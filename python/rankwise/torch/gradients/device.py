@@ -58,11 +58,15 @@ class DeviceMemory:
         if pieces:
             torch._foreach_add_([total.narrow(0, offset, length) for offset, _, length in pieces], values)
 
+    def _message(self, address: int, nbytes: int) -> torch.Tensor:
+        """NCCL asks for a pointer that it may write through, even to send. torch would then copy a lent gradient on
+        the default stream, which NCCL does not wait for."""
+        part = self._at(address, nbytes // self._dtype.itemsize)
+        return part.clone() if torch._C._is_cow_tensor(part) else part
+
     def exchange(self, sends: _Messages, receives: _Messages) -> None:
         operations = [
-            dist.P2POp(
-                kind, self._at(address, nbytes // self._dtype.itemsize), self._ranks[peer], self._group
-            )
+            dist.P2POp(kind, self._message(address, nbytes), self._ranks[peer], self._group)
             for kind, messages in ((dist.irecv, receives), (dist.isend, sends))
             for peer, address, nbytes in messages
         ]

@@ -163,7 +163,9 @@ class Replicated:
         for bucket in self._buckets:
             bucket.awaited = {id(slot.parameter) for slot in bucket.slots if slot.elements}
             hook = functools.partial(self._note_arrival, bucket.awaited)
-            self._hooks += [slot.parameter.register_post_accumulate_grad_hook(hook) for slot in bucket.slots]
+            # torch refuses a hook on a parameter that the script has frozen since the pass began.
+            training = (slot.parameter for slot in bucket.slots if slot.parameter.requires_grad)
+            self._hooks += [parameter.register_post_accumulate_grad_hook(hook) for parameter in training]
 
     def stop_listening(self) -> None:
         while self._hooks:
