@@ -57,8 +57,8 @@ typedef struct rw_leaf_piece {
 } rw_leaf_piece;
 
 /** Carries a sum out in memory that the library never touches, such as a GPU's. Each function may only queue
- *  its work, in order. The communicator then just numbers the ranks, so nothing checks that they agree.
- *  Contiguous ranges must be those of rw_microbatch_range(), and NaNs are the device's own. */
+ *  its work, in order. The communicator then just numbers the ranks, so the sum `is_unchecked`. NaNs are the
+ *  device's own. */
 typedef struct rw_sum_device {
     size_t struct_size;
     rw_allocator allocator; /**< Its context goes to the functions below too. */
@@ -89,6 +89,9 @@ typedef struct rw_tree_sum_options {
     /** Buffers go back to the allocator as early as they can, which suits one of many sums that take turns.
      */
     bool frees_buffers;
+    /** The caller has made sure that the ranks agree, so no exchange opens with a check, and a local failure
+     *  abandons the job. Contiguous ranges must be those of rw_microbatch_range(). */
+    bool is_unchecked;
     const rw_sum_device *device; /**< Copied. NULL sums in the host's memory. */
 } rw_tree_sum_options;
 #define RW_TREE_SUM_OPTIONS_INIT RW_INIT(rw_tree_sum_options)

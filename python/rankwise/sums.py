@@ -80,7 +80,7 @@ class TreeSum:
         self._create(self._is_serial)
 
     def _create(self, round_robin: bool) -> None:
-        form = self._is_serial, round_robin, self._scatters, False, False, None
+        form = self._is_serial, round_robin, self._scatters, False, False, False, None
         self._handle = _c.create(self._comm, self._memory.dtype.name, math.prod(self._shape), *form)
         self._round_robin = round_robin
 

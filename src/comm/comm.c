@@ -176,6 +176,9 @@ void rw_comm_destroy(rw_comm *comm)
         return;
     rw_comm_close(comm);
     if (!comm->members) {
+        const rwi_link *link = comm->link;
+        if (link->spare.memory)
+            link->allocator.release(link->allocator.context, link->spare.memory, link->spare.bytes);
         free(comm->link->messages);
         free(comm->link);
     }

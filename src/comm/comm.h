@@ -9,10 +9,17 @@
 #include <stdatomic.h>
 #include <sys/types.h>
 
+/* Memory from an allocator. */
+typedef struct rwi_block {
+    char *memory;
+    size_t bytes;
+} rwi_block;
+
 /* What a communicator shares with its groups. */
 typedef struct rwi_link {
     rw_transport transport;
     rw_allocator allocator;
+    rwi_block spare; /* The inbox that sums which free their buffers pass from one to the next. */
     int64_t timeout_ms;
     rw_message *messages; /* One exchange's, as the transport sees them. */
     size_t message_capacity;

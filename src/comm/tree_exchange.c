@@ -264,11 +264,10 @@ static rw_status prepare_dealt(rw_tree_sum *sum, int64_t turn)
     return turn < rwi_tree_sum_last_turn(sum) ? reserve_carries(sum) : RW_OK;
 }
 
-/* Asking the other ranks would hold the host, which a device is there to avoid. */
 static rw_status agree(rw_tree_sum *sum, rw_status local, uint8_t *flags, const char *step)
 {
-    if (sum->device.add)
-        return local;
+    if (sum->options.is_unchecked)
+        return local == RW_OK || sum->comm->size == 1 ? local : rwi_comm_break(sum->comm, local);
     const rw_tree_sum_options *options = &sum->options;
     return rwi_comm_call(sum->comm, local, flags, "%s of %zu %s elements%s", step, options->elements,
                          rw_dtype_name(options->dtype), options->scatters ? ", in slices" : "");
@@ -276,7 +275,7 @@ static rw_status agree(rw_tree_sum *sum, rw_status local, uint8_t *flags, const 
 
 rw_status rwi_tree_sum_exchange(rw_tree_sum *sum, int64_t turn, rw_status local)
 {
-    bool is_dealt = sum->options.round_robin || sum->device.add;
+    bool is_dealt = sum->options.round_robin || sum->options.is_unchecked;
     uint8_t replan = !is_dealt && (!sum->is_planned ||
                                    memcmp(&sum->leaves, &sum->planned_leaves, sizeof sum->leaves) != 0);
     if (local == RW_OK && !replan)
@@ -294,7 +293,7 @@ rw_status rwi_tree_sum_exchange(rw_tree_sum *sum, int64_t turn, rw_status local)
     RWI_TRY(
         run_pipeline(sum, (trip){true, finishes, finishes && !sum->options.scatters ? sum->result : NULL}));
     for (int index = 0; index < sum->stage_count && sum->options.frees_buffers; index++)
-        rwi_tree_sum_release(sum, &sum->stages[index].rows);
+        rwi_tree_sum_lend(sum, &sum->stages[index].rows);
     return RW_OK;
 }
 

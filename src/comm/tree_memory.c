@@ -5,6 +5,7 @@
 #include <string.h>
 
 #define BLOCK_ALIGNMENT 64
+#define MOST_SPARE_BYTES ((size_t)64 << 20)
 
 void rwi_tree_sum_release(rw_tree_sum *sum, rwi_block *block)
 {
@@ -26,6 +27,25 @@ rw_status rwi_tree_sum_reserve(rw_tree_sum *sum, rwi_block *block, size_t bytes)
         return rwi_fail(RW_ERR_NOMEM, "out of memory for %zu bytes of a tree sum", bytes);
     block->bytes = bytes;
     return RW_OK;
+}
+
+void rwi_tree_sum_lend(rw_tree_sum *sum, rwi_block *block)
+{
+    rwi_block *spare = &sum->comm->link->spare, smaller = *block;
+    if (!sum->device.add && block->bytes > spare->bytes && block->bytes <= MOST_SPARE_BYTES) {
+        smaller = *spare;
+        *spare = *block;
+    }
+    rwi_tree_sum_release(sum, &smaller);
+    *block = (rwi_block){NULL, 0};
+}
+
+void rwi_tree_sum_borrow(rw_tree_sum *sum, rwi_block *block)
+{
+    if (sum->options.frees_buffers && !sum->device.add && !block->memory) {
+        *block = sum->comm->link->spare;
+        sum->comm->link->spare = (rwi_block){NULL, 0};
+    }
 }
 
 /* -0 stands for an absent value: it is the one number that changes nothing when added, even to +0. */

@@ -248,8 +248,10 @@ static rw_status equip_for_survey(rw_tree_sum *sum, const survey *found)
 rw_status rwi_tree_sum_reserve_rows(rw_tree_sum *sum)
 {
     for (rwi_tree_stage *stage = sum->stages; stage < sum->stages + sum->stage_count; stage++) {
-        if (stage->all_rows_bytes)
-            RWI_TRY(rwi_tree_sum_reserve(sum, &stage->rows, stage->all_rows_bytes));
+        if (!stage->all_rows_bytes)
+            continue;
+        rwi_tree_sum_borrow(sum, &stage->rows);
+        RWI_TRY(rwi_tree_sum_reserve(sum, &stage->rows, stage->all_rows_bytes));
     }
     return RW_OK;
 }

@@ -40,6 +40,7 @@ rw_status rw_tree_sum_create_with(rw_comm *comm, const rw_tree_sum_options *opti
     if (opts.device &&
         !(device.add && device.exchange && device.allocator.allocate && device.allocator.release))
         return rwi_fail(RW_ERR_INVALID, "a sum's device lacks one of its four functions");
+    opts.is_unchecked |= opts.device != NULL;
     opts.device = NULL;
     opts.round_robin |= opts.order == RW_SUM_SERIAL;
 
@@ -92,8 +93,7 @@ static rw_status remember(rw_tree_sum *sum, rw_status status)
     return status;
 }
 
-/* No rank is asked for its leaves under round-robin or on a device, so each must hold those that it is dealt.
- */
+/* Such sums ask no rank for its leaves, so each must hold those that it is dealt. */
 static rw_status check_dealt(const rw_tree_sum *sum, rw_leaf_range leaves)
 {
     int64_t rank = sum->comm->rank, each = leaves.total / sum->comm->size,
@@ -116,7 +116,7 @@ static rw_status begin(rw_tree_sum *sum, rw_leaf_range leaves, void *result)
     if (leaves.total < 1 || leaves.total > RW_TREE_MAX_LEAVES)
         return rwi_fail(RW_ERR_INVALID, "a tree sum of %" PRId64 " leaves; it takes 1 to %" PRId64,
                         leaves.total, RW_TREE_MAX_LEAVES);
-    if (sum->options.round_robin || sum->device.add)
+    if (sum->options.round_robin || sum->options.is_unchecked)
         RWI_TRY(check_dealt(sum, leaves));
     else if (leaves.first < 0 || leaves.count < 0 || leaves.first > leaves.total - leaves.count)
         return rwi_fail(RW_ERR_INVALID,

@@ -10,12 +10,6 @@
 #include "comm/kernels/kernels.h"
 #include "comm/tree.h"
 
-/* Memory from the sum's allocator. */
-typedef struct rwi_block {
-    char *memory;
-    size_t bytes;
-} rwi_block;
-
 #define RWI_TREE_WHAT "the tree sum"
 
 /* Consecutive ranks form teams of 32, then of 32 such teams, and so on. A short team at the end joins the one
@@ -75,6 +69,10 @@ struct rw_tree_sum {
 /* Grows a block, dropping its content. */
 RW_NODISCARD rw_status rwi_tree_sum_reserve(rw_tree_sum *sum, rwi_block *block, size_t bytes);
 void rwi_tree_sum_release(rw_tree_sum *sum, rwi_block *block);
+
+/* Leaves a block to the link's next sum, since fresh pages cost more than adding into them. */
+void rwi_tree_sum_lend(rw_tree_sum *sum, rwi_block *block);
+void rwi_tree_sum_borrow(rw_tree_sum *sum, rwi_block *block);
 
 /* As rw_sum_device's add. A device's failure is kept in `device_failure`. */
 void rwi_tree_sum_add_leaf(rw_tree_sum *sum, char *out, const char *left, const rw_leaf_piece *pieces,

@@ -158,6 +158,7 @@ rw_status check_dealt_sums(rw_comm *comm, const int *totals, size_t elements, in
                               .scatters = form / 3 % 3 == 1,
                               .repeatable = form / 3 % 3 == 2,
                               .frees_buffers = form % 2,
+                              .is_unchecked = form % 4 == 3,
                               .device = form / 9 ? &device : NULL},
                   .leaf = malloc((elements + 1) * sizeof(float)),
                   .whole = malloc((elements + 1) * sizeof(float)),

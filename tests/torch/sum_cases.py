@@ -370,6 +370,14 @@ def on_a_device():
     assert memories.called
 
 
+def ranks_that_train_other_parameters():
+    model = build()
+    model.gate.bias.requires_grad_(COMM.rank == 0)
+    with pytest.raises((MismatchError, CommError), match="ranks disagree"), rwt.process_group_comm() as comm:
+        gradients = rwt.GradientSum(model.parameters(), comm)
+        one_pass(gradients, model, COMM.size, False, backward)
+
+
 def a_rank_that_fails_while_gradients_travel():
     """The messages are long, so that the connection breaks in the middle of one."""
     weight = torch.zeros(1 << 24, requires_grad=True)
@@ -401,6 +409,7 @@ CASES = [
     checkpointed_compiled_and_in_mixed_precision,
     on_a_device,
     what_a_sharded_sum_refuses,
+    ranks_that_train_other_parameters,
     a_rank_that_fails_while_gradients_travel,
 ]
 

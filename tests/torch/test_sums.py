@@ -1,5 +1,6 @@
 """The gradient sum in both orders, replicated and sharded, on the host and as on a GPU. sum_cases.py has the cases."""
 
+import re
 import sys
 from pathlib import Path
 
@@ -24,4 +25,5 @@ CASES = Path(__file__).with_name("sum_cases.py")
 )
 def test_sums_equal_plain_ones(ranks, names):
     done = run(*launcher("fork", ranks), sys.executable, CASES, *names)
-    assert done.stdout.count("passed ") == (len(names) or 9)
+    cases = re.findall(r"\w+", re.findall(r"CASES = \[(.*?)\]", CASES.read_text(), re.S)[0])
+    assert sorted(re.findall(r"passed (\w+)", done.stdout)) == sorted(names or cases)

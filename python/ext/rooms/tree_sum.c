@@ -110,11 +110,11 @@ static PyObject *create(PyObject *Py_UNUSED(module), PyObject *args)
 {
     rw_comm *comm;
     rw_tree_sum_options options = RW_TREE_SUM_OPTIONS_INIT;
-    int is_serial, round_robin, scatters, repeatable, frees_buffers;
+    int is_serial, round_robin, scatters, repeatable, frees_buffers, is_unchecked;
     PyObject *object;
-    if (!PyArg_ParseTuple(args, "O&O&O&pppppO", py_to_comm, &comm, py_to_dtype, &options.dtype,
+    if (!PyArg_ParseTuple(args, "O&O&O&ppppppO", py_to_comm, &comm, py_to_dtype, &options.dtype,
                           py_to_position, &options.elements, &is_serial, &round_robin, &scatters, &repeatable,
-                          &frees_buffers, &object))
+                          &frees_buffers, &is_unchecked, &object))
         return NULL;
     rw_sum_device device = {sizeof device, {object, call_allocate, call_release}, call_add, call_exchange};
     options.order = is_serial ? RW_SUM_SERIAL : RW_SUM_TREE;
@@ -122,6 +122,7 @@ static PyObject *create(PyObject *Py_UNUSED(module), PyObject *args)
     options.scatters = scatters;
     options.repeatable = repeatable;
     options.frees_buffers = frees_buffers;
+    options.is_unchecked = is_unchecked;
     options.device = object == Py_None ? NULL : &device;
     summer *self = PyMem_Calloc(1, sizeof *self);
     if (!self)

@@ -8,6 +8,7 @@ def create(
     scatters: bool,
     repeatable: bool,
     frees_buffers: bool,
+    is_unchecked: bool,
     device: object,
     /,
 ) -> object: ...

@@ -2,7 +2,9 @@
 
 from __future__ import annotations
 
+import functools
 import weakref
+import zlib
 from collections.abc import Sequence
 
 import numpy as np
@@ -14,6 +16,7 @@ from rankwise.comm import Comm
 from rankwise.errors import MismatchError
 from rankwise.schedule import Batch
 from rankwise.torch.gradients.flat import Dealing
+from rankwise.torch.gradients.lanes import host_lane
 from rankwise.torch.gradients.replicated import Replicated
 from rankwise.torch.gradients.sharded import Sharded
 from rankwise.torch.gradients.slots import DENSE, grad_dtype, lay_out, refuse_unfrozen
@@ -37,7 +40,11 @@ class Buckets:
         # A guess would leave among FSDP's collectives, even a frozen model's, at a point that differs by rank.
         self._replicated = Replicated(whole, comm, dealing, may_guess=not any(map(is_dtensor, parameters)))
         self._parts: list[Replicated | Sharded] = [self._replicated, *filter(None, [self._sharded])]
-        self._lanes = {lane for part in self._parts for lane in part.lanes}
+        self._host = host_lane(comm)
+        self._lanes = {self._host, *(lane for part in self._parts for lane in part.lanes)}
+        places = [(slot.number, slot.kind.dtype, slot.elements, is_dtensor(slot.parameter)) for slot in slots]
+        layout = zlib.crc32(repr([dealing, places]).encode())
+        self._about = f"{len(slots)} gradients whose sizes and dealing hash to {layout:08x}"
         self._usual = np.array([DENSE * parameter.requires_grad for parameter in parameters], np.uint8)
         self._received = np.zeros_like(self._usual)
         self._agreed_departures: list[int] = []
@@ -60,6 +67,9 @@ class Buckets:
 
     def begin(self, batch: Batch) -> None:
         self._wait()
+        # The buckets themselves travel unchecked.
+        what = f"summing {batch.num_microbatches} micro-batches of {self._about}"
+        self._host.submit(functools.partial(self._host.comm.barrier, what))
         for parameter in self._parameters:
             parameter.grad = None
         self._received.fill(0)

@@ -46,12 +46,13 @@ class FlatSum:
         ranks: Sequence[int] | None = None,
         scatters: bool = False,
         repeatable: bool = False,
+        is_unchecked: bool = False,
     ) -> None:
         self.lane, self._dtype, self._elements, self._is_serial = lane, dtype, elements, dealing.is_serial
         self._comm = lane.comm if ranks is None else lane.comm.group(ranks)
         ranks = range(lane.comm.size) if ranks is None else ranks
         self._memory = DeviceMemory(dtype, lane.device, lane.group, ranks) if lane.on_device else None
-        form = *dealing, scatters, repeatable, True, self._memory
+        form = *dealing, scatters, repeatable, True, is_unchecked, self._memory
         self._handle = _c.create(self._comm, type_name(dtype), elements, *form)
         self._result: tuple[torch.Tensor, int] | None = None
 
@@ -60,7 +61,8 @@ class FlatSum:
 
     def piece(self, offset: int, values: torch.Tensor, must_last: bool = False) -> Piece:
         """From a contiguous tensor. One that `must_last` keeps these values, whatever then happens to the tensor."""
-        values = values.detach().view(-1).resolve_neg()
+        if values.requires_grad or values.is_neg():
+            values = values.detach().resolve_neg()
         if self._memory is None and not (values.is_cpu and is_plain(values)):
             values = torch.from_numpy(raw_bytes(values).copy()).view(values.dtype)
         address = values.data_ptr()
@@ -74,7 +76,7 @@ class FlatSum:
         return Piece(offset, values, address)
 
     def _address_of(self, tensor: torch.Tensor) -> int:
-        return self._memory.address_of(tensor) if self._memory else tensor.data_ptr() or 1
+        return self._memory.address_of(tensor.view(-1)) if self._memory else tensor.data_ptr() or 1
 
     @contextlib.contextmanager
     def _addresses(self, *tensors: torch.Tensor) -> Iterator[list[int]]:
@@ -121,7 +123,7 @@ class FlatSum:
 
     @functools.cached_property
     def _alone(self) -> object:
-        form = self._is_serial, False, False, False, True, self._memory
+        form = self._is_serial, False, False, False, True, True, self._memory
         return _c.create(_ONE_RANK, type_name(self._dtype), self._elements, *form)
 
     def finish_with(self, pieces: Sequence[Piece]) -> None:

@@ -180,18 +180,30 @@ def can_sum_on(device: torch.device, comm: Comm) -> bool:
 _lanes: dict[Comm, dict[object, Lane]] = {}
 
 
-def lane_for(device: torch.device, comm: Comm) -> Lane:
-    """The one lane on which `comm` sums the gradients of that device. Collective, the first time."""
-    if comm.size == 1:
-        on_device = can_sum_on(device, comm)
-        return Lane(comm, device if on_device else _CPU, on_device)
+def _kept_lane(comm: Comm, key: object, make: Callable[[GlooTransport], Lane]) -> Lane:
+    """Only gloo's connections can carry a second thread's messages."""
     if not isinstance(transport := comm.transport, GlooTransport):
         return Lane(comm, _CPU)
     if comm not in _lanes:
         transport.on_closing.append(lambda _: _lanes.pop(comm))
     lanes = _lanes.setdefault(comm, {})
-    if device not in lanes and can_sum_on(device, comm):
-        lanes[device] = _StreamLane(comm, device, transport)
-    elif device not in lanes:
-        lanes[device] = lanes["host"] = lanes.get("host") or _ThreadLane(comm, transport)
-    return lanes[device]
+    if key not in lanes:
+        lanes[key] = make(transport)
+    return lanes[key]
+
+
+def host_lane(comm: Comm) -> Lane:
+    return _kept_lane(comm, "host", lambda transport: _ThreadLane(comm, transport))
+
+
+def lane_for(device: torch.device, comm: Comm) -> Lane:
+    """The one lane on which `comm` sums the gradients of that device. Collective, the first time."""
+    if comm.size == 1 and can_sum_on(device, comm):
+        return Lane(comm, device, on_device=True)
+    return _kept_lane(
+        comm,
+        device,
+        lambda transport: (
+            _StreamLane(comm, device, transport) if can_sum_on(device, comm) else host_lane(comm)
+        ),
+    )

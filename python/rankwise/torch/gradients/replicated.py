@@ -54,7 +54,8 @@ class _Mark:
 
     def __init__(self, gradient: torch.Tensor) -> None:
         self._view, self._version = gradient.detach(), gradient._version
-        torch._lazy_clone(self._view)
+        if not torch._C._is_cow_tensor(gradient):  # Its piece is a copy.
+            torch._lazy_clone(self._view)
 
     def fits(self, gradient: torch.Tensor | None) -> bool:
         if gradient is None or gradient.is_sparse or gradient._version != self._version:
@@ -68,7 +69,12 @@ class _Bucket:
         self.slots, self._start = slots, slots[0].offset
         self._orders = [_memory_order(slot.parameter) for slot in slots]
         self.sum = FlatSum(
-            slots[-1].end - self._start, slots[0].kind.dtype, lane, dealing, repeatable=repeatable
+            slots[-1].end - self._start,
+            slots[0].kind.dtype,
+            lane,
+            dealing,
+            repeatable=repeatable,
+            is_unchecked=True,
         )
         self.result = self.sum.empty(slots[-1].end - self._start)
         self.totals = list(map(self._view, slots, self._orders))

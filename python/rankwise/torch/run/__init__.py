@@ -36,7 +36,7 @@ from rankwise.torch.run.checks import Checks
 from rankwise.torch.run.kernels import describe_platform
 from rankwise.torch.run.progress import ProgressBar
 from rankwise.torch.run.ranks import join
-from rankwise.torch.run.settings import Determinism, make_deterministic, pin_blas_threads
+from rankwise.torch.run.settings import Determinism, keep_freed_memory, make_deterministic, pin_blas_threads
 from rankwise.torch.run.uncut import Uncut
 from rankwise.torch.run.unfilled import refusing_sharded_calls
 from rankwise.torch.scratch import Scratch
@@ -84,6 +84,8 @@ class Run(BaseRun):
             pin_blas_threads(undo)
             undo.enter_context(shielding_other_loaders(signals))
             self.device, comm = join(device, chosen.timeout, undo)
+            if self.device.type == "cpu":
+                keep_freed_memory(undo)
             self._open(chosen, comm, True, tokenizer, auto_resume)
             undo.callback(register_optimizer_step_pre_hook(compiled.untraced(self._before_update)).remove)
             undo.callback(register_optimizer_step_post_hook(compiled.untraced(self._after_update)).remove)

@@ -1,8 +1,9 @@
-"""The process-wide settings of PyTorch that a run's results depend on."""
+"""The process-wide settings that a run makes, most of which its results depend on."""
 
 from __future__ import annotations
 
 import contextlib
+import ctypes
 import importlib
 import os
 from typing import Any, Literal
@@ -12,6 +13,9 @@ import torch
 from rankwise.errors import InvalidError
 
 Determinism = bool | Literal["warn"]
+
+_M_TRIM_THRESHOLD, _M_MMAP_THRESHOLD = -1, -3
+_LARGEST_ON_HEAP = 32 << 20  # Where glibc's own tuning ends, which it gives up once it is told anything.
 
 
 def _set(undo: contextlib.ExitStack, owner: object, name: str, value: Any) -> None:
@@ -42,3 +46,12 @@ def make_deterministic(undo: contextlib.ExitStack, choice: Determinism) -> None:
     # That mode would also fill every new tensor, which only serves programs that read before they write.
     _set(undo, torch.utils.deterministic, "fill_uninitialized_memory", False)
     _set(undo, torch.backends.cudnn, "benchmark", False)
+
+
+def keep_freed_memory(undo: contextlib.ExitStack) -> None:
+    """glibc would hand a step's activations and gradients back to the system, and the next would fault them in again."""
+    if not any(name.startswith(("MALLOC_", "GLIBC_TUNABLES")) for name in os.environ):
+        mallopt = ctypes.CDLL(None).mallopt
+        mallopt(_M_MMAP_THRESHOLD, _LARGEST_ON_HEAP)
+        mallopt(_M_TRIM_THRESHOLD, 1 << 30)
+        undo.callback(mallopt, _M_TRIM_THRESHOLD, 2 * _LARGEST_ON_HEAP)
