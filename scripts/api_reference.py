@@ -77,19 +77,35 @@ def python_class(node: ast.ClassDef) -> Iterator[str]:
             yield entry(signature(method).replace("__init__", node.name), ast.get_docstring(method))
 
 
-def python_module(path: Path) -> Iterator[str]:
-    tree = ast.parse(path.read_text())
-    lists = [
+def public_names(tree: ast.Module) -> list[str] | None:
+    lists = (
         node.value
         for node in tree.body
         if isinstance(node, ast.Assign) and ast.unparse(node.targets[0]) == "__all__"
-    ]
-    if not lists:
+    )
+    return next(map(ast.literal_eval, lists), None)
+
+
+def from_private_modules(tree: ast.Module) -> Iterator[ast.stmt]:
+    """What a module imports from those that have no section of their own."""
+    for node in (node for node in tree.body if isinstance(node, ast.ImportFrom) and node.module):
+        path = ROOT / "python" / f"{str(node.module).replace('.', '/')}.py"
+        if path.exists() and public_names(other := ast.parse(path.read_text())) is None:
+            names = [alias.name for alias in node.names]
+            yield from (each for each in other.body if isinstance(each, Definition) and each.name in names)
+
+
+def python_module(path: Path) -> Iterator[str]:
+    tree = ast.parse(path.read_text())
+    if (public := public_names(tree)) is None:
         return
-    public = ast.literal_eval(lists[0])
     yield "## " + ".".join(path.relative_to(ROOT / "python").with_suffix("").parts).removesuffix(".__init__")
     yield ast.get_docstring(tree) or ""
-    defined = {node.name: node for node in tree.body if isinstance(node, Definition) and node.name in public}
+    defined = {
+        node.name: node
+        for node in (*from_private_modules(tree), *tree.body)
+        if isinstance(node, Definition) and node.name in public
+    }
     if others := [name for name in public if name not in defined]:
         yield "Offers " + ", ".join(f"`{name}`" for name in others) + "."
     for node in defined.values():

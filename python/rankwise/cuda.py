@@ -13,9 +13,9 @@ import numpy as np
 
 from rankwise._core import cuda as _c
 from rankwise._core import digest as _digest
-from rankwise.checkpoint import _BITS, DeviceTensor, LocalTensor, _as_fields
 from rankwise.errors import InvalidError, UnsupportedError
 from rankwise.key import Key
+from rankwise.memory import BITS, DeviceTensor, LocalTensor, fields_of
 from rankwise.mesh import TensorShard
 from rankwise.random import RawTensor, dense_address, key_address
 
@@ -128,7 +128,7 @@ class DeviceArray(RawTensor):
     ) -> DeviceArray:
         """New, uninitialised memory. Freeing it waits for the device."""
         shape = TensorShard(shape).local_shape
-        nbytes = math.prod(shape) * np.dtype(_BITS.get(dtype, dtype)).itemsize
+        nbytes = math.prod(shape) * np.dtype(BITS.get(dtype, dtype)).itemsize
         owner, address = _c.allocate(stream.device, nbytes)
         return cls(address, dtype, shape, None, nbytes, stream=stream, owner=owner)
 
@@ -136,7 +136,7 @@ class DeviceArray(RawTensor):
     def copy_of(cls, values: NDArray[Any] | Key, stream: Stream = _DEFAULT_STREAM) -> DeviceArray:
         """An array on the device. A key becomes four uint32."""
         given = np.array(values.words, np.uint32) if isinstance(values, Key) else np.asarray(values)
-        if given.dtype.kind not in "biuf" and given.dtype.name not in _BITS:
+        if given.dtype.kind not in "biuf" and given.dtype.name not in BITS:
             raise InvalidError(
                 f"the array has the type {given.dtype}; convert it to real numbers or booleans"
             )
@@ -147,7 +147,7 @@ class DeviceArray(RawTensor):
 
     def to_numpy(self) -> NDArray[Any]:
         """A copy on the host, after the stream's work. Types that NumPy lacks come as unsigned bits."""
-        host = np.empty(self.shape, _BITS.get(self.dtype, self.dtype))
+        host = np.empty(self.shape, BITS.get(self.dtype, self.dtype))
         _c.copy(self.stream, dense_address(self), host.reshape(-1).view(np.uint8), True)
         return host
 
@@ -169,7 +169,7 @@ def fold_key(key: DeviceArray, number: int, out: DeviceArray | None = None) -> D
 def digests(tensors: Mapping[str, DeviceArray | DeviceTensor | LocalTensor | NDArray[Any]]) -> dict[str, int]:
     """Each tensor's `rankwise.digest`, made where it lies. Those on a GPU share one stream, and one wait."""
     given = {name: x.as_tensor() if isinstance(x, DeviceArray) else x for name, x in tensors.items()}
-    return dict(zip(given, _digest.of_shards(_as_fields(given)), strict=True))
+    return dict(zip(given, _digest.of_shards(fields_of(given)), strict=True))
 
 
 def use_for_timers(timers: Timers, stream: Stream = _DEFAULT_STREAM, *, synchronize: bool = False) -> None:

@@ -11,9 +11,9 @@ import numpy as np
 import torch
 
 from rankwise import cuda
-from rankwise.checkpoint import LocalTensor
 from rankwise.cuda import DeviceArray, GpuTensor
 from rankwise.errors import InvalidError
+from rankwise.memory import LocalTensor
 from rankwise.mesh import TensorShard
 from rankwise.random import RawTensor
 from rankwise.torch import gpu

@@ -49,7 +49,7 @@ def make_deterministic(undo: contextlib.ExitStack, choice: Determinism) -> None:
 
 
 def keep_freed_memory(undo: contextlib.ExitStack) -> None:
-    """glibc would hand a step's activations and gradients back to the system, and the next would fault them in again."""
+    """glibc would give a step's memory back to the system, and the next step would fault it in again."""
     if not any(name.startswith(("MALLOC_", "GLIBC_TUNABLES")) for name in os.environ):
         mallopt = ctypes.CDLL(None).mallopt
         mallopt(_M_MMAP_THRESHOLD, _LARGEST_ON_HEAP)
