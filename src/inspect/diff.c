@@ -20,7 +20,10 @@ static const char *const data_options[] = {"seed",
                                            "seq-length",
                                            "tokenizer-type",
                                            "vocab-size",
-                                           "vocab-extra-ids"};
+                                           "vocab-extra-ids",
+                                           "tiktoken-pattern",
+                                           "tiktoken-special-tokens",
+                                           "tiktoken-num-special-tokens"};
 
 static json_t *note_of(const rwi_diff_side *side, const char *key)
 {
