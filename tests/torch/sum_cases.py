@@ -20,7 +20,7 @@ import rankwise as rw
 import rankwise.torch as rwt
 from rankwise.errors import CommError, InvalidError, MismatchError, StateError, UnsupportedError
 from rankwise.torch import gpu
-from rankwise.torch.gradients import flat, replicated
+from rankwise.torch.gradients import flat, replicated, sharded
 
 
 class Net(nn.Module):
@@ -287,6 +287,39 @@ def sharded_models():
     check_sharded(build(), shard, lambda model, number: (model(number) + model(number + 1)).backward())
 
 
+class Crossing(nn.Linear):
+    def forward(self, x, memory):
+        mixed = super().forward(x) * x.sin() + super().forward(memory) * memory.cos()
+        return {"mixed": mixed, "memory": memory}
+
+
+def inputs_that_are_also_used_outside_their_layer():
+    def call(layer, x):
+        first = layer(x, memory=x.tanh())
+        second = layer(first["mixed"].relu_(), first["memory"])
+        return second["mixed"] * second["memory"] * first["memory"] / 100
+
+    for how in call, functools.partial(checkpoint, call, use_reentrant=False):
+        model = build(how)
+        model.layers = nn.ModuleList(Crossing(12, 12) for _ in range(3))
+        check_sharded(model, shard, totals=[3])
+
+
+def sharded_groups_leave_during_backward():
+    model, events = shard(build(), meshes()[0]), []
+    for number, layer in enumerate(model.layers):
+        layer[1].register_full_backward_hook(lambda *_, number=number: events.append(number))
+    original = sharded.Sharded._send
+
+    def send(self, number):
+        events.append("sent")
+        original(self, number)
+
+    with mock.patch.object(sharded.Sharded, "_send", send):
+        one_pass(rwt.GradientSum(model.parameters(), COMM, modules=[model]), model, COMM.size, True, backward)
+    assert events == [2, "sent", 1, "sent", 0, "sent", "sent"], events
+
+
 def checkpointed_compiled_and_in_mixed_precision():
     for reentrant in False, True:
         check_sharded(build(functools.partial(checkpoint, use_reentrant=reentrant)), shard)
@@ -406,6 +439,8 @@ CASES = [
     buckets_leave_during_backward_and_once,
     the_script_may_use_the_communicator_meanwhile,
     sharded_models,
+    inputs_that_are_also_used_outside_their_layer,
+    sharded_groups_leave_during_backward,
     checkpointed_compiled_and_in_mixed_precision,
     on_a_device,
     what_a_sharded_sum_refuses,

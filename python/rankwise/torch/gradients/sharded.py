@@ -20,11 +20,16 @@ from rankwise.errors import InvalidError, StateError, UnsupportedError
 from rankwise.mesh import TensorShard
 from rankwise.schedule import Batch
 from rankwise.torch import fsdp
+from rankwise.torch.gradients.bypass import Bypass
 from rankwise.torch.gradients.flat import Dealing, FlatSum
 from rankwise.torch.gradients.lanes import lane_for
 from rankwise.torch.gradients.slots import ALIGNMENT, DENSE, Slot, Term, aligned, refuse_unfrozen
 
 _OVERRIDDEN = ("_register_post_backward_hook", "post_backward")
+
+
+def _state_of(group: Any) -> Any:
+    return group.modules[0]._get_fsdp_state()
 
 
 def groups_of(modules: Iterable[nn.Module]) -> list[Any]:
@@ -36,6 +41,7 @@ def groups_of(modules: Iterable[nn.Module]) -> list[Any]:
         for group in groups:
             for name in (*_OVERRIDDEN, "device"):
                 getattr(group, name)
+            _ = _state_of(group)._register_pre_backward_hook
             for member in group.fsdp_params:
                 _ = member.sharded_param, member.to_sharded_dtensor
     except AttributeError as error:
@@ -177,7 +183,7 @@ class _Group:
     """One of FSDP's, whose gradients leave together, once in each micro-batch."""
 
     def __init__(self, group: Any, slots: dict[int, Slot], comm: Comm, dealing: Dealing) -> None:
-        self.theirs = group
+        self.theirs, self.state, self.bypass = group, _state_of(group), Bypass(group)
         self.members = [(slots.pop(id(member.sharded_param), None), member) for member in group.fsdp_params]
         kinds: dict[object, list[tuple[Slot, Any]]] = {}
         for slot, member in self.members:
@@ -238,17 +244,25 @@ class Sharded:
                 self._note_forward, group, kind._register_post_backward_hook
             )
             theirs.post_backward = functools.partial(self._after_backward, number, kind.post_backward)
+            group.state._register_pre_backward_hook = functools.partial(
+                self._after_forward, group, group.state._register_pre_backward_hook
+            )
 
     def stop_listening(self) -> None:
         for group in self._groups:
             for name in _OVERRIDDEN:
                 vars(group.theirs).pop(name, None)
+            vars(group.state).pop("_register_pre_backward_hook", None)
 
     @staticmethod
     def _note_forward(group: _Group, original: Any, *arguments: Any) -> Any:
         is_recomputing = torch._C._current_graph_task_id() != -1
         group.forwards += torch.is_grad_enabled() and not is_recomputing
-        return original(group.theirs, *arguments)
+        return arguments if group.bypass.enter(arguments) else original(group.theirs, *arguments)
+
+    @staticmethod
+    def _after_forward(group: _Group, original: Any, output: Any) -> Any:
+        return group.bypass.leave(original(output))
 
     def _after_backward(self, number: int, original: Any, *arguments: Any) -> None:
         group = self._groups[number]
