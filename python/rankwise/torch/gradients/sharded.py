@@ -209,7 +209,8 @@ class _Group:
             if self.has_left:
                 raise StateError(
                     "a sharded layer got a second gradient in one micro-batch, after its first had been sent; add the "
-                    "losses and call backward() once, and checkpoint a shared layer with use_reentrant=False"
+                    "losses and call backward() once, and checkpoint a shared layer with use_reentrant=False. A model "
+                    "that torch.autograd.grad() also goes through must stay replicated"
                 )
             earlier = self.gradients.get(slot.number)
             self.gradients[slot.number] = gradient if earlier is None else earlier + gradient
