@@ -68,6 +68,8 @@ rw_status rwi_added_insert(rwi_added *added, const rwi_normalizer *normalizer, c
     added->tokens[index] = token;
     rwi_normalized spelling = {(const uint8_t *)content, bytes, NULL};
     rw_status status = token.normalized ? rwi_normalize(normalizer, spelling.text, bytes, &spelling) : RW_OK;
+    if (token.normalized)
+        added->normalized.spaces_are_signs = normalizer->form == RWI_FORM_SPACES;
     if (status == RW_OK)
         status = add_to_pass(added, index, spelling.text, spelling.bytes);
     free(spelling.copy);
@@ -140,8 +142,31 @@ static bool touches_a_word(const rwi_added_search *search, size_t start, size_t 
             rwi_is_word_char(rwi_utf8_first(search->text + end, search->bytes - end).code));
 }
 
-/* As in tokenizers, a match that is passed over still hides those that overlap it, and swallowed whitespace
- * is still searched. */
+static bool is_swallowed(const rwi_added_pass *pass, rwi_char next)
+{
+    return rwi_is_white(next.code) && !(next.code == ' ' && pass->spaces_are_signs);
+}
+
+static size_t white_start(const rwi_added_search *search, size_t at)
+{
+    const uint8_t *text = search->text + search->taken;
+    size_t bytes = at > search->taken ? at - search->taken : 0;
+    for (rwi_char last; bytes > 0 && is_swallowed(search->pass, last = rwi_utf8_last(text, bytes));)
+        bytes -= last.bytes;
+    return search->taken + bytes;
+}
+
+static size_t white_end(const rwi_added_search *search, size_t at)
+{
+    for (rwi_char next;
+         at < search->bytes &&
+         is_swallowed(search->pass, next = rwi_utf8_first(search->text + at, search->bytes - at));)
+        at += next.bytes;
+    return at;
+}
+
+/* As in tokenizers, a match that is passed over still hides those that overlap it. Swallowed whitespace is
+ * still searched, but not for a token that strips to its left, of which nothing would remain. */
 rwi_added_match rwi_added_next(rwi_added_search *search)
 {
     size_t taken = search->taken;
@@ -153,11 +178,11 @@ rwi_added_match rwi_added_next(rwi_added_search *search)
         if (!token || (token->special && !search->allow_special) ||
             (token->single_word && touches_a_word(search, start, end)))
             continue;
-        size_t bytes = start > taken ? start - taken : 0;
-        if (token->strip_left)
-            bytes -= rwi_trailing_white_bytes(search->text + taken, bytes);
+        if (token->strip_left && end <= taken)
+            continue;
+        size_t bytes = (token->strip_left ? white_start(search, start) : RWI_MAX(start, taken)) - taken;
         if (token->strip_right && end > search->white_end)
-            search->white_end = end + rwi_leading_white_bytes(search->text + end, search->bytes - end);
+            search->white_end = white_end(search, end);
         search->taken = token->strip_right ? search->white_end : end;
         return (rwi_added_match){taken, bytes, token->id};
     }

@@ -26,6 +26,7 @@ typedef struct rwi_added_pass {
     bool is_second_byte[256];
     bool has_length[RWI_MAX_ADDED_BYTES + 1];
     bool any_ordinary;
+    bool spaces_are_signs; /* In this pass's text a space stands for U+2581, which no token swallows. */
 } rwi_added_pass;
 
 typedef struct rwi_added {

@@ -137,6 +137,19 @@ static rw_status load_wordpiece(rw_tokenizer *tokenizer, const json_t *root, con
     return RW_OK;
 }
 
+/* The normalizer writes a space where the model's tokens have the sign, and decoders tell the two apart. */
+static rw_status set_with_signs(rwi_vocab *vocab, json_int_t id, rwi_normalized spelling)
+{
+    char *signs = rwi_calloc(spelling.bytes + 1, RWI_SPACE_SIGN_BYTES), *end = signs;
+    if (!signs)
+        return RW_ERR_NOMEM;
+    for (const uint8_t *at = spelling.text; at < spelling.text + spelling.bytes; at++)
+        end = *at == ' ' ? stpcpy(end, RWI_SPACE_SIGN) : mempcpy(end, at, 1);
+    rw_status status = rwi_vocab_set_unlisted(vocab, id, signs, (size_t)(end - signs));
+    free(signs);
+    return status;
+}
+
 /* A token decodes to the text that it matches. */
 static rw_status set_added_spelling(rw_tokenizer *tokenizer, json_int_t id, const char *content,
                                     bool normalized)
@@ -144,10 +157,18 @@ static rw_status set_added_spelling(rw_tokenizer *tokenizer, json_int_t id, cons
     rwi_normalized spelling;
     rw_status status = rwi_normalize(normalized ? &tokenizer->normalizer : &(rwi_normalizer){0},
                                      (const uint8_t *)content, strlen(content), &spelling);
-    if (status == RW_OK)
+    if (status == RW_OK && normalized && tokenizer->normalizer.form == RWI_FORM_SPACES)
+        status = set_with_signs(&tokenizer->vocab, id, spelling);
+    else if (status == RW_OK)
         status = rwi_vocab_set_unlisted(&tokenizer->vocab, id, (const char *)spelling.text, spelling.bytes);
     free(spelling.copy);
     return status;
+}
+
+static bool has_same_settings(rwi_added_token a, rwi_added_token b)
+{
+    return a.special == b.special && a.strip_left == b.strip_left && a.strip_right == b.strip_right &&
+           a.single_word == b.single_word && a.normalized == b.normalized;
 }
 
 /* As in tokenizers, the id that the file lists counts for nothing: a token has the model's id, or the next.
@@ -159,18 +180,29 @@ static rw_status load_added_token(rw_tokenizer *tokenizer, const json_t *entry, 
     if (!content)
         return rwi_fail(RW_ERR_FORMAT, "an added token has no content");
     size_t bytes = strlen(content);
-    if (rwi_added_find(&tokenizer->added, content, bytes) != RW_NO_TOKEN)
-        return rwi_fail(RW_ERR_FORMAT, "the added token \"%.80s\" is listed twice", content);
-    const json_t *model_id = json_object_get(model_ids, content);
-    json_int_t id = model_id ? json_integer_value(model_id) : (*next_id)++;
-    if (!model_id)
-        RWI_TRY(set_added_spelling(tokenizer, id, content, is_normalized(entry)));
-    rwi_added_token token = {.id = (int32_t)id,
-                             .special = rwi_json_flag_or(entry, "special", false),
+    rwi_added_token token = {.special = rwi_json_flag_or(entry, "special", false),
                              .strip_left = rwi_json_flag_or(entry, "lstrip", false),
                              .strip_right = rwi_json_flag_or(entry, "rstrip", false),
                              .single_word = rwi_json_flag_or(entry, "single_word", false),
                              .normalized = is_normalized(entry)};
+    int32_t earlier = rwi_vocab_find(&tokenizer->added.contents, content, bytes);
+    if (earlier != RW_NO_TOKEN && has_same_settings(token, tokenizer->added.tokens[earlier]))
+        return RW_OK;
+    if (earlier != RW_NO_TOKEN)
+        return rwi_fail(RW_ERR_FORMAT,
+                        "the added token \"%.80s\" is listed twice, with other settings; delete one",
+                        content);
+    const json_t *model_id = json_object_get(model_ids, content);
+    json_int_t id = model_id ? json_integer_value(model_id) : (*next_id)++;
+    if (!model_id && rwi_vocab_token(&tokenizer->vocab, id))
+        return rwi_fail(
+            RW_ERR_FORMAT,
+            "tokenizers would give the added token \"%.80s\" the id %lld, which another token has; "
+            "put it in the model's \"vocab\" too, with its own id",
+            content, id);
+    if (!model_id)
+        RWI_TRY(set_added_spelling(tokenizer, id, content, token.normalized));
+    token.id = (int32_t)id;
     tokenizer->vocab.tokens[id].special = token.special;
     return rwi_added_insert(&tokenizer->added, &tokenizer->normalizer, content, bytes, token);
 }

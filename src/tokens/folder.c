@@ -51,7 +51,8 @@ typedef struct walk {
     rw_status (*visit)(void *context, const char *file);
     void *context;
     char *real_root;
-    void *seen; /* A tree of real paths. */
+    void *seen;        /* A tree of real paths. */
+    void *taken_paths; /* Another, ordered by their names once unpacked. */
     size_t taken, left_out;
     char *first_taken[KIND_COUNT], *first_left_out;
 } walk;
@@ -112,20 +113,25 @@ static rw_status check_is_new(walk *all, const char *path, bool *is_new)
     return found ? RW_OK : rwi_fail(RW_ERR_NOMEM, "out of memory to list %s", path);
 }
 
-/* zstd -d keeps the archive, so a folder may well hold the same text twice. */
-static rw_status refuse_unpacked_twin(const char *path)
+static int compare_unpacked_names(const void *a, const void *b)
 {
-    if (!rwi_codec_of_name(path))
+    size_t a_bytes = rwi_unpacked_name_bytes(a), b_bytes = rwi_unpacked_name_bytes(b);
+    return a_bytes == b_bytes ? memcmp(a, b, a_bytes) : a_bytes < b_bytes ? -1 : 1;
+}
+
+/* zstd keeps its input when it packs or unpacks, so a folder may well hold the same text twice. */
+static rw_status refuse_twin(walk *all, const char *path)
+{
+    char *copy = rwi_strdup(path);
+    char **found = copy ? tsearch(copy, &all->taken_paths, compare_unpacked_names) : NULL;
+    if (found && *found == copy)
         return RW_OK;
-    char *twin = rwi_format("%.*s", (int)rwi_unpacked_name_bytes(path), path);
-    struct stat info;
-    rw_status status = twin ? RW_OK : RW_ERR_NOMEM;
-    if (twin && stat(twin, &info) == 0 && S_ISREG(info.st_mode))
-        status = rwi_fail(RW_ERR_INVALID,
-                          "%s and %s seem to be the same text; move one away, or name the files to read",
-                          twin, path);
-    free(twin);
-    return status;
+    free(copy);
+    if (!found)
+        return rwi_fail(RW_ERR_NOMEM, "out of memory to list %s", path);
+    return rwi_fail(RW_ERR_INVALID,
+                    "%s and %s seem to be the same text; move one away, or name the files to read", *found,
+                    path);
 }
 
 static bool is_wanted(rw_corpus_format format, kind found)
@@ -156,7 +162,7 @@ static rw_status consider_file(walk *all, const char *path, const char *name)
         RWI_TRY(check_is_new(all, path, &is_new));
     if (!is_new)
         return leave_out(all, path);
-    RWI_TRY(refuse_unpacked_twin(path));
+    RWI_TRY(refuse_twin(all, path));
     RWI_TRY(remember(&all->first_taken[found == KIND_UNSAID && !rwi_codec_of_name(name) ? KIND_TEXT : found],
                      path));
     all->taken++;
@@ -252,6 +258,7 @@ rw_status rw_corpus_list(const char *path, rw_corpus_format format,
     if (status == RW_OK)
         status = judge(&all, path);
     tdestroy(all.seen, free);
+    tdestroy(all.taken_paths, free);
     for (size_t i = 0; i < KIND_COUNT; i++)
         free(all.first_taken[i]);
     free(all.first_left_out);

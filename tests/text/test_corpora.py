@@ -187,6 +187,7 @@ def test_links_are_followed_to_each_file_once(tmp_path, documents):
         ({"a.csv": b"1"}, "holds no JSON Lines or .txt files; .* such as .*a.csv"),
         ({"a.jsonl": line(1), "urls.txt": b"1"}, "holds both .*a.jsonl and .*urls.txt"),
         ({"a.jsonl": line(1), "a.jsonl.gz": gzip.compress(line(1))}, "seem to be the same text"),
+        ({"a.jsonl.gz": b"", "a.jsonl.zst": b""}, "a.jsonl.gz and .*a.jsonl.zst seem to be the same text"),
         ({"a.jsonl": line(1), "b.jsonl.zst.part": b""}, "b.jsonl.zst.part is an unfinished download"),
         ({"a.jsonl": line(1), "b.tar.gz": b""}, "b.tar.gz is in a format that rankwise does not read"),
         ({"a.jsonl": line(1), "b.jsonl": Path("gone")}, "cannot open .*b.jsonl: No such file"),

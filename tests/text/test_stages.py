@@ -224,15 +224,44 @@ def test_added_tokens(seed, pairs, assert_follows):
     assert_follows(peer, strings([*contents, *"  \u3000a_\xe9!\u24b6"], 300), specials=(False, True))
 
 
+@pytest.mark.parametrize("name", ["llama2", "mistral", "gemma"])
+def test_a_token_strips_no_space_that_has_become_a_sign(name, assert_follows):
+    peer = characters(*SENTENCEPIECES[name])
+    peer.add_tokens([Added("<m>", lstrip=True, rstrip=True, normalized=True)])
+    assert_follows(peer, strings(["<m>", " <m>", *"  a\n\u2581"], 200))
+
+
+def test_a_run_of_a_token_that_strips_both_sides_is_one_token(pairs, assert_follows):
+    (peer := pairs()).add_tokens([Added("\n", lstrip=True, rstrip=True)])
+    assert_follows(peer, strings("\n\n a", 100))
+
+
 def test_added_tokens_take_the_next_ids_whatever_the_file_lists(pairs, tmp_path):
     root = json.loads(pairs().to_str())
     flags = dict.fromkeys(["single_word", "lstrip", "rstrip", "normalized", "special"], False)
     root["added_tokens"] = [
-        {"id": 9000 + 7 * i, "content": text, **flags} for i, text in enumerate(["<a>", "the", "<b>"])
+        {"id": 9000 + 7 * i, "content": text, **flags} for i, text in enumerate(["<a>", "the", "<a>", "<b>"])
     ]
     (tmp_path / "tokenizer.json").write_text(json.dumps(root))
     expected = package.Tokenizer.from_file(str(tmp_path / "tokenizer.json")).encode("<b>the<a>").ids
     assert Tokenizer.from_file(tmp_path).tokenize("<b>the<a>") == expected
+
+    root["added_tokens"][2]["rstrip"] = True
+    (tmp_path / "tokenizer.json").write_text(json.dumps(root))
+    with pytest.raises(errors.FormatError, match='"<a>" is listed twice'):
+        Tokenizer.from_file(tmp_path)
+
+    root["model"]["vocab"]["the"] += 1
+    (tmp_path / "tokenizer.json").write_text(json.dumps(root))
+    with pytest.raises(errors.FormatError, match=r'"<a>" the id \d+, which another token has'):
+        Tokenizer.from_file(tmp_path)
+
+
+def test_a_normalized_token_decodes_with_its_signs(load):
+    peer = characters(SENTENCEPIECES["llama2"][0], None, decoders.Metaspace())
+    peer.add_tokens([Added("a Z", normalized=True)])
+    ids = peer.encode("a Z a Z", add_special_tokens=False).ids
+    assert load(peer).decode(ids) == peer.decode(ids)
 
 
 @pytest.mark.parametrize("name", SENTENCEPIECES)
