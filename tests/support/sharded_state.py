@@ -497,6 +497,16 @@ def clipping_in_the_inner_loop_is_refused(folder):
                     clip(model.parameters(), 1)
 
 
+@case
+def a_hook_that_would_never_be_called_is_refused(folder):
+    for register in torch.Tensor.register_hook, torch.Tensor.register_post_accumulate_grad_hook:
+        with pytest.raises(StateError, match="never be called"), open_run() as run:
+            run.attach(model=(model := shard(Model(), "fsdp")))
+            register(next(p for p in model.parameters() if p.requires_grad), lambda _: None)
+            for step in run.steps(range(16)):
+                list(step)
+
+
 if __name__ == "__main__":
     folder, failures = Path(sys.argv[1]), {}
     rwt.init_process_group(timeout=100)

@@ -304,6 +304,17 @@ def inputs_that_are_also_used_outside_their_layer():
         model.layers = nn.ModuleList(Crossing(12, 12) for _ in range(3))
         check_sharded(model, shard, totals=[3])
 
+    def residual(layer, x):
+        return layer(x) * x.sin() * x.cos()
+
+    def in_lists(model):
+        return [*([layer[0], layer[2]] for layer in model.layers), model]
+
+    model = build(residual)
+    for layer in model.layers:
+        layer[0] = nn.Sequential(nn.RMSNorm(12), layer[0])
+    check_sharded(model, functools.partial(shard, units=in_lists), totals=[3])
+
 
 def sharded_groups_leave_during_backward():
     model, events = shard(build(), meshes()[0]), []
@@ -372,6 +383,8 @@ def what_a_sharded_sum_refuses():
     if COMM.size > 1:
         with pytest.raises(InvalidError, match="round_robin=True"):
             attempt(backward, round_robin=False)
+        with pytest.raises(StateError, match="but not its backward pass"):
+            attempt(lambda model, number: model(number))
         with pytest.raises(MismatchError, match=r"different sharded layers|ranks disagree"):
             attempt(dropping_layers)
 

@@ -128,7 +128,8 @@ class GlooTransport:
             return peer, "closed"
         transfers = []
         try:
-            for start, messages in (group.recv, receives), (group.send, sends):
+            # A receive invites the peer's data, and gloo's thread would spin while a send holds the connection.
+            for start, messages in (group.send, sends), (group.recv, receives):
                 for peer, memory in messages:
                     transfers.append((peer, start([torch.frombuffer(memory, dtype=torch.uint8)], peer, tag)))
             for peer, transfer in transfers:

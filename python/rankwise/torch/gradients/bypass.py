@@ -47,9 +47,9 @@ class Bypass:
         self._token: Any = None
 
     def enter(self, arguments: Any) -> bool:
-        """False leaves this pass to FSDP, which also follows a group of several modules that run only in part."""
+        """False leaves this pass to FSDP."""
         self._token = None
-        if torch.is_grad_enabled() and len(self._group.modules) == 1:
+        if torch.is_grad_enabled():
             leaves = tree_leaves(arguments)
             if inputs := [each for each in leaves if isinstance(each, torch.Tensor) and each.requires_grad]:
                 self._token = _Entrance.apply(self._group, *inputs)

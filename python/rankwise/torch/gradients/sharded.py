@@ -236,6 +236,7 @@ class Sharded:
 
     def begin(self, batch: Batch, received: np.ndarray[Any, Any]) -> None:
         self._batch, self._received, self._turn, self.departures = batch, received, 0, []
+        self._has_had_backward = False
         for bucket in self._buckets:
             bucket.drop_result()
         for number, group in enumerate(self._groups):
@@ -266,7 +267,7 @@ class Sharded:
         return group.bypass.leave(original(output))
 
     def _after_backward(self, number: int, original: Any, *arguments: Any) -> None:
-        group = self._groups[number]
+        group, self._has_had_backward = self._groups[number], True
         group.collect()
         original(group.theirs, *arguments)
         # FSDP also calls this for a group that has not run, which a later backward pass may yet reach.
@@ -281,16 +282,18 @@ class Sharded:
         if not is_filler:
             self._received[list(group.gradients)] = DENSE
         for bucket in group.buckets:
-            bucket.send(
-                self._batch,
-                None if is_filler else group.gradients,
-                is_last,
-            )
+            bucket.send(self._batch, None if is_filler else group.gradients, is_last)
         group.gradients, group.has_left = {}, True
         self.departures.append(number)
 
     def take(self) -> None:
         """After each micro-batch, and each filler."""
+        if self._ranks > 1 and not self._has_had_backward and any(group.forwards for group in self._groups):
+            raise StateError(
+                "a micro-batch ran a sharded model but not its backward pass, in which other ranks would wait for this "
+                "one; call backward() in any case, since a skipped step drops its result, or use torch.no_grad()"
+            )
+        self._has_had_backward = False
         for number, group in reversed(list(enumerate(self._groups))):
             group.collect()
             if not group.has_left:

@@ -164,6 +164,7 @@ class Checks:
                 self._watch.begin()
             self._microbatch = object()
             if self._sharded:
+                self._sharded.refuse_hooks(self._parameters)
                 self._sharded.is_in_pass = True
             try:
                 yield

@@ -40,6 +40,16 @@ class Sharded:
                 self._watched.add(id(parameter))
                 self._undo.callback(parameter.register_post_accumulate_grad_hook(self._note_gradient).remove)
 
+    def refuse_hooks(self, parameters: Sequence[torch.Tensor]) -> None:
+        """The same hooks would change a replicated model's gradients."""
+        for parameter in filter(is_dtensor, parameters):
+            later = parameter._post_accumulate_grad_hooks or ()
+            if parameter._backward_hooks or len(later) > (id(parameter) in self._watched):
+                self._promise.refuse(
+                    "a sharded parameter has a hook on its gradient, which would never be called; change .grad after "
+                    "the inner loop instead"
+                )
+
     def _note_gradient(self, parameter: torch.Tensor) -> None:
         """FSDP calls it too. What autograd itself brings, as from a penalty on the weights, has met no reduction."""
         is_direct = getattr(torch._C._current_autograd_node(), "variable", None) is parameter
