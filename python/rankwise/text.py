@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+import contextlib
+import io
 import itertools
 import os
 from collections.abc import Iterable, Mapping, Sequence
@@ -42,10 +44,23 @@ def _encode_flags(allow_special: bool, add_special: bool, append_eod: bool) -> i
     return (1 if allow_special else 0) | (2 if add_special else 0) | (4 if append_eod else 0)
 
 
+_SLICE_CHARS = 1 << 14
+
+
+def _to_utf8(text: str) -> bytes:
+    """One wide character makes Python encode a whole str slowly. A slice that lacks it is only copied."""
+    if len(text) > _SLICE_CHARS and text[:_SLICE_CHARS].isascii():
+        with contextlib.suppress(UnicodeEncodeError):  # The error is to name its place in the whole text.
+            data = io.BytesIO()
+            data.writelines(text[at : at + _SLICE_CHARS].encode() for at in range(0, len(text), _SLICE_CHARS))
+            return data.getvalue()
+    return text.encode()
+
+
 def _utf8(text: _Text) -> str | bytes:
     """ASCII is its own UTF-8. Any other str would keep the copy that C asked it for."""
     if isinstance(text, str):
-        return text if text.isascii() else text.encode()
+        return text if text.isascii() else _to_utf8(text)
     if isinstance(text, bytes):
         return text
     if isinstance(text, (bytearray, memoryview)):

@@ -37,16 +37,21 @@ static inline uint64_t *find_pair(const rwi_bpe *bpe, uint64_t key)
     return &bpe->pairs[at];
 }
 
+static inline bool may_merge(const rwi_bpe *bpe, uint64_t key)
+{
+    size_t hash = pair_hash(bpe, key);
+    return bpe->pair_filter[hash / 8] >> hash % 8 & 1;
+}
+
 static inline uint32_t pair_rank(const rwi_bpe *bpe, int32_t left, int32_t right)
 {
     uint64_t key = pair_key(left, right);
-    size_t hash = pair_hash(bpe, key);
-    return bpe->pair_filter[hash / 8] >> hash % 8 & 1 ? *find_pair(bpe, key) & NO_RANK : NO_RANK;
+    return may_merge(bpe, key) ? *find_pair(bpe, key) & NO_RANK : NO_RANK;
 }
 
-static inline void prefetch_pair(const rwi_bpe *bpe, int32_t left, int32_t right)
+static inline void prefetch_pair(const rwi_bpe *bpe, uint64_t key)
 {
-    size_t slot = pair_hash(bpe, pair_key(left, right)) / 8;
+    size_t slot = pair_hash(bpe, key) / 8;
     __builtin_prefetch(&bpe->pair_filter[slot]);
     __builtin_prefetch(&bpe->pairs[slot]);
 }
@@ -110,8 +115,8 @@ static inline void make_merge(scan *state, const rwi_bpe *bpe)
     state->keys[absorbed] = INT32_MAX;
     state->next[at] = (uint8_t)after;
     state->previous[after] = (uint8_t)at;
-    prefetch_pair(bpe, ids[state->previous[at]], ids[at]);
-    prefetch_pair(bpe, ids[at], ids[after < state->bytes ? after : at]);
+    prefetch_pair(bpe, pair_key(ids[state->previous[at]], ids[at]));
+    prefetch_pair(bpe, pair_key(ids[at], ids[after < state->bytes ? after : at]));
 }
 
 static inline void rank_new_pairs(scan *state, const rwi_bpe *bpe)
@@ -260,36 +265,133 @@ static bool take_whole(const rwi_bpe *bpe, const uint8_t *piece, size_t bytes, i
     return true;
 }
 
+/* A spelling's bit in `unmerged`. Zeros after it make no difference. */
+static inline size_t head_hash(const uint8_t *spelling, size_t bytes)
+{
+    uint64_t head = 0;
+    memcpy(&head, spelling, RWI_MIN(bytes, sizeof head));
+    return head * 0x9E3779B97F4A7C15u >> (64 - RWI_UNMERGED_BITS);
+}
+
+/* A scan of a new piece, whose places count from 1. EDGE stands on either side, and merges with nothing. */
+typedef struct short_scan {
+    float keys[KEYS_AT_ONCE]; /* The bits of keys, since SSE2 finds the least of floats in far fewer steps. */
+    int32_t ids[KEYS_AT_ONCE + 1];
+    uint32_t places; /* A bit for each that holds a token or an edge. */
+    uint32_t least, before;
+    uint64_t new_pairs[2];
+} short_scan;
+
+#define EDGE ((1 << ID_BITS) - 1)
+/* With this bit, a key is a normal float, and floats are in the order of their keys. */
+#define KEY_MARK (1u << 30)
+_Static_assert(RWI_SHORT_PIECE_BYTES < KEYS_AT_ONCE && RANK_BITS + PLACE_BITS < 30, "a key fits");
+
+static inline void set_key(short_scan *state, uint32_t at, uint32_t rank)
+{
+    memcpy(&state->keys[at], &(uint32_t){KEY_MARK + (rank << PLACE_BITS) + at}, sizeof *state->keys);
+}
+
+/* False if a byte has no token. */
+static inline bool start_short_scan(short_scan *state, const rwi_bpe *bpe, const rwi_new_piece *piece)
+{
+    uint32_t bytes = piece->bytes;
+    for (uint32_t at = 0; at < KEYS_AT_ONCE; at++)
+        set_key(state, at, NO_RANK);
+    int32_t signs = state->ids[1] = bpe->byte_ids[piece->text[0]];
+    for (uint32_t at = 1; at < bytes; at++) {
+        signs |= state->ids[at + 1] = bpe->byte_ids[piece->text[at]];
+        set_key(state, at, bpe->byte_pair_ranks[piece->text[at - 1] << 8 | piece->text[at]]);
+    }
+    state->ids[0] = state->ids[bytes + 1] = EDGE;
+    state->places = (4u << bytes) - 1;
+    return signs >= 0;
+}
+
+static inline bool choose_short_merge(short_scan *state, const rwi_bpe *bpe)
+{
+    const float *keys = state->keys;
+    float lanes[4];
+    for (int at = 0; at < 4; at++) {
+        float low = RWI_MIN(keys[at], keys[at + 4]), high = RWI_MIN(keys[at + 8], keys[at + 12]);
+        lanes[at] = RWI_MIN(low, high);
+    }
+    float low = RWI_MIN(lanes[0], lanes[1]), high = RWI_MIN(lanes[2], lanes[3]);
+    memcpy(&state->least, &(float){RWI_MIN(low, high)}, sizeof state->least);
+    state->least -= KEY_MARK;
+    uint32_t rank = state->least >> PLACE_BITS;
+    __builtin_prefetch(&bpe->merged_ids[rank < NO_RANK ? rank : 0]);
+    return rank < NO_RANK;
+}
+
+static inline void make_short_merge(short_scan *state, const rwi_bpe *bpe)
+{
+    uint32_t at = state->least & SCANNED_BYTES, later = state->places >> at >> 1;
+    uint32_t absorbed = at + 1 + (uint32_t)__builtin_ctz(later);
+    uint32_t after = at + 1 + (uint32_t)__builtin_ctz(later & (later - 1));
+    state->before = 31 - (uint32_t)__builtin_clz(state->places & ((1u << at) - 1));
+    state->places ^= 1u << absorbed;
+    set_key(state, absorbed, NO_RANK);
+    int32_t id = state->ids[at] = bpe->merged_ids[state->least >> PLACE_BITS];
+    prefetch_pair(bpe, state->new_pairs[0] = pair_key(state->ids[state->before], id));
+    prefetch_pair(bpe, state->new_pairs[1] = pair_key(id, state->ids[after]));
+}
+
 /* Each step of a merge waits for memory, since new pieces are too rare to keep the tables in the CPU's cache.
  * So all the pieces take each step in turn, and their waits overlap. */
+static void merge_together(const rwi_bpe *restrict bpe, short_scan **active, size_t count)
+{
+    while (count > 0) {
+        size_t kept = 0;
+        for (size_t i = 0; i < count; i++) {
+            active[kept] = active[i];
+            kept += choose_short_merge(active[i], bpe);
+        }
+        count = kept;
+        for (size_t i = 0; i < count; i++)
+            make_short_merge(active[i], bpe);
+
+        /* The filter's answer cannot be predicted, so it fills a list and decides no branch. */
+        uint8_t likely[2 * RWI_NEW_PIECES_AT_ONCE];
+        size_t likely_count = 0;
+        for (size_t i = 0; i < count; i++) {
+            short_scan *state = active[i];
+            set_key(state, state->before, NO_RANK);
+            set_key(state, state->least & SCANNED_BYTES, NO_RANK);
+            for (size_t side = 0; side < 2; side++) {
+                likely[likely_count] = (uint8_t)(2 * i + side);
+                likely_count += may_merge(bpe, state->new_pairs[side]);
+            }
+        }
+        for (size_t i = 0; i < likely_count; i++) {
+            short_scan *state = active[likely[i] / 2];
+            const uint32_t places[] = {state->before, state->least & SCANNED_BYTES};
+            set_key(state, places[likely[i] % 2], *find_pair(bpe, state->new_pairs[likely[i] % 2]) & NO_RANK);
+        }
+    }
+}
+
 static void encode_together(const rwi_model *model, rwi_new_piece *pieces, size_t count)
 {
     const rwi_bpe *bpe = (const rwi_bpe *)model;
-    scan states[RWI_NEW_PIECES_AT_ONCE], *active[RWI_NEW_PIECES_AT_ONCE];
+    short_scan states[RWI_NEW_PIECES_AT_ONCE], *active[RWI_NEW_PIECES_AT_ONCE];
     size_t active_count = 0;
     for (size_t i = 0; i < count; i++) {
         rwi_new_piece *piece = &pieces[i];
-        piece->is_encoded = spell_bytes(bpe, piece->text, piece->bytes, piece->ids);
+        piece->is_encoded = start_short_scan(&states[i], bpe, piece);
         if (piece->is_encoded)
-            start_scan(active[active_count++] = &states[i], bpe, piece->text, piece->bytes, piece->ids);
+            active[active_count++] = &states[i];
     }
-    while (active_count > 0) {
-        size_t kept = 0;
-        for (size_t i = 0; i < active_count; i++) {
-            active[kept] = active[i];
-            kept += choose_merge(active[i], bpe);
-        }
-        active_count = kept;
-        for (size_t i = 0; i < active_count; i++)
-            make_merge(active[i], bpe);
-        for (size_t i = 0; i < active_count; i++)
-            rank_new_pairs(active[i], bpe);
-    }
+    merge_together(bpe, active, active_count);
     for (size_t i = 0; i < count; i++) {
         rwi_new_piece *piece = &pieces[i];
-        piece->count = piece->is_encoded ? finish_scan(&states[i]) : 0;
-        if (piece->count > 1 && take_whole(bpe, piece->text, piece->bytes, piece->ids))
-            piece->count = 1;
+        uint32_t found = 0, rest = piece->is_encoded ? states[i].places & ((2u << piece->bytes) - 2) : 0;
+        for (; rest; rest &= rest - 1)
+            piece->ids[found++] = states[i].ids[__builtin_ctz(rest)];
+        size_t hash = head_hash(piece->text, sizeof piece->text);
+        bool may_be_token = bpe->ignore_merges &&
+                            (!bpe->knows_unmerged || bpe->unmerged[hash / 8] >> hash % 8 & 1) && found > 1;
+        piece->count = may_be_token && take_whole(bpe, piece->text, piece->bytes, piece->ids) ? 1 : found;
     }
 }
 
@@ -379,13 +481,17 @@ static rw_status add_last_merges(rwi_bpe *bpe, const rwi_bpe *all)
         const rwi_token *token = &vocab->tokens[id];
         const uint8_t *piece = (const uint8_t *)vocab->spellings + token->offset;
         size_t count = token->bytes;
-        if (token->special || count > RW_TOKENIZER_MAX_PIECE_BYTES || !spell_bytes(bpe, piece, count, ids))
-            continue;
-        status = merge(bpe, piece, ids, &count);
-        uint32_t rank = count != 2 ? NO_RANK : all ? pair_rank(all, ids[0], ids[1]) : id;
+        uint32_t rank = NO_RANK;
+        if (!token->special && count <= RW_TOKENIZER_MAX_PIECE_BYTES && spell_bytes(bpe, piece, count, ids)) {
+            status = merge(bpe, piece, ids, &count);
+            rank = count != 2 ? NO_RANK : all ? pair_rank(all, ids[0], ids[1]) : id;
+        }
+        size_t hash = head_hash(piece, token->bytes);
+        bpe->unmerged[hash / 8] |= (uint8_t)((rank == NO_RANK) << hash % 8);
         if (rank != NO_RANK)
             rwi_bpe_add_merge(bpe, rank, ids[0], ids[1], all ? all->merged_ids[rank] : (int32_t)id);
     }
+    bpe->knows_unmerged = true;
     free(by_length);
     free(ids);
     return status;

@@ -14,6 +14,8 @@ typedef enum rwi_missing_byte {
     RWI_MISSING_RUN_IS_UNKNOWN,
 } rwi_missing_byte;
 
+#define RWI_UNMERGED_BITS 15
+
 typedef struct rwi_bpe {
     rwi_splitter splitter;
     const rwi_vocab *vocab;
@@ -29,6 +31,11 @@ typedef struct rwi_bpe {
     int32_t *merged_ids;       /* By rank. */
     uint32_t merge_count;
     rwi_huge_pages pages; /* Holds the four tables. */
+
+    /* A filter of the tokens that merges do not reach. They are few, so it spares most searches for a whole
+     * piece. */
+    bool knows_unmerged;
+    uint8_t unmerged[(1 << RWI_UNMERGED_BITS) / 8];
 } rwi_bpe;
 
 /* Prepares for at most `max_merges` merges, which rank below that. The splitter is set apart. */

@@ -6,7 +6,7 @@
 #define ALL_FLAGS (RW_ENCODE_ALLOW_SPECIAL | RW_ENCODE_ADD_SPECIAL | RW_ENCODE_APPEND_EOD)
 
 /* Both frames, the end of the document, a prefix space, and what a copy from the cache may overshoot. */
-#define SPARE_IDS (2 * RWI_MAX_FRAME_IDS + 2 + RWI_SHORT_PIECE_IDS)
+#define SPARE_IDS (2 * RWI_MAX_FRAME_IDS + 2 + RWI_MAX_COPIED_IDS)
 
 /* A thread is worth starting for about this much text. */
 #define BYTES_PER_THREAD 32768

@@ -27,7 +27,8 @@ typedef struct short_key {
 
 /* By length. A piece that is too long gets a key that is never stored, which saves a branch. */
 static const struct key_shape {
-    uint64_t low_mask, high_mask, length;
+    _Alignas(32) uint64_t low_mask;
+    uint64_t high_mask, length;
 } key_shapes[TOO_LONG + 1] = {
     SHAPE(0), SHAPE(1),  SHAPE(2),  SHAPE(3),  SHAPE(4),  SHAPE(5),  SHAPE(6),  SHAPE(7),  SHAPE(8),
     SHAPE(9), SHAPE(10), SHAPE(11), SHAPE(12), SHAPE(13), SHAPE(14), SHAPE(15), {0, 0, 1},
@@ -56,8 +57,23 @@ static inline bool holds(const rwi_short_piece *place, short_key key)
 
 static inline int32_t *copy_ids(const rwi_short_piece *place, int32_t *ids)
 {
+    size_t count = place->key[1] >> COUNT_SHIFT;
     memcpy(ids, place->ids, sizeof place->ids);
-    return ids + (place->key[1] >> COUNT_SHIFT);
+    if (__builtin_expect(count > RWI_SHORT_PIECE_IDS, 0)) {
+        int32_t last = place->ids[RWI_SHORT_PIECE_IDS - 1];
+        for (size_t i = RWI_SHORT_PIECE_IDS; i < RWI_MAX_COPIED_IDS; i++)
+            ids[i] = last;
+    }
+    return ids + count;
+}
+
+static bool fits_short(const rwi_new_piece *piece)
+{
+    for (size_t i = RWI_SHORT_PIECE_IDS; i < piece->count; i++) {
+        if (piece->ids[i] != piece->ids[i - 1])
+            return false;
+    }
+    return true;
 }
 
 static void remember_short(rwi_short_bucket *bucket, short_key key, const int32_t *ids, size_t count)
@@ -120,6 +136,7 @@ static rw_status encode_long(const rwi_model *model, rwi_workspace *workspace, c
 }
 
 #define MAX_GAPS 128
+#define FILTER_WORDS 8
 
 /* The ids that closing the gaps moves should still be in the CPU's cache. */
 #define MAX_IDS_BEHIND_A_GAP 16384
@@ -130,6 +147,7 @@ typedef struct backlog {
     const rwi_model *model;
     rwi_workspace *workspace;
     size_t piece_count, gap_count;
+    uint64_t filter[FILTER_WORDS]; /* A bit for each piece, by its bucket. */
     short_key keys[RWI_NEW_PIECES_AT_ONCE];
     rwi_new_piece pieces[RWI_NEW_PIECES_AT_ONCE];
     struct gap {
@@ -138,12 +156,13 @@ typedef struct backlog {
     } gaps[MAX_GAPS];
 } backlog;
 
-/* Leaves the arrays as they are, since clearing them would cost a short text dearly. */
+/* Leaves the large arrays as they are, since clearing them would cost a short text dearly. */
 static void start_backlog(backlog *waiting, const rwi_model *model, rwi_workspace *workspace)
 {
     waiting->model = model;
     waiting->workspace = workspace;
     waiting->piece_count = waiting->gap_count = 0;
+    memset(waiting->filter, 0, sizeof waiting->filter);
 }
 
 static rw_status encode_new(backlog *waiting)
@@ -161,7 +180,7 @@ static rw_status encode_new(backlog *waiting)
         }
         rwi_short_bucket *bucket = find_bucket(workspace->buckets, waiting->keys[i]);
         size_t index = (size_t)(bucket - workspace->buckets);
-        if (piece->count <= RWI_SHORT_PIECE_IDS) {
+        if (fits_short(piece)) {
             remember_short(bucket, waiting->keys[i], piece->ids, piece->count);
         } else {
             remember_long(workspace, piece->text, piece->bytes, piece->ids, piece->count);
@@ -188,14 +207,16 @@ static rw_status close_gaps(backlog *waiting, int32_t **cursor)
         memcpy(gap->place + shift, gap->piece->ids, gap->piece->count * sizeof *end);
         end = gap->place;
     }
-    waiting->piece_count = 0;
+    start_backlog(waiting, waiting->model, waiting->workspace);
     return RW_OK;
 }
 
 /* A new word tends to come again soon, so it may be waiting already. */
-static rw_status leave_gap(backlog *waiting, short_key key, size_t bytes, int32_t **cursor)
+static rw_status leave_gap(backlog *waiting, short_key key, size_t bucket, size_t bytes, int32_t **cursor)
 {
-    size_t i = 0;
+    uint64_t *word = &waiting->filter[bucket / 64 % FILTER_WORDS], bit = (uint64_t)1 << bucket % 64;
+    size_t i = *word & bit ? 0 : waiting->piece_count;
+    *word |= bit;
     while (i < waiting->piece_count &&
            ((waiting->keys[i].low ^ key.low) | (waiting->keys[i].high ^ key.high)))
         i++;
@@ -227,7 +248,7 @@ __attribute__((noinline)) static rw_status encode_rare(backlog *waiting, const u
     bool has_spilled = workspace->has_spilled[index / 8] >> index % 8 & 1;
     if (has_spilled && recall_long(workspace->long_cache, piece, bytes, cursor))
         return RW_OK;
-    return leave_gap(waiting, key, bytes, cursor);
+    return leave_gap(waiting, key, index, bytes, cursor);
 }
 
 #define PIECES_AT_ONCE 128
@@ -240,13 +261,17 @@ static rw_status encode_bounded(backlog *waiting, const uint8_t *text, const uin
     short_key keys[PIECES_AT_ONCE];
     const rwi_short_piece *places[PIECES_AT_ONCE];
     rwi_short_bucket *buckets = waiting->workspace->buckets;
+    size_t start = bounds[0];
+#pragma GCC unroll 4
     for (size_t i = 0; i < pieces; i++) {
-        size_t bytes = (size_t)bounds[i + 1] - bounds[i];
-        keys[i] = make_key(text + bounds[i], RWI_MIN(bytes, TOO_LONG));
+        size_t end = bounds[i + 1];
+        keys[i] = make_key(text + start, RWI_MIN(end - start, TOO_LONG));
+        start = end;
         places[i] = find_bucket(buckets, keys[i])->places;
         __builtin_prefetch(places[i]);
     }
     int32_t *ids = *cursor;
+#pragma GCC unroll 4
     for (size_t i = 0; i < pieces; i++) {
         if (__builtin_expect(holds(places[i], keys[i]), 1)) {
             ids = copy_ids(places[i], ids);

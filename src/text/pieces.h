@@ -7,7 +7,7 @@
 #include "text/window.h"
 #include "text/workspace.h"
 
-/* Writes ids at `*cursor`, where there is room for `bytes` + RWI_SHORT_PIECE_IDS, and moves it on. */
+/* Writes ids at `*cursor`, where there is room for `bytes` + RWI_MAX_COPIED_IDS, and moves it on. */
 RW_NODISCARD rw_status rwi_encode_pieces(const rwi_model *model, rwi_workspace *workspace,
                                          const uint8_t *text, size_t bytes, int32_t **cursor);
 

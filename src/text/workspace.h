@@ -12,10 +12,12 @@
 #include <stdatomic.h>
 
 #define RWI_SHORT_PIECE_IDS 4
+/* What a copy from the short cache may write, whatever the count. */
+#define RWI_MAX_COPIED_IDS 16
 #define RWI_SHORT_BUCKET_BITS 16
 
 /* The key is the piece, padded with zeros. The top byte of key[1] holds the piece's length in its low half
- * and the count of ids in its high half. */
+ * and the count of ids in its high half. Ids past the fourth repeat it, as those of an indentation do. */
 typedef struct rwi_short_piece {
     uint64_t key[2];
     int32_t ids[RWI_SHORT_PIECE_IDS];

@@ -27,6 +27,13 @@ def test_bpe_round_trips_any_bytes(bpe, scripts):
     assert np.array_equal(bpe.encode(memoryview(scripts.encode())), bpe.encode(scripts))
 
 
+def test_a_long_str_that_is_mostly_ascii(bpe, scripts):
+    text = "def f():\n        return 1\n" * 2000 + scripts
+    assert bpe.decode_bytes(bpe.encode(text)) == text.encode()
+    with pytest.raises(UnicodeEncodeError, match=f"position {len(text)}"):
+        bpe.encode(text + "\ud800")
+
+
 def test_decoding_half_a_character(bpe):
     half = bpe.encode(b"a\xf0\x9f")
     assert bpe.decode(half) == "a\ufffd"
