@@ -265,7 +265,12 @@ FIVE_IDS = {
         ("bpe", "decoder", {"type": "CTC"}, 'decoder "CTC"'),
         ("bpe", "post_processor", FIVE_IDS, "limit of 4 tokens"),
         ("bpe", "added_tokens", [{"id": 557, "content": "x" * 256}], "limits are 1 and 255"),
-        ("bpe", "added_tokens", [{"id": 557, "content": "xy"}] * 2, "listed twice"),
+        (
+            "bpe",
+            "added_tokens",
+            [{"id": 557, "content": "xy", "lstrip": strips} for strips in (False, True)],
+            "listed twice",
+        ),
         ("wordpiece", "pre_tokenizer", {"type": "Whitespace"}, 'pre-tokenizer "Whitespace"'),
         ("wordpiece", "model.max_input_chars_per_word", 1001, "limits are 1 and 1000"),
         ("wordpiece", "model.continuing_subword_prefix", "#" * 16, "continuing_subword_prefix"),
