@@ -6,7 +6,8 @@ set_target_properties(rankwise PROPERTIES EXCLUDE_FROM_ALL ON)
 
 # The archives' references to these go to bundle_shim.c, which says why.
 set(rw_shimmed stdin stdout stderr program_invocation_name dlopen udev_new udev_unref udev_device_unref
-  udev_device_new_from_subsystem_sysname udev_device_get_property_value)
+  udev_device_new_from_subsystem_sysname udev_device_get_property_value
+  ZSTD_trace_decompress_begin ZSTD_trace_decompress_end)
 list(TRANSFORM rw_shimmed REPLACE "^.+$" "--redefine-sym=\\0=rwi_shim_\\0" OUTPUT_VARIABLE rw_renames)
 set(rw_shim ${CMAKE_CURRENT_LIST_DIR}/bundle_shim.c)
 add_library(rw_bundle_shim STATIC ${rw_shim})

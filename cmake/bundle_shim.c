@@ -32,3 +32,7 @@ RETURNS_NULL(udev_unref);
 RETURNS_NULL(udev_device_unref);
 RETURNS_NULL(udev_device_new_from_subsystem_sysname);
 RETURNS_NULL(udev_device_get_property_value);
+
+/* zstd would report to any tracer in the process, which expects the contexts of another zstd. */
+RETURNS_NULL(ZSTD_trace_decompress_begin);
+RETURNS_NULL(ZSTD_trace_decompress_end);
