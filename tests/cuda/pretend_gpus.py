@@ -98,7 +98,7 @@ def with_a_group_that_is_up(rank, directory):
             assert joined("cuda") == (cuda(2 + rank), True)
             with mock.patch.object(dist.ProcessGroup, "bound_device_id", cuda(3 - rank)):
                 assert rwt.local_device() == cuda(3 - rank)
-            with mock.patch("rankwise.torch.gradients.device.bound_device", lambda: cuda(3 - rank)):
+            with mock.patch("rankwise.torch.gradients.lanes.bound_device", lambda: cuda(3 - rank)):
                 assert joined(cuda(rank)) == (cuda(rank), False)
 
 
