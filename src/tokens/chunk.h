@@ -59,7 +59,6 @@ typedef struct rwi_chunk {
     rw_status status;
     char failure[RWI_MESSAGE_BYTES];
 
-    int worker; /* The last to fill its buffers. */
     struct rwi_chunk *next_spare;
 } rwi_chunk;
 

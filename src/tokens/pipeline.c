@@ -1,11 +1,9 @@
 /* Any worker does whichever job is free: writing the next chunk, or else reading and encoding one.
  *
- * An input can be read by only one worker at a time, and unpacking it is slow. So each worker takes an
- * archive of its own. The chunks of all but the first are early: a few wait in memory, and the rest in a
- * spool, so memory does not follow the size of a file.
- *
- * Cores often share no cache, and what one wrote is then as far from another as main memory. So a worker
- * keeps to its archive, whose window it holds, and to the chunks that it has filled before.
+ * An input can be read by only one worker at a time, and unpacking it is slow. So a worker that finds an
+ * archive taken goes on to the next input. The chunks of that one are early: a few wait in memory, and the
+ * rest in a spool, so memory does not follow the size of a file. Workers always prefer the earliest input,
+ * which keeps the spools as small as the speed of unpacking allows.
  *
  * The calling thread only watches, which keeps it free to report progress and to stop the rest. */
 #include "tokens/pipeline.h"
@@ -42,7 +40,6 @@ typedef struct lane {
     rwi_corpus corpus;
     bool is_being_read, is_read;
     bool is_exclusive; /* No later input is read until this one has been. */
-    int reader;        /* The worker that read last. */
     ticket *first, *last;
     size_t unwritten;
     bool has_spool;
@@ -94,16 +91,12 @@ static lane *lane_of(const pipeline *all, size_t input)
     return &all->lanes[input % all->lane_count];
 }
 
-static rw_status take_spare_chunk(pipeline *all, int worker, ticket *place)
+static rw_status take_spare_chunk(pipeline *all, ticket *place)
 {
-    rwi_chunk **link = &all->spare_chunks;
-    while (*link && (*link)->worker != worker && (*link)->next_spare)
-        link = &(*link)->next_spare;
-    place->chunk = *link ? *link : rwi_calloc(1, sizeof *place->chunk);
+    place->chunk = all->spare_chunks ? all->spare_chunks : rwi_calloc(1, sizeof *place->chunk);
     if (!place->chunk)
         return RW_ERR_NOMEM;
-    *link = place->chunk->next_spare;
-    place->chunk->worker = worker;
+    all->spare_chunks = place->chunk->next_spare;
     return RW_OK;
 }
 
@@ -126,14 +119,14 @@ static void drop_first_ticket(pipeline *all, lane *input)
     free(place);
 }
 
-static rw_status write_next(pipeline *all, int worker, rwi_encoder *encoder)
+static rw_status write_next(pipeline *all, rwi_encoder *encoder)
 {
     lane *input = lane_of(all, all->oldest);
     ticket *place = input->first;
     const rwi_token_writer *writer = all->out->writer;
     bool is_spooled = !place->chunk;
     if (is_spooled)
-        RWI_TRY(take_spare_chunk(all, worker, place));
+        RWI_TRY(take_spare_chunk(all, place));
     all->is_writing = true;
     unlock_and_wake(all);
 
@@ -159,33 +152,25 @@ static rw_status write_next(pipeline *all, int worker, rwi_encoder *encoder)
     return status;
 }
 
-/* Of the inputs from which a chunk may be read now, the earliest that is the worker's own or has not begun.
- * Failing that, the earliest of another's. */
-static bool choose_input(const pipeline *all, int worker, size_t *choice)
+/* The earliest input from which a chunk may be read now. */
+static bool choose_input(const pipeline *all, size_t *number)
 {
-    bool is_found = false;
     size_t end = RWI_MIN(all->oldest + all->lane_count, all->request->count);
-    for (size_t number = all->oldest; number < end; number++) {
-        const lane *input = lane_of(all, number);
-        bool is_early = number > all->oldest;
+    for (*number = all->oldest; *number < end; ++*number) {
+        const lane *input = lane_of(all, *number);
+        bool is_early = *number > all->oldest;
         if (input->is_read)
             continue;
-        if (is_early && !all->request->sources[number].is_regular)
-            break;
+        if (is_early && !all->request->sources[*number].is_regular)
+            return false;
         bool may_run_ahead = is_early && !input->is_exclusive;
         if (!input->is_being_read &&
-            (may_run_ahead || input->unwritten < UNWRITTEN_CHUNKS_PER_WORKER * all->workers)) {
-            bool is_own = !input->corpus.path || input->reader == worker;
-            if (is_own || !is_found)
-                *choice = number;
-            if (is_own)
-                return true;
-            is_found = true;
-        }
+            (may_run_ahead || input->unwritten < UNWRITTEN_CHUNKS_PER_WORKER * all->workers))
+            return true;
         if (input->is_exclusive)
-            break;
+            return false;
     }
-    return is_found;
+    return false;
 }
 
 static rw_status move_to_spool(pipeline *all, lane *input, ticket *place)
@@ -232,7 +217,7 @@ static void read_chunk(pipeline *all, size_t number, rwi_chunk *chunk)
         (!chunk->compression || rwi_input_window_bytes(input->corpus.stream) > MAX_OVERLAPPED_WINDOW_BYTES);
 }
 
-static rw_status produce_chunk(pipeline *all, int worker, size_t number, rwi_encoder *encoder)
+static rw_status produce_chunk(pipeline *all, size_t number, rwi_encoder *encoder)
 {
     lane *input = lane_of(all, number);
     ticket *place = rwi_calloc(1, sizeof *place);
@@ -241,8 +226,7 @@ static rw_status produce_chunk(pipeline *all, int worker, size_t number, rwi_enc
     *(input->first ? &input->last->next : &input->first) = place;
     input->last = place;
     input->unwritten++;
-    input->reader = worker;
-    RWI_TRY(take_spare_chunk(all, worker, place));
+    RWI_TRY(take_spare_chunk(all, place));
     rwi_chunk *chunk = place->chunk;
     read_chunk(all, number, chunk);
 
@@ -266,6 +250,7 @@ static rw_status produce_chunk(pipeline *all, int worker, size_t number, rwi_enc
 static void work(void *context, size_t task, int worker)
 {
     (void)task;
+    (void)worker;
     pipeline *all = context;
     rwi_encoder encoder = {.tokenizer = all->tokenizer, .flags = all->request->options.encode_flags};
     pthread_mutex_lock(&all->lock);
@@ -274,9 +259,9 @@ static void work(void *context, size_t task, int worker)
         rw_status status = RW_OK;
         size_t input;
         if (next && next->is_ready && !all->is_writing)
-            status = write_next(all, worker, &encoder);
-        else if (choose_input(all, worker, &input))
-            status = produce_chunk(all, worker, input, &encoder);
+            status = write_next(all, &encoder);
+        else if (choose_input(all, &input))
+            status = produce_chunk(all, input, &encoder);
         else
             pthread_cond_wait(&all->has_job, &all->lock);
         if (status != RW_OK)

@@ -71,7 +71,6 @@ rw_status rwi_spool_get(int fd, const char *output, uint64_t offset, rwi_chunk *
 
     /* The buffers that it had have since gone to other chunks. */
     stored.text = (rwi_bytes){chunk->text.data, stored.text.count, chunk->text.capacity};
-    stored.worker = chunk->worker;
     stored.texts = chunk->texts;
     stored.ids = chunk->ids;
     stored.id_capacity = chunk->id_capacity;
