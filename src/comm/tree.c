@@ -31,6 +31,11 @@ int64_t rwi_tree_largest_node(int64_t total, int64_t first, int64_t end)
     return RWI_MIN(width, total - first);
 }
 
+int64_t rwi_tree_leaves_before(int64_t count, int rank, int size)
+{
+    return rank * (count / size) + RWI_MIN(rank, count % size);
+}
+
 /* Counts the subtrees into `plan`, and lists them too unless `subtrees` is NULL. */
 static void walk_subtrees(const int64_t *leaves_by_rank, int ranks, int64_t total, rw_subtree *subtrees,
                           rw_tree_plan *plan)

@@ -23,4 +23,7 @@ int rwi_tree_push(rwi_tree_stack *stack, int64_t first, int64_t count);
 /* The leaves in the largest node that starts at `first` and ends by `end`. The last nodes are short. */
 int64_t rwi_tree_largest_node(int64_t total, int64_t first, int64_t end);
 
+/* The leaves that the ranks before `rank` hold of an even split, in which the first ranks take one more. */
+int64_t rwi_tree_leaves_before(int64_t count, int rank, int size);
+
 #endif

@@ -268,12 +268,6 @@ rw_status rwi_tree_sum_plan(rw_tree_sum *sum)
     return RW_OK;
 }
 
-/* The first ranks take one leaf more. */
-static int64_t leaves_before(int64_t count, int rank, int size)
-{
-    return rank * (count / size) + RWI_MIN(rank, count % size);
-}
-
 rw_status rwi_tree_sum_plan_evenly(rw_tree_sum *sum, int64_t first, int64_t count)
 {
     survey found;
@@ -285,8 +279,8 @@ rw_status rwi_tree_sum_plan_evenly(rw_tree_sum *sum, int64_t first, int64_t coun
         for (int part = 0; part < stage->part_count; part++) {
             rwi_team team = stage->parts[part];
             found.parts[index][part] =
-                (holding){.first = first + leaves_before(count, team.first_rank, size),
-                          .end = first + leaves_before(count, team.first_rank + team.ranks, size)};
+                (holding){.first = first + rwi_tree_leaves_before(count, team.first_rank, size),
+                          .end = first + rwi_tree_leaves_before(count, team.first_rank + team.ranks, size)};
         }
         found.team = join_parts(sum, stage, found.parts[index]);
     }

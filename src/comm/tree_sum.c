@@ -96,16 +96,16 @@ static rw_status remember(rw_tree_sum *sum, rw_status status)
 /* Such sums ask no rank for its leaves, so each must hold those that it is dealt. */
 static rw_status check_dealt(const rw_tree_sum *sum, rw_leaf_range leaves)
 {
-    int64_t rank = sum->comm->rank, each = leaves.total / sum->comm->size,
-            more = leaves.total % sum->comm->size;
-    int64_t first = sum->options.round_robin ? rank : rank * each + RWI_MIN(rank, more);
-    if (leaves.first != first || leaves.count != each + (rank < more))
+    int rank = sum->comm->rank, size = sum->comm->size;
+    int64_t before = rwi_tree_leaves_before(leaves.total, rank, size);
+    int64_t count = rwi_tree_leaves_before(leaves.total, rank + 1, size) - before;
+    int64_t first = sum->options.round_robin ? rank : before;
+    if (leaves.first != first || leaves.count != count)
         return rwi_fail(RW_ERR_INVALID,
-                        "rank %" PRId64 " has %" PRId64 " leaves from number %" PRId64 ", but %s it %" PRId64
+                        "rank %d has %" PRId64 " leaves from number %" PRId64 ", but %s it %" PRId64
                         " from number %" PRId64,
                         rank, leaves.count, leaves.first,
-                        sum->options.round_robin ? "round-robin deals" : "an even split gives",
-                        each + (rank < more), first);
+                        sum->options.round_robin ? "round-robin deals" : "an even split gives", count, first);
     return RW_OK;
 }
 

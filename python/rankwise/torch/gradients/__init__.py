@@ -13,10 +13,11 @@ from rankwise.errors import InvalidError, StateError
 from rankwise.schedule import Batch
 from rankwise.sums import SumOrder, is_serial
 from rankwise.torch import fsdp
+from rankwise.torch.dtensors import local_of
 from rankwise.torch.gradients.buckets import Buckets
 from rankwise.torch.gradients.flat import Dealing
 from rankwise.torch.gradients.sharded import groups_of
-from rankwise.torch.layout import is_dtensor, local_part
+from rankwise.torch.layout import is_dtensor
 
 __all__ = ["GradientSum"]
 
@@ -27,7 +28,7 @@ _SKIP, _UNUSUAL = 64, 128  # The bits of the ranks' agreement that are not the c
 
 def _is_foreign(gradient: torch.Tensor, buckets: Buckets | None) -> bool:
     is_last_sum = buckets is not None and buckets.handed_out.get(id(gradient)) is gradient
-    return not is_last_sum and bool(local_part(gradient)[0].to_dense().any())
+    return not is_last_sum and bool(local_of(gradient).to_dense().any())
 
 
 class GradientSum:
