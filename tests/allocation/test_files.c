@@ -41,9 +41,11 @@ static rw_status try_tokenizer(rw_tokenizer_options options)
         const char *token = rw_tokenizer_token(copy, id, &bytes);
         observe(token, token ? bytes : 0);
     }
-    int32_t ids[2][64];
-    rw_encode_job jobs[] = {{"aaa a<extra_id_0>", 17, ids[0], 64, 0},
-                            {"a aaaaaaaaaaaaaaaaaaaaaaaa", 26, ids[1], 64, 0}};
+    enum { ROOM = 256 };
+    int32_t ids[2][ROOM];
+    assert_in_range(rw_tokenizer_capacity(copy, 26), 26, ROOM);
+    rw_encode_job jobs[] = {{"aaa a<extra_id_0>", 17, ids[0], ROOM, 0},
+                            {"a aaaaaaaaaaaaaaaaaaaaaaaa", 26, ids[1], ROOM, 0}};
     RWI_TRY(rw_tokenizer_encode_batch(copy, jobs, 2, RW_ENCODE_ALLOW_SPECIAL, 2));
     observe(ids[1], jobs[1].count * sizeof **ids);
     char *text;
