@@ -1,4 +1,4 @@
-# librankwise, shared and static, from the rooms in src/.
+# librankwise, shared and static, from the modules in src/.
 rw_add_subdirectories(src)
 get_property(rw_objects GLOBAL PROPERTY RW_ROOM_OBJECTS)
 get_property(rw_modules GLOBAL PROPERTY RW_MODULES)

@@ -25,6 +25,7 @@ def prose(comment: str) -> str:
 def c_header(path: Path) -> Iterator[str]:
     text = re.sub(r"#ifdef __cplusplus\n(extern \"C\" \{|\})\n#endif\n", "", path.read_text())
     text = re.sub(r"^(#include .*|#(ifndef|define) RANKWISE_\w+_H)\n|#endif\n\Z", "", text, flags=re.M)
+    text = re.sub(r"^/\* clang-format (on|off) \*/\n", "", text, flags=re.M)
     yield f"## {path.name}"
     # Comments in the first column are prose, and all between them is code.
     for part in re.split(r"^(/\*.*?\*/)\n", text, flags=re.M | re.S):

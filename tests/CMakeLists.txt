@@ -7,7 +7,7 @@ target_link_libraries(rw_testing PUBLIC rankwise_static PkgConfig::cmocka Thread
 set(CMAKE_RUNTIME_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR}/tests/bin)
 set(CMAKE_LIBRARY_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR}/tests/lib)
 
-# Each ROOM/test_NAME.c is a cmocka program, the target ROOM_NAME. It may use the library's internals.
+# Each MODULE/test_NAME.c is a cmocka program, the target MODULE_NAME. It may use the library's internals.
 file(GLOB test_sources CONFIGURE_DEPENDS RELATIVE ${CMAKE_CURRENT_SOURCE_DIR} */test_*.c)
 foreach(source IN LISTS test_sources)
   string(REGEX REPLACE "^(.*)/test_(.*)\\.c$" "\\1_\\2" name ${source})
@@ -17,5 +17,5 @@ foreach(source IN LISTS test_sources)
   set_tests_properties(${name} PROPERTIES TIMEOUT 600)
 endforeach()
 
-# ROOM/CMakeLists.txt adds that room's test doubles, helper programs and extra libraries.
+# MODULE/CMakeLists.txt adds that module's test doubles, helper programs and extra libraries.
 rw_add_subdirectories(.)

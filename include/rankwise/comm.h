@@ -135,4 +135,43 @@ RW_API RW_NODISCARD rw_status rw_comm_gather(rw_comm *comm, const char *what, in
 }
 #endif
 
+/** ### MPI plug-ins
+ *
+ *  The plug-in that matches the launcher is loaded at run time, so the library itself links no MPI.
+ *  RANKWISE_MPI_PLUGIN, which is `openmpi`, `mpich` or a file, replaces that choice. A plug-in for the
+ *  wrong MPI is an error, also where MPI would quietly start many worlds of one rank. Waits poll, then
+ *  yield, then sleep, so ranks may outnumber cores.
+ *
+ *  Unless the program has started MPI, a thread of the plug-in starts it and ends it at exit. That thread
+ *  is MPI's main one, at MPI_THREAD_SERIALIZED.
+ */
+
+/** ### Deadlines
+ *
+ *  The first rank to time out pings the others, and names up to 8 that do not answer within a second.
+ *  Every rank that it can reach then fails with that message. A transport of your own names only the peer
+ *  that was waited for, which may itself be waiting. These waits are special:
+ *
+ *  - `MPI_Init`: the deadline is the timeout. Passing it gives an error; MPI cannot say which rank is
+ *    missing.
+ *  - joining a PyTorch process group: the deadline is the timeout. Passing it gives an error that names
+ *    the missing ranks.
+ *  - torch's store, which lives in rank 0 or its torchrun: the deadline is 2 s more than the wait that
+ *    uses it. Passing it gives an error that names rank 0.
+ *  - closing the run: the deadline is the timeout. Passing it gives a warning that names the rank; under
+ *    MPI the exit status is then a failure.
+ *  - at exit under MPI, for the other ranks to exit: the deadline is the timeout. Passing it gives one
+ *    line on standard error, and the exit status is a failure.
+ *  - `MPI_Finalize`: the deadline is 60 s, or the timeout if that is less. Passing it gives one line on
+ *    standard error.
+ *
+ *  After either of the last two, the process runs its exit handlers and ends without finalising MPI. The
+ *  launcher may then kill the other ranks, so a rank that has given up on another exits 1 in place of 0.
+ *  The timeout must exceed any work that one rank does alone after training. MPICH 4.0 over UCX's TCP
+ *  transport can hang in `MPI_Finalize`; the run has saved by then, and `rankwise status` says how it
+ *  ended. A program that starts MPI itself keeps both calls, with no deadline.
+ *
+ *  A collective that fails takes 256 bytes on every rank for each rank of the job.
+ */
+
 #endif

@@ -1,5 +1,5 @@
 /** @file
- *  NVIDIA GPUs, through a driver that is loaded by the first call that needs it. docs/gpu.md is the guide.
+ *  NVIDIA GPUs, through a driver that is loaded by the first call that needs it. See docs/hardware.md.
  *
  *  Draws (random.h), digests (cuda_digest.h), timers (metrics.h) and checkpoints (checkpoint.h) each take an
  *  rw_cuda_stream. Without a usable driver or GPU, such a call returns RW_ERR_UNSUPPORTED, and in a child
@@ -56,5 +56,29 @@ RW_API RW_NODISCARD rw_status rw_cuda_allocator(int device, rw_allocator *out);
 #ifdef __cplusplus
 }
 #endif
+
+/** ### Drivers and errors
+ *
+ *  The build embeds machine code for sm_75, sm_80, sm_90 and sm_100, which needs a GPU of the same
+ *  generation and a driver for nvcc's major version: CUDA 13 is driver 580. It also embeds PTX 7.0 for
+ *  compute_80 and compute_70, which needs sm_70 or later and driver 450 or later. The first that suits is
+ *  loaded. The driver compiles PTX once, which takes some seconds, and keeps the result in its cache.
+ *  RANKWISE_CUDA_DRIVER gives the driver's path, in place of `libcuda.so.1`.
+ *
+ *  - `RW_ERR_UNSUPPORTED`: no driver, the toolkit's stub, no GPU, a driver or a GPU that is too old, a
+ *    build without kernels.
+ *  - `RW_ERR_INVALID`: host memory, pinned or not; another device's memory; a misaligned pointer; a last
+ *    byte outside device memory.
+ *  - `RW_ERR_STATE`: a call in a child forked after CUDA started; a call that must wait, during a capture.
+ *  - `RW_ERR_NOMEM`: device or pinned memory is exhausted.
+ *
+ *  The reverse of a host pointer cannot be caught: a CPU call that is given device memory faults. Before
+ *  CUDA 12, a driver cannot tell a new context from a destroyed one at the same address, so keep contexts
+ *  for the life of the process.
+ *
+ *  A warm set of scratch buffers makes no driver call. Warm it before capturing a graph, and retain the
+ *  blocks that the graph uses. Digests across ranks copy to the host any tensor that a rank holds only
+ *  part of.
+ */
 
 #endif

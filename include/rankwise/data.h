@@ -1,5 +1,5 @@
 /** @file
- *  The order of samples, batch schedules and worker seeds. docs/data.md defines the frozen parts to the bit.
+ *  The order of samples, batch schedules and worker seeds. docs/formats.md defines the frozen parts.
  *
  *  A position counts samples from the start of the run, and the whole data state is one of them: the samples
  *  consumed. Nothing here is collective. A schedule never changes, so threads may share one. */
@@ -172,5 +172,53 @@ RW_API int64_t rw_batch_calculator_running_batch_size(const rw_batch_calculator 
 #ifdef __cplusplus
 }
 #endif
+
+/** ### Batch schedules in detail
+ *
+ *  After c samples, a ramp-up from S to G by increments of I over R samples gives G if c > R, and
+ *  otherwise S + I * trunc(c / (R / n)), with n = (G - S) / I.
+ *
+ *  The ramp-up divides in doubles, as Megatron-LM does, so a few boundaries fall one increment below exact
+ *  arithmetic. It needs S < G, R > 0, and I dividing G - S.
+ *
+ *  A ramp-up of more than a million increments is refused, unless it lasts at most 5 * 10^11 * I samples
+ *  and so leaps over all but a million of them.
+ *
+ *  A step schedule gives the batch of the last threshold that is at most c.
+ *
+ *  A step schedule's entries are separated by spaces or commas, in any order, and one threshold is 0.
+ *  Numbers may end in K, M, B or T; the product is a double, truncated, so `1.001K` is 1000. `10.000` is
+ *  refused, since it may mean ten or ten thousand. With `seq_length`, thresholds count tokens and are
+ *  divided by it, rounding down. It combines with neither a ramp-up nor `decrease_if_needed`. In a run, a
+ *  program's own default for `--seq-length` counts as a length. `rankwise-train` has one, so its
+ *  thresholds are always tokens, and it refuses a schedule unless you give `--seq-length` too.
+ *
+ *  A schedule's canonical text is what a checkpoint stores. It counts samples, and leaves out options and
+ *  entries that change no batch:
+ *
+ *      micro=2 global=24
+ *      micro=4 global=17 rampup=5,4,99 decrease
+ *      micro=2 steps=0:768,61035156:1536
+ *
+ *  A schedule needs each batch to be a multiple of the micro-batch, and checks them all when it is made.
+ *  Megatron's calculator needs a multiple of the micro-batch times the data-parallel size, and checks a
+ *  batch that is not constant only at an update. `decrease_if_needed` rounds down to that multiple, which
+ *  in the calculator's ramp-up may be 0. The calculator matches the results recorded from Megatron in
+ *  `tests/vectors/microbatches.tsv`, and gives an error where Megatron divides by zero.
+ */
+
+/** ### How the order is tested
+ *
+ *  - To show that the permutation is a bijection, the tests check every entry, for each N up to 5,000 and
+ *    seven sizes up to 2^24 + 1, and the inverse of 601 entries, at 2^k - 1, 2^k and 2^k + 1 up to 2^63 -
+ *    1.
+ *  - They test positions and adjacent pairs for uniformity by chi-squared over 20,000 keys, at 14 sizes
+ *    from 2 to 512.
+ *  - To show that all orders are equally likely, they apply chi-squared to the 120 orders of 5, and count
+ *    odd against even permutations of 256.
+ *  - They compare the portable kernel with each kernel that the CPU runs, at every width.
+ *
+ *  The tests find no repeated worker seed over 1,024 ranks x 16 workers x 100 epochs.
+ */
 
 #endif

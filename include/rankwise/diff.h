@@ -1,5 +1,5 @@
 /** @file
- *  What `rankwise diff` finds, as data: where two runs part, and why. docs/run.md is the manual. */
+ *  What `rankwise diff` finds, as data: where two runs part, and why. docs/monitoring.md is the manual. */
 #ifndef RANKWISE_DIFF_H
 #define RANKWISE_DIFF_H
 
@@ -38,5 +38,21 @@ RW_API void rw_diff_destroy(rw_diff *diff);
 #ifdef __cplusplus
 }
 #endif
+
+/** ### How the cause is chosen
+ *
+ *  The cause is the first of these that holds at the step where the runs part:
+ *
+ *  - options: one of the run's options on samples differs: the seed, batches, skipped steps, sequence
+ *    length or tokenizer.
+ *  - data: the samples differ; or their contents are not traced, and the data sets' fingerprints differ.
+ *  - options: any other option that changes results differs.
+ *  - hyperparameters: a learning rate or the like has differed since the tensors last agreed.
+ *  - platform: the hardware, the libraries or their settings differ.
+ *  - arithmetic: none of these: look at the code, and at what the platform does not record.
+ *
+ *  Only the steps and fields that both traces have are compared. So a run that is shorter but agrees is
+ *  the same, with a note, and so is one that agrees on another platform.
+ */
 
 #endif

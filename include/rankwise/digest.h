@@ -2,7 +2,7 @@
  *  64-bit fingerprints of tensors that are the same on every layout.
  *
  *  A digest is the wrapping sum of hash(global index, element bits) over a tensor, so its shards' digests add
- *  up to it. It finds accidents, not forgeries. docs/collectives.md defines the hash, which never changes. */
+ *  up to it. It finds accidents, not forgeries. docs/formats.md defines the hash, which never changes. */
 #ifndef RANKWISE_DIGEST_H
 #define RANKWISE_DIGEST_H
 
@@ -33,5 +33,21 @@ RW_API RW_NODISCARD rw_status rw_digest_tensors(rw_comm *comm, const rw_tensor *
 #ifdef __cplusplus
 }
 #endif
+
+/** ### The replica check in a large job
+ *
+ *  A hash of each shard picks a rank where its replicas' digests meet. The distinct shards then add up on
+ *  their way to rank 0, which broadcasts 56 bytes for each tensor of the job. Terms merge at each hop, so
+ *  a rank that has T tensors holds about T of them besides those totals, whether tensors are replicated or
+ *  cut across every rank.
+ *
+ *  That gives these counts, which are the most on any rank. They come from simulation, and
+ *  `build/tests/bin/scale_digest` prints them.
+ *
+ *  | 16 tensors | Ranks | Peers | Messages sent | Bytes received |
+ *  |---|---|---|---|---|
+ *  | each cut across every rank | 16,384 | 15 | 112 | 20,336 |
+ *  | each cut in 8, and replicated | 2,048 | 12 | 85 | 5,656 |
+ */
 
 #endif

@@ -103,4 +103,78 @@ RW_API bool rw_library_is_loaded(const char *name);
 }
 #endif
 
+/** ### Which launcher is believed
+ *
+ *  Launchers nest, and the inner one inherits the outer one's variables. The first of these that matches
+ *  gives all the rank fields, and `WORLD_SIZE` supplies a size that it omits.
+ *
+ *  - "override": `RANKWISE_RANK` and `RANKWISE_WORLD_SIZE`, and optionally `RANKWISE_LOCAL_RANK` and
+ *    `RANKWISE_LOCAL_WORLD_SIZE`.
+ *  - "torchrun": `TORCHELASTIC_RUN_ID`.
+ *  - "env": `RANK` and `WORLD_SIZE`.
+ *  - "lightning": `LOCAL_RANK`, `NODE_RANK` and `WORLD_SIZE`, with no `RANK`.
+ *  - "openmpi": `OMPI_COMM_WORLD_RANK`.
+ *  - "mvapich": `MV2_COMM_WORLD_RANK`.
+ *  - "jsrun": `JSM_NAMESPACE_RANK`.
+ *  - "pals": `PALS_RANKID`, with `PMI_SIZE` or `WORLD_SIZE`.
+ *  - "flux": `FLUX_TASK_RANK`. The local size is unknown on several nodes.
+ *  - "hydra", for MPICH and Intel MPI: `MPI_LOCALRANKID`. With `-pmi-port` it needs `WORLD_SIZE`.
+ *  - "slurm": `SLURM_STEP_ID`, only inside `srun`. A batch script or an `salloc` shell is one process.
+ *  - "pmi": `PMI_RANK` or `PMIX_RANK`.
+ *  - "kubernetes": `JOB_COMPLETION_INDEX`. The job must set `WORLD_SIZE`.
+ *  - "sagemaker": `SM_HOSTS`, with one process a host. A host outside the instance groups that train is
+ *    alone.
+ *  - "none": rank 0 of 1.
+ *
+ *  Inside another launcher, `RANK` and `WORLD_SIZE` are believed in two cases. They may repeat what it
+ *  says, as after `rankwise exec`; `started_by` then names it. Or they may come from a spawner: they
+ *  describe a larger world, and either come with `LOCAL_RANK` or are inside the launcher's only task.
+ *  Otherwise they are stale, which is an error. An empty variable counts as unset, and so do `RANK=-1` and
+ *  `LOCAL_RANK=-1`.
+ *
+ *  With no launcher, any launcher's variable that speaks of more than rank 0 of 1 is an error:
+ *  `WORLD_SIZE=8`, `PMI_SIZE=4`, `OMPI_COMM_WORLD_LOCAL_RANK=1`, or `SLURM_PROCID=3` outside a step. This
+ *  happens when a container or a wrapper passes on only some variables. Slurm's sizes are exempt, since a
+ *  batch script has them too. Kubeflow describes its pods to torchrun, so a `PET_NNODES` above 1 with no
+ *  launcher is an error as well.
+ *
+ *  The numbers must add up: each rank is below its size, every other node holds at least one rank, and an
+ *  only node holds them all. A `NODE_RANK` that does not fit is ignored with a warning, because job
+ *  scripts export it.
+ *
+ *  The restart count is `TORCHELASTIC_RESTART_COUNT`, or else `SLURM_RESTART_COUNT`. The master is
+ *  `MASTER_ADDR`, or else the first host of the Slurm step or of SageMaker's list. In an arbitrary or
+ *  heterogeneous Slurm step it is unknown. A host list may expand to 65,536 names of 255 bytes each;
+ *  `expand_hostlist` and `rw_hostlist_expand` expand one.
+ *
+ *  No variable reveals `srun --pty -n4 bash` (it looks like rank 0 of 4) or `srun` inside torchrun. Use
+ *  the override there.
+ *
+ *  Lightning's launcher numbers the ranks node by node, and sets no `RANK`. On node 0 the rank is
+ *  `LOCAL_RANK`. On the other nodes it depends on how many ranks each node has, which Lightning does not
+ *  export. rankwise takes that from `LOCAL_WORLD_SIZE`, or from a Slurm step with one task on each node,
+ *  or from the numbers if only one count fits. Otherwise it is an error, so set `LOCAL_WORLD_SIZE` on
+ *  several nodes. The first process gets its variables only when the trainer starts: ask for the rank in
+ *  `setup()` or later, and not at the top of the script.
+ *
+ *  Ray Train sets `RANK`, `LOCAL_RANK` and their sizes in its workers. There they win over the Slurm step
+ *  that started Ray, whatever its size.
+ */
+
+/** ### The variables that `rankwise exec` sets
+ *
+ *  - `RANK`, `WORLD_SIZE`: always.
+ *  - `LOCAL_RANK`, `LOCAL_WORLD_SIZE`, `GROUP_RANK`, `GROUP_WORLD_SIZE`: where they are known.
+ *  - `MASTER_ADDR`: the master, or 127.0.0.1 on one node. Otherwise, as under mpirun on several nodes,
+ *    `exec` stops and asks for it.
+ *  - `MASTER_PORT`: kept if set. Otherwise 20000 to 28999, from the job's id, so that jobs on one node
+ *    rarely collide; 29500 if the launcher gives no id, as Hydra does not.
+ *  - `OMP_NUM_THREADS`: kept if set. Otherwise the rank's share of the cores and of the cgroup's CPU
+ *    quota.
+ *  - `RANKWISE_BOUND`: the CPUs, if `exec` has bound the rank.
+ *
+ *  `rankwise exec` exits 127 if the command is not found, and 126 if it cannot be run. In `NAME=value`
+ *  lines, only letters, digits, `_@%+=:,./-^` and non-ASCII text go unquoted.
+ */
+
 #endif

@@ -178,4 +178,59 @@ RW_API RW_NODISCARD rw_status rw_bind(const rw_bind_options *options, rw_binding
 }
 #endif
 
+/** ### GPUs in detail
+ *
+ *  A GPU that has fallen off the bus is listed in `installed` with its `problem`, and the others stay
+ *  usable. `peer_to_peer` is yes if NVML reports reads and writes between every visible pair, or XGMI
+ *  joins them, and unknown with fewer than two GPUs. `infiniband` is yes if an adapter has an active port.
+ *
+ *  Both verdicts are yes, no or unknown, with a reason. They are no for several RTX 40 cards on a driver
+ *  before 550.40.07, and each is no under its `NCCL_P2P_DISABLE` or `NCCL_IB_DISABLE`. A yes is the
+ *  driver's claim: no data is moved to check it.
+ *
+ *  The visible-device variables are read as their runtimes read them. An invalid entry ends the list.
+ *
+ *  - `CUDA_VISIBLE_DEVICES` holds numbers, `GPU-` UUID prefixes or `MIG-` names, of one kind. A repeat
+ *    hides every GPU.
+ *  - `ROCR_VISIBLE_DEVICES` holds numbers and UUID prefixes. A repeat ends the list.
+ *  - `HIP_VISIBLE_DEVICES`, or else `CUDA_VISIBLE_DEVICES`, on AMD holds the same, among what ROCR leaves,
+ *    with no spaces or leading zeros. A repeat is skipped.
+ *
+ *  An empty value hides every GPU. A list that ends early is a warning. NVIDIA's numbers are taken in PCI
+ *  order; CUDA may number mixed models differently, so those are a warning until
+ *  `CUDA_DEVICE_ORDER=PCI_BUS_ID` is set or UUIDs are used. A MIG instance has its parent's CPUs. Unless
+ *  instances are named, a GPU in MIG mode leaves the process its first instance and no other GPU.
+ */
+
+/** ### Plans in detail
+ *
+ *  - A plan stays inside the job's CPUs. With none of them near its GPU, a rank takes the nearest that are
+ *    spare, and is marked `far_from_gpu`.
+ *  - With too few cores near their GPUs, ranks share those cores and are marked `shares_cores`.
+ *  - With no GPUs, ranks are spread over sockets, NUMA nodes and caches.
+ *  - A rank prefers the host memory of its cores, never a node of GPU memory.
+ *
+ *  A topology file is hwloc's format 2. Its GPUs are its PCI devices in address order, without management
+ *  controllers.
+ *
+ *  An imagined machine may have 8,192 CPUs and as many NUMA nodes, with indexes below that, 65,536 objects
+ *  in all, and 1,024 directly inside any one. A larger one is refused at once, in `HWLOC_SYNTHETIC` too.
+ */
+
+/** ### Binding in detail
+ *
+ *  A rank counts as bound by its launcher if its mask is narrower than the launcher's own, or than the
+ *  Slurm step's. A warning follows if that is far from its GPU. With GPUs, an unknown local size is taken
+ *  for their count.
+ *
+ *  Linux sets a memory policy only for the calling thread and those that it starts later, so bind early.
+ *  Older threads take memory from the node that they now run on. A policy from `numactl` is left alone.
+ *
+ *  - `RANKWISE_BIND`: the default strategy.
+ *  - `RANKWISE_PRIVATE_GPU=1`: says that each rank sees only its own GPU, as after
+ *    `CUDA_VISIBLE_DEVICES=$LOCAL_RANK`. Its cores are then cut into a share for each GPU beside them,
+ *    rather than for each local rank. `srun --gpus-per-task` implies it. `rankwise plan` ignores it.
+ *  - `RANKWISE_LOG=debug`: reports each binding.
+ */
+
 #endif

@@ -45,4 +45,15 @@ RW_API void rw_doctor_report_destroy(rw_doctor_report *report);
 }
 #endif
 
+/** ### The doctor on several ranks
+ *
+ *  Under MPI every rank must answer within `--timeout` seconds (60). Rank 0 prints for all, and names the
+ *  ranks that differ in version, driver or visible GPUs, that share a GPU or cores, or that have warnings
+ *  of their own (up to 16 groups of each kind). A rank that never starts MPI cannot be named, but the
+ *  others still exit. `--local` starts no MPI.
+ *
+ *  It warns if `GLOO_SOCKET_IFNAME` names an interface that the host lacks, or if the job may span nodes
+ *  and gloo would offer them a loopback address. Rank 0 holds about 300 bytes for each rank.
+ */
+
 #endif

@@ -1,5 +1,5 @@
 /** @file
- *  A run as seen from outside its job: how it stands, and asking it to stop. docs/run.md is the manual. */
+ *  A run as seen from outside its job: how it stands, and asking it to stop. See docs/monitoring.md. */
 #ifndef RANKWISE_JOB_H
 #define RANKWISE_JOB_H
 
@@ -41,5 +41,11 @@ RW_API RW_NODISCARD rw_status rw_job_request_stop(const char *run_dir);
 #ifdef __cplusplus
 }
 #endif
+
+/** ### How the state is found
+ *
+ *  The state is running while a live job holds the lease. A job that was killed has failed, which takes a
+ *  minute to show from another host. The rate is the average of the latest start.
+ */
 
 #endif

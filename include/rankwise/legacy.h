@@ -34,4 +34,16 @@ RW_API RW_NODISCARD rw_status rw_legacy_paddle_seed(int64_t base_seed, const cha
 }
 #endif
 
+/** ### The formulas
+ *
+ *  VGGT's seed is `seed + rank * workers + worker + world size + 12345 * epoch + 1042 * RANK`.
+ *
+ *  Paddle's is `seed + 173 * (mesh id + 1)`, plus `(11, 23, 37, 73)[axis] * (coordinate + 1)` for each
+ *  axis, where the coordinate is -1 on an axis that is not sharded. Seeds must fit a signed 64-bit
+ *  integer.
+ *
+ *  Both match the results recorded from the originals in `tests/vectors/worker_seed.tsv` and
+ *  `tests/vectors/mesh_seed.tsv`.
+ */
+
 #endif

@@ -212,4 +212,23 @@ typedef struct rw_tensor {
 }
 #endif
 
+/** ### Placements in detail
+ *
+ *  On 2 ranks, 8 items are cut as follows: a shard gives `0123` and `4567`, a strided shard with a factor
+ *  of 2 gives `0145` and `2367`, and a zig-zag gives `0167` and `2345`.
+ *
+ *  FSDP2 over tensor parallelism is `{RW_STRIDED_SHARD(0, tp), RW_SHARD(0)}` on a (dp, tp) mesh. That
+ *  equals cutting by tp and then by dp whenever tp divides the length. Otherwise the two can differ (7
+ *  rows, dp 3, tp 2), and rankwise follows DTensor's `_StridedShard`. The tests compare every rank's
+ *  elements with PyTorch's `distribute_tensor` on random uneven layouts, and with a layer under
+ *  `fully_shard` and `ColwiseParallel`.
+ *
+ *  A partial axis adds no replicas, and marks the shard partial if it has more than one rank. Digests and
+ *  checkpoints refuse partial shards. In Megatron's mesh, an axis above size 1 must be in the order, and
+ *  `cp` and `ep` cannot both be above 1.
+ *
+ *  A shard's memory follows its number of ranges, at 16 bytes each. A mesh's does not grow with its ranks,
+ *  unless their ids are not 0, 1, 2 and so on, which takes 12 bytes a rank.
+ */
+
 #endif

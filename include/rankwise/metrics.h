@@ -258,4 +258,29 @@ RW_API RW_NODISCARD rw_status rw_timer_report_write(const rw_timer_report *repor
 }
 #endif
 
+/** ### TensorBoard after a kill or a resume
+ *
+ *  A kill loses the queue and at most one half-written record, and readers take the rest of the file. A
+ *  run rewinds its writer when its step loop begins, and counts steps completed, so give its writer the
+ *  step's index plus one. A program that does not use a run's loop calls rw_tensorboard_sync() before
+ *  committing each checkpoint, since a resume will not write those points again, and
+ *  rw_tensorboard_rewind() when it starts.
+ *
+ *  The tests read such curves from both of TensorBoard's servers. The default one (`--load_fast=true`)
+ *  ignores rewinds and cuts a curve back when that tag's step goes back, so lost points stay in view until
+ *  their tag is written again. Event files are named so that a newer one sorts last, even if its host's
+ *  clock is behind.
+ */
+
+/** ### Timers in detail
+ *
+ *  Once its timers exist, a set's starts, stops and log lines allocate nothing. A report names up to 8
+ *  stragglers for a timer in its text, and takes about 60 bytes on every rank for each timer and rank of
+ *  the job.
+ *
+ *  Timers spoil no graph capture, on any stream. An interval that starts or stops while the timed stream
+ *  is captured counts as no time, and one around another stream's capture counts the time that capturing
+ *  took. Time the replay instead.
+ */
+
 #endif

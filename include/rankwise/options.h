@@ -6,7 +6,7 @@
  *  underscores for dashes, and may begin with "--". A call that fails changes no value.
  *
  *  A path goes through rw_path_expand(), from every source but a checkpoint. A credential is never saved or
- *  shown. Neither needs a mark: docs/options.md says how each is known.
+ *  shown. Neither needs a mark: the end of this header says how each is known.
  *
  *  Only rw_options_agree() is collective. */
 #ifndef RANKWISE_OPTIONS_H
@@ -205,5 +205,60 @@ RW_API RW_NODISCARD rw_status rw_path_expand(const char *path, char **out);
 #ifdef __cplusplus
 }
 #endif
+
+/** ### Which options are paths
+ *
+ *  An unset or empty variable in a path is an error. For a default, that error waits until the option is
+ *  read or a run opens. No command is ever run: `$(...)`, backticks and forms such as `${NAME:-x}` are
+ *  refused. A run saves the expanded path, and a resume does not expand it again.
+ *
+ *  A text option is a path in any of these cases, unless its `metavar` is `TEXT`:
+ *
+ *  - Its `metavar` is `DIR`, `FILE` or `PATH`.
+ *  - The last word of its name is `dir`, `directory`, `folder`, `path`, `file` or `filename`, as in
+ *    `data_path`.
+ *  - Its value has no space, and begins with `~/`, `$NAME/`, `${NAME}/`, `/`, `./` or `../`.
+ */
+
+/** ### Which options are credentials
+ *
+ *  A text option is a credential if it is marked RW_OPTION_SECRET, or if it is known by:
+ *
+ *  - a word of its name, such as `password`, `client_secret`, `credentials`, `slack_webhook`; but not
+ *    `password_file`, `secret_name`.
+ *  - a name that ends in `token`, such as `token`, `hf_token`, `hftoken`; any with a random value; but not
+ *    `eos_token`, `max_tokens`, or a value such as `<s>` or `en_XX`.
+ *  - `key` after a service or a kind, or with a random value, such as `wandb_key`, `api_key`,
+ *    `aws_access_key_id`; but not `json_key`, `cache_key`.
+ *  - a part of its value, which alone is hidden, such as a URL's password or signature, a webhook of
+ *    Slack, Discord or Teams, `password=...`, `--api-key ...`, `Bearer ...`, a token that begins `hf_`,
+ *    `ghp_` or `sk-`; but not a folder's name, as in `runs/pass=2`.
+ *
+ *  An option that changes results is not a credential: it is saved and compared, all but a URL's password
+ *  or signature. So a new password or token never stops a resume.
+ *
+ *  In `options.json` a credential is null. It is `***` inside a longer value, or where null would mean the
+ *  option's default. When that file is used as an option file, give such a value again.
+ */
+
+/** ### Option files in detail
+ *
+ *  A file reads the same with a byte-order mark, CRLF, trailing commas and comments, which in JSON may
+ *  also be those of C. A wrong value or an unknown name is refused with its file and line, and so is an
+ *  option given twice, under any of its names. A file that gives nothing gets a warning. Where an integer
+ *  is wanted, `10.000` and `10,000` are refused as ambiguous; in a list, `100,200` is two items. For a
+ *  text option, `no` and `010` stay text.
+ *
+ *  A merge key brings in other mappings:
+ *
+ *      small: &small {micro_batch_size: 4, seed: 1}
+ *      quick: &quick {train_iters: 100, seed: 2}
+ *      <<: [*small, *quick]  # the seed is 1
+ *      train_iters: 200
+ *
+ *  As in YAML, a line overrides a merged one wherever it stands, an earlier mapping in the list overrides
+ *  a later one, and a merged section is replaced whole. A mapping that an alias names counts where it is
+ *  used, not where it is defined.
+ */
 
 #endif

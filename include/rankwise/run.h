@@ -9,7 +9,7 @@
  *      }
  *      rw_run_close(run);
  *
- *  A run is for one thread at a time. What a getter returns belongs to the run. docs/run.md is the manual. */
+ *  A run is for one thread at a time. What a getter returns belongs to the run. docs/c.md is the manual. */
 #ifndef RANKWISE_RUN_H
 #define RANKWISE_RUN_H
 
@@ -326,5 +326,96 @@ RW_API RW_NODISCARD rw_status rw_run_report_timers(rw_run *run, char **text);
 #ifdef __cplusplus
 }
 #endif
+
+/** ### Resuming and branching
+ *
+ *  A refused start changes no checkpoint, option file, trace or status. A run that resumes past its length
+ *  warns, takes no step, and finishes with the later step's state. A run that version 0.1 saved has tree
+ *  order.
+ *
+ *  A run's own steps always come before --load, so that a job which repeats its command line loses
+ *  nothing:
+ *
+ *  - If --run-dir holds no step, the run starts from what --load names. If that run's newest step is
+ *    damaged, it fails and names the older ones.
+ *  - If --load names --run-dir itself, it is ignored, as Megatron-LM's scripts expect.
+ *  - If --load names the run's newest step, or what an earlier start has loaded from another run, even if
+ *    that has moved, the run resumes from its newest step.
+ *  - The same holds for a step of its own that an earlier start has loaded. But that is refused if the
+ *    length or an option that changes results is new, and Slurm has not requeued the job.
+ *  - Anything else is refused: give a new --run-dir, or leave --load out.
+ *
+ *  The platform is read once, when the steps begin. Each kind of program records these parts of it:
+ *
+ *  - any: the CPU's model and the C library.
+ *  - `rankwise-train`: also OpenBLAS's build and kernels.
+ *  - `rankwise.Run`: also NumPy's version.
+ *  - `rankwise.torch.Run`: also NumPy's and PyTorch's versions, the CPU kernels, deterministic mode and
+ *    the float32 precisions; on a CPU, MKL and oneDNN; on a GPU, its model, CUDA, cuBLAS, cuDNN and the
+ *    attention kernels.
+ */
+
+/** ### Stopping in detail
+ *
+ *  rw_run_end_step() makes one decision for all ranks, in one 8-byte all-reduce. When the run stops, a
+ *  second exchange finds which rank asked. If several reasons hold, the first of these is reported: the
+ *  stop file, a request, a signal, auto-resume, the time limit, the duration and the interval. Auto-resume
+ *  follows all but the stop file, a request, Ctrl-C and a hang-up.
+ *
+ *  Rank 0 looks for the stop file at most twice a second, and removes it after the save. The signals of
+ *  --exit-signal are only noted, however often they come, so a second one does not spoil the save. Closing
+ *  the run restores the earlier handlers.
+ *
+ *  For the time limit, rank 0 asks `squeue`, and otherwise reads SLURM_JOB_END_TIME. Before it stops the
+ *  run it asks again, in case the limit has been extended. Until a start has timed a save, it uses the
+ *  last start's.
+ *
+ *  With --exit-signal-handler and a --run-dir, Ctrl-C and SIGHUP finish the step, save and stop, with
+ *  these exceptions:
+ *
+ *  - A second Ctrl-C ends the program at once. A copy of the first that a launcher passes on within a
+ *    second does not count.
+ *  - Outside the loop over steps, either signal has its usual effect.
+ *  - A signal that is ignored, as under `nohup`, or that has the program's own handler, is left alone.
+ *  - A signal that --exit-signal lists is treated like the others in that list.
+ *
+ *  A hang-up also takes the terminal away, and Ctrl-C ends a `tee` that reads the output. In such a run,
+ *  Python's `print` does not raise when its reader has gone: the output is dropped, and the run saves and
+ *  stops after that step.
+ */
+
+/** ### The watchdog
+ *
+ *  The watchdog watches from the first step until the run finishes or stops. The signs of life are a
+ *  step's start or end, a collective, a save, tracing, a logged scalar and rw_run_keep_alive().
+ *
+ *  A rank that is waiting in one of our collectives is left to its deadline. Time that a job spends
+ *  suspended counts toward neither the watchdog nor MPI's deadlines. The watchdog is a thread on each
+ *  rank, apart from rank 0's lease heartbeat, which could block on the file system that has hung. A forked
+ *  child has neither.
+ */
+
+/** ### When the trace and the logs are written
+ *
+ *  Ranks share the work on gradients, keep their own terms, and add them up only when lines of the trace
+ *  are written: at least every 100 steps, and after the first step that ends 30 seconds from the last
+ *  write. The file is synced before each checkpoint and at no other time, and a resume cuts it back to the
+ *  checkpoint's step. A trace that cannot be written fails the step on every rank.
+ *
+ *  A run that fails or is closed early keeps the steps that it has completed. One rank adds them to the
+ *  trace. Several may no longer be able to communicate, so each leaves its own terms in `trace-parts/`,
+ *  and `rankwise diff` adds those up. It takes only the steps that every rank has left, so a rank that was
+ *  killed outright costs the steps since the last write.
+ *
+ *  Under --allow-drift, a save may mix the replicas.
+ *
+ *  TensorBoard's records travel to the last rank, which writes them.
+ *
+ *  On several ranks the records are gathered at the end of a step, once they are ten seconds old or have a
+ *  new tag, and at each save and the run's end. Other steps send nothing for them. Records from after the
+ *  loop are gathered when a Python run closes; in C, call `rw_run_flush()` before closing. If ranks close
+ *  without that, as in a crash, each writes the records that may be its alone to an event file of its own,
+ *  and a point with a new tag may then appear twice.
+ */
 
 #endif

@@ -1,5 +1,5 @@
 /** @file
- *  Tokenizers: byte-level BPE, SentencePiece's BPE, WordPiece and the null tokenizer. See docs/tokenizers.md.
+ *  Tokenizers: byte-level BPE, SentencePiece's BPE, WordPiece and the null tokenizer. See docs/data.md.
  *
  *  A tokenizer never changes once created: any number of threads may use one at the same time, and it
  *  survives fork(). Nothing here is collective. */
@@ -142,5 +142,132 @@ RW_API RW_NODISCARD rw_status rw_tokenizer_decode(const rw_tokenizer *tokenizer,
 #ifdef __cplusplus
 }
 #endif
+
+/** ### The tokenizers that are tested
+ *
+ *  - GPT-2, RoBERTa, Whisper, SmolLM2, GPT-NeoX and Pythia, DeepSeek, BERT: loaded from `tokenizer.json`,
+ *    and compared with `tokenizers`.
+ *  - Llama 3 and 4: loaded from Meta's `tokenizer.model`, or `tokenizer.json`, and compared with Meta's
+ *    code; for Llama 3 also `tokenizers`, on the file that `transformers` converts.
+ *  - cl100k, o200k, Qwen: loaded from a rank file, or `tokenizer.json`, and compared with tiktoken; the
+ *    `tokenizer.json` of each only on a stand-in.
+ *  - Tekken: loaded from `tekken.json`, and compared with tiktoken.
+ *  - Mistral v1: loaded from `tokenizer.json`, and compared with `sentencepiece` and `tokenizers`, on a
+ *    file converted from its `.model`.
+ *  - Llama 2, Gemma, OLMo 2, Qwen 3.5, Nemotron: loaded from `tokenizer.json`, or Megatron's list, and
+ *    compared with only a stand-in.
+ *
+ *  A stand-in has the family's pattern and settings over a small vocabulary that the test makes.
+ *
+ *  The two WordPieces differ. Megatron's own turns a word into `[UNK]` past 200 characters, keeps
+ *  private-use characters, lowercases a capital sigma that ends a word to a final sigma, takes punctuation
+ *  and accents from the installed Unicode, and appends `[BOS]` and `[EOS]` to the vocabulary. Hugging
+ *  Face's has a limit of 100 characters, drops private-use characters, gives an ordinary sigma, follows
+ *  Unicode 8, and appends nothing.
+ *
+ *  Character classes come from the installed utf8proc, or from PCRE2 for its patterns. A character newer
+ *  than their Unicode version counts as unassigned, so its ids may differ from a peer's, or on another
+ *  machine. A token file is free of that. NFC leaves the marks that came after Unicode 9 alone, as
+ *  `tokenizers` does.
+ */
+
+/** ### The roles of special tokens
+ *
+ *  Beside a file named `tokenizer.json`, the `tokenizer_config.json` names the roles, as does the
+ *  `special_tokens_map.json` of an older folder, and `eod` is its `eos_token`. For SmolLM2-Instruct that
+ *  is `<|im_end|>`, and not `<|endoftext|>`. A role that no file names goes to the first of these
+ *  spellings that the vocabulary has, added tokens first:
+ *
+ *  - eod: `<|endoftext|>`, `</s>`, `<|end_of_text|>`
+ *  - bos: `[BOS]`, `<s>`, `<|endoftext|>`, `<|begin_of_text|>`
+ *  - eos: `[EOS]`, `</s>`, `<|endoftext|>`, `<|end_of_text|>`
+ *  - unk: `[UNK]`, `<unk>`
+ *  - pad: `[PAD]`, `<pad>`
+ *  - cls: `[CLS]`, `<cls>`, `<s>`
+ *  - sep: `[SEP]`, `<sep>`, `</s>`
+ *  - mask: `[MASK]`, `<mask>`
+ */
+
+/** ### Vocabulary files
+ *
+ *  Files are UTF-8. A byte-order mark, CRLF, blanks around a line and a missing final newline change
+ *  nothing. UTF-16, a compressed file, a Git LFS pointer and SentencePiece's `.model` are refused by name,
+ *  and any other invalid or NUL byte by its line.
+ *
+ *  - **`merges.txt`** may lack its `#version` line, and may have blank lines. It is refused as cut short
+ *    if the vocabulary has an ordinary token that joins two others, and that no merge makes.
+ *  - **`vocab.txt`** gives ids by line number. So a blank line before the last token takes an id, with a
+ *    warning.
+ *
+ *  In a `tokenizer.json`, only `truncation` and `padding` are ignored. Whatever else this list lacks is
+ *  refused by name, such as Unigram, WordLevel, `dropout` and NFKC.
+ *
+ *  - Model: for byte-level BPE, `ignore_merges`, `unk_token`, `fuse_unk`; for SentencePiece's BPE,
+ *    `byte_fallback`; for WordPiece, `unk_token`, the prefix, the longest word.
+ *  - Normalizer: for byte-level BPE, `NFC`; for SentencePiece's BPE, `Prepend` and `Replace`, for
+ *    `U+2581`; for WordPiece, `BertNormalizer`.
+ *  - Pre-tokenizer: for byte-level BPE, any `Digits` and `Split` stages, then `ByteLevel`; for
+ *    SentencePiece's BPE, `Metaspace`, or Gemma's `Split`; for WordPiece, `BertPreTokenizer`.
+ *  - Decoder: for byte-level BPE, `ByteLevel`; for SentencePiece's BPE, `Replace` or `Metaspace`,
+ *    `ByteFallback`, `Fuse`, `Strip`; for WordPiece, `WordPiece`, with `cleanup`.
+ *
+ *  These rules also hold:
+ *
+ *  - **A `Split`** has a regular expression, and is `Isolated`, or `Removed` and inverted.
+ *  - **The post-processor** is `ByteLevel`, BERT's, RoBERTa's or a template. Only one may add tokens.
+ *  - **Added tokens** follow `special`, `lstrip`, `rstrip`, `single_word` and `normalized`. As in
+ *    `tokenizers`, those that the model lacks take the next ids, whatever ids the file lists. A file is
+ *    refused if such an id is already taken.
+ *  - **A byte that has no token** vanishes, as in `tokenizers`, unless there is an `unk_token`. SmolLM2
+ *    lacks 21 bytes.
+ *  - **Decoding** differs from `tokenizers` only where that would not give the text back. A file with no
+ *    decoder gets its model's usual one, an added token with an accent is not read as byte-level spelling,
+ *    and one that the model has too is not normalised.
+ */
+
+/** ### Files of ranks, and their patterns
+ *
+ *  "TikTokenizer" reads three formats:
+ *
+ *  - Lines of base64 and a rank: a `.tiktoken`, or Llama 3's or 4's `tokenizer.model`. The pattern is a
+ *    known file's own; any other needs `--tiktoken-pattern`. The special tokens are a known file's own, or
+ *    `--tiktoken-special-tokens`; they follow the ranks.
+ *  - `tekken.json`, which has its own pattern and special tokens.
+ *  - Megatron's JSON list. The pattern is `v2`, or `--tiktoken-pattern`. The special tokens are Megatron's
+ *    seven, or `--tiktoken-special-tokens`; they begin the first `--tiktoken-num-special-tokens` (1,000)
+ *    of `--vocab-size` (131,072) ids.
+ *
+ *  The known files are r50k, p50k, cl100k, o200k, Llama 3's, Llama 4's and Qwen's, which also gets NFC.
+ *  They are recognised by content, under any name, and one that is cut short is refused. Llama's special
+ *  tokens are spelled as in `llama-models` 0.3.0.
+ *
+ *  The patterns of the families above have code of their own. Any other goes through PCRE2, which is
+ *  several times slower, and takes as long as the pattern makes it backtrack. With `--input-format whole`,
+ *  a file must then fit in `--max-line-bytes`. A pattern is refused where PCRE2 might read it differently
+ *  from the engine that it was written for:
+ *
+ *  - Followed: classes, ranges, `.`, `$`, `\s`, `\d`, general categories and scripts. Refused: nested
+ *    classes, `&&`, `^`, `\w`, `\b` and other escapes.
+ *  - Followed: greedy, lazy and possessive repeats. Refused: `{,n}`; in a `tokenizer.json`, `{n,m}+` and
+ *    `{n}?`.
+ *  - Followed: groups, atomic groups, lookahead and lookbehind. Refused: back-references, and a pattern
+ *    that can match an empty text.
+ *  - Followed: `(?i:...)` around ASCII. Refused: other flags; inside it, properties and pairs such as
+ *    `ss`.
+ */
+
+/** ### How encoding is fast
+ *
+ *  Text is classified 64 bytes at a time into bit masks (with AVX2 where there is one, and by table
+ *  elsewhere), and the pieces follow from arithmetic on those. Words with other than ASCII are split a
+ *  character at a time.
+ *
+ *  A piece's ids come from a cache, so only new pieces are merged or matched. Byte-level BPE merges 32 of
+ *  those at a time, so that their waits for memory overlap, and it fills the first thread's cache with its
+ *  first 65,536 tokens as it loads. The cache takes 6 MiB for each thread that encodes at once, and never
+ *  grows. Text whose words do not repeat gains nothing from it, and is many times slower than prose.
+ *
+ *  A piece takes O(n log n) time, and 24 bytes for each of its bytes.
+ */
 
 #endif

@@ -1,6 +1,6 @@
 /** @file
  *  Token files in Megatron's and llm.c's formats: making them from text or ids, and reading them as a data
- *  set of fixed-length samples. See docs/token-files.md. Nothing here is collective. */
+ *  set of fixed-length samples. See docs/data.md. Nothing here is collective. */
 #ifndef RANKWISE_TOKENS_H
 #define RANKWISE_TOKENS_H
 
@@ -108,7 +108,7 @@ RW_API RW_NODISCARD rw_status rw_tokenize(const rw_tokenizer *tokenizer, const c
 
 /** Calls `visit` with each file that the input `path` stands for, in order. Anything but a folder stands for
  *  itself. A folder stands for the corpus files in and below it, depth first and by the bytes of their names;
- *  docs/token-files.md says which those are under each `format`. A failure of `visit` ends the call. */
+ *  a section below says which those are under each `format`. A failure of `visit` ends the call. */
 RW_API RW_NODISCARD rw_status rw_corpus_list(const char *path, rw_corpus_format format,
                                              rw_status (*visit)(void *context, const char *file),
                                              void *context);
@@ -160,5 +160,124 @@ RW_API RW_NODISCARD rw_status rw_corpus_read(const char *path, bool must_be_utf8
 #ifdef __cplusplus
 }
 #endif
+
+/** ### Reading a corpus
+ *
+ *  Under RW_CORPUS_AUTO, an input is JSON Lines if its name ends in `.jsonl`, `.ndjson` or `.json`, before
+ *  any `.zst` or the like. So is a text that begins with `{"` or the line `{}`, or one where at least half
+ *  of the lines in the first 512 KiB, blank ones aside, look like objects. Under RW_CORPUS_LINES a
+ *  document keeps its LF, unless the end-of-document token is appended. Each text of a JSON list is
+ *  encoded by itself, as a sequence.
+ *
+ *  A text with no ids makes no document, unless special tokens are both added and allowed. Each thread
+ *  holds a few pieces of 512 KiB, or longer lines, so memory follows the longest line, however large the
+ *  corpus or far an archive expands.
+ *
+ *  - A byte-order mark, CRLF, no final newline; blank lines, except under `whole`: the same as the clean
+ *    file.
+ *  - Lines that end in CR alone: the same, if the first 512 KiB have no LF; otherwise a lone CR is text.
+ *  - UTF-16, UTF-32, lz4, zip, 7z, tar: refused by name, with a remedy; pipe it through that into `--input
+ *    -`.
+ *  - A JSON array, under `auto` or `jsonl`: refused, even with `--skip-bad-lines`; pipe it through `jq -c
+ *    '.[]'`.
+ *  - A compressed file that is truncated, even to nothing, or damaged: refused, even with
+ *    `--skip-bad-lines`; only a cut exactly between two of its streams cannot be seen.
+ *  - Invalid UTF-8 or a NUL byte, as in UTF-16 without its mark; bad JSON, a missing key, a value that is
+ *    not a string or a list of them, half a surrogate pair: a bad line.
+ *  - A line past `--max-line-bytes`, JSON nested over 200 deep, a BPE piece over 16 MiB: a bad line.
+ *  - No text at all: refused.
+ *
+ *  A bad line stops the work, with its file and line number, unless `--skip-bad-lines` is given. Under
+ *  `whole` a piece may span lines, so one past the limit always stops it. A document holds at most 2^31 -
+ *  1 tokens, as does an llm.c file.
+ *
+ *  rw_corpus_read() also refuses a pipe, since every rank reads the whole text.
+ *
+ *  gzip, zstd, xz and bzip2 are recognised by their content, on a pipe too. A file may be several streams
+ *  end to end, as `cat`, `pzstd` and `pbzip2` write them. Each format's own library verifies its
+ *  checksums. They are optional in zstd and xz, and Python's `zstandard` leaves them out by default;
+ *  without one, a flipped bit may pass as other text.
+ *
+ *  One thread at a time unpacks a file, and several files are unpacked at once, so a corpus in shards uses
+ *  more cores than one large archive does. The ids of up to four files a thread may wait for their turn,
+ *  in unnamed files beside the output. Leave room for them on that disk.
+ *
+ *  Unpacking also takes the window that the file was packed with: at most 8 MiB at the default levels, and
+ *  up to 2 GiB after `zstd --long=31`. Files with windows over 128 MiB are unpacked one at a time.
+ */
+
+/** ### Which files of a folder are read
+ *
+ *  A folder is read with all below it, depth first, and each level in the order of the bytes of its names.
+ *  So `part-10` comes before `part-9`, in every locale. Names alone decide which files are the corpus, in
+ *  upper or lower case:
+ *
+ *  - `*.jsonl`, `*.ndjson`, `*.json`, `*.txt`, `*.text`, or no extension, as in `wiki_00` and
+ *    `train.00001-of-00512`; each perhaps with `.gz`, `.zst`, `.zstd`, `.xz` or `.bz2`: read; under
+ *    `jsonl`, text files are left out with a warning.
+ *  - `*.parquet`: read by Python, and refused by the command.
+ *  - Hidden files and folders, such as `.cache` and `.git`; `_SUCCESS`, `__MACOSX` and their like; `*.bin`
+ *    and `*.idx`, so the output may lie in the folder: left out.
+ *  - `README*`, `LICENSE*`, lists of checksums, `manifest.json`, `metadata.json`, `state.json`,
+ *    `dataset_info.json`, and a tokenizer's files: left out.
+ *  - `*.part`, `*.incomplete` and other unfinished downloads; `*.zip`, `*.tar`, `*.arrow` and other
+ *    containers: refused, since text would be missing.
+ *  - Any other, such as `download.py`: left out with a warning; read under `lines` and `whole`.
+ *
+ *  Links are followed, and a file that several lead to is read once, at its first place. A broken link to
+ *  a shard is an error. Under `auto`, a folder is refused if it mixes JSON Lines with text files, which
+ *  are often notes or lists of URLs. It is always refused if it holds one name in two forms, such as
+ *  `a.jsonl.zst` beside `a.jsonl` or `a.jsonl.gz`. A file that you name yourself is always read.
+ */
+
+/** ### Writing and mapping token files
+ *
+ *  **The output appears whole or not at all.** It is written with no name, synced and then renamed, and a
+ *  failure or a signal leaves an older file as it was. Two cases leave something behind after SIGKILL or a
+ *  power loss:
+ *
+ *  - During the final renames, the prefix may have no index, and is refused. The older files are then
+ *    `P.*.tmp-*.old`.
+ *  - On a file system without `O_TMPFILE`, such as NFS, the drafts are `P.*.tmp-*`. Delete them.
+ *
+ *  Opening a token file checks the whole index against the size of the `.bin`. Neither format has a
+ *  checksum of the ids.
+ *
+ *  Readers map the file into memory, so do not make it again while a job reads it: write the new one under
+ *  another prefix. On one host the old file lasts until its readers close it, but a network file system
+ *  such as NFS may drop it at once for readers on other hosts, who then die of SIGBUS. Truncating a file
+ *  in place does that on any host.
+ */
+
+/** ### Making the files that Megatron-LM makes
+ *
+ *  With `--add-special --allow-special` and "HuggingFaceTokenizer" or "GPT2BPETokenizer", the `.bin` and
+ *  the `.idx` are those that Megatron-LM's `tools/preprocess_data.py` writes, as of August 2026. That
+ *  script frames every text and recognises special tokens by default. It also keeps empty texts, so with
+ *  both flags rankwise does too: as their frame, or as a document of no tokens. For Megatron's other
+ *  types:
+ *
+ *  - For its BERT types, give both flags and the "HuggingFaceWordPiece" type, whose rules Megatron now
+ *    uses. Megatron's `--append-eod` adds a second `[SEP]`, and is refused here. Its cased type has
+ *    `--vocab-extra-ids 100`.
+ *  - For "TikTokenizer", give `--allow-special`.
+ *  - For the three SentencePiece types, give neither flag. Megatron reads the `.model`, and rankwise the
+ *    `tokenizer.json`. One that has a `Metaspace` stage puts no space before a text that begins with one.
+ *  - "SFTTokenizer" and the multimodal types are refused.
+ *
+ *  Megatron loads a folder through `AutoTokenizer`, and rankwise follows its `tokenizer.json`. The two
+ *  differ where `transformers` overrides that file: version 5.27 drops SmolLM2's `Digits` step, which
+ *  changes some ids beside digits. To follow `transformers` even then, give its object to Python's
+ *  `tokenize`.
+ *
+ *  `rankwise tokenize` adds no `_text_document` to the prefix. It takes these flags of that script:
+ *
+ *  - `--workers`, `--tokenizer-model`, `--json-keys` with one key: the same as `--threads`, `--vocab-file`
+ *    and `--json-key`.
+ *  - `--log-interval`: accepted, and has no effect.
+ *  - `--partitions`: accepted if it is 1, or with `--keep-sequential-samples`; otherwise Megatron reorders
+ *    the documents.
+ *  - `--split-sentences`: refused; give each document as a JSON list of its sentences.
+ */
 
 #endif

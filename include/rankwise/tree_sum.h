@@ -4,7 +4,7 @@
  *  sum(leaves) is the leaf if there is one, and otherwise sum(first h) + sum(the rest). In tree order h is
  *  the largest power of two below their count, and in serial order it is all but the last. Each rank holds a
  *  contiguous range of the leaves, in rank order, or they are dealt round-robin. Ranges may be uneven or
- *  empty. A NaN in the result is the canonical quiet NaN. docs/collectives.md has the costs. */
+ *  empty. A NaN in the result is the canonical quiet NaN. The costs are at the end of this header. */
 #ifndef RANKWISE_TREE_SUM_H
 #define RANKWISE_TREE_SUM_H
 
@@ -141,5 +141,68 @@ RW_API RW_NODISCARD rw_status rw_tree_sum_reduce(rw_tree_sum *sum, rw_leaf_range
 #ifdef __cplusplus
 }
 #endif
+
+/** ### What a sum costs
+ *
+ *  A rank folds its leaves, as they arrive, into whole subtrees of the global tree, like a binary counter.
+ *  The ranks then exchange slices of those subtrees, each finishes the tree on its own slice, and all
+ *  share the results. `rw.tree_plan` (`rw_tree_plan_create`) tells beforehand who holds which subtrees,
+ *  and at what cost:
+ *
+ *  | Micro-batches | Ranks | Most subtrees on a rank | Traffic, as a multiple of an all-reduce's |
+ *  |---|---|---|---|
+ *  | 8 | 2 | 1 | 1.00 |
+ *  | 64 | 8 | 1 | 1.00 |
+ *  | 6 | 2 | 2 | 1.50 |
+ *  | 7 | 3 | 2 | 1.50 |
+ *  | 96 | 8 | 2 | 1.50 |
+ *  | 100 | 7 | 4 | 2.14 |
+ *
+ *  A range of n leaves holds up to 2 * log2 n subtrees. Each is a buffer as large as the gradient, and
+ *  while n leaves arrive a rank needs up to log2 n of them even in the best case. Slices on their way take
+ *  about 64 MiB more at most.
+ *
+ *  Under round-robin the ranks take turns with one leaf each. After each turn, every slice goes to its
+ *  owner, which folds it into what it carries, so adding a leaf is collective. Tree order can be dealt in
+ *  this way too, and keeps its bits.
+ *
+ *  | With n leaves a rank | Traffic, as a multiple of an all-reduce's | Memory beside the result |
+ *  |---|---|---|
+ *  | tree order, contiguous, n a power of two | 1 | log2 n gradients |
+ *  | tree order, round-robin | (n + 1) / 2 | log2 of all the leaves, in slices |
+ *  | serial order | (n + 1) / 2 | one slice |
+ */
+
+/** ### The sum in a large job
+ *
+ *  These counts come from `tests/scale`, which runs the library's own code for every rank in one process,
+ *  over a transport that counts messages and bytes. They are the most on any rank, and
+ *  `build/tests/bin/scale_tree_sum` prints them.
+ *
+ *  Below 64 ranks, each rank exchanges slices with every other. On 16,384 ranks that would be 32,766
+ *  messages of 4 KiB from each rank for every 64 MiB of gradient, and a connection between every pair. So
+ *  larger jobs work in stages: consecutive ranks form teams of 32, then teams of 32 teams, and so on. Each
+ *  team joins its parts' subtrees, slice by slice, and hands the next stage a 32nd of the data. The tree
+ *  is the same, and so are the bits.
+ *
+ *  | One step, with 32 MiB of gradient | Ranks | Stages | Peers | Messages sent | Bytes sent | Buffers |
+ *  |---|---|---|---|---|---|---|
+ *  | 1 micro-batch a rank | 16,384 | 3 | 131 | 164 | 64.1 MiB | 34 MiB |
+ *  | 3 micro-batches a rank | 2,048 | 3 | 108 | 206 | 96.1 MiB | 100 MiB |
+ *
+ *  An all-reduce sends 64 MiB. The second row's buffers include one more copy of the gradient, since each
+ *  rank holds two subtrees. A longer gradient goes through the same buffers in rounds of up to 32 MiB, one
+ *  behind another in a pipeline, so its messages and bytes grow in proportion. Most bytes pass between
+ *  neighbouring ranks, in the first stage.
+ *
+ *  A step opens with the 8-byte all-reduce that every collective has, and one bit of that says whether any
+ *  rank's range of micro-batches has changed. Only then do ranks plan again, each from the ranges of its
+ *  own teams' parts.
+ *
+ *  Serial order passes through the same stages, to the same peers, but its teams cannot join leaves early.
+ *  So the number of messages in a turn grows with the ranks, while their bytes do not. A GPU's sum follows
+ *  the same plan, so NCCL connects only those peers. A PyTorch job also has gloo groups, the default one
+ *  and the run's, and gloo connects every pair of ranks when a group is made.
+ */
 
 #endif

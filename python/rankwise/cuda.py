@@ -1,4 +1,4 @@
-"""NVIDIA GPUs, without a framework. docs/gpu.md is the guide.
+"""NVIDIA GPUs, without a framework. docs/hardware.md is the guide.
 
 A `DeviceArray` goes wherever `rankwise.random` takes memory: as `out`, as dropout's `x`, as `row_ids`, and as the
 key. The driver is loaded by the first call that needs it.

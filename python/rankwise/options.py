@@ -1,4 +1,9 @@
-"""Options, declared once and given by code, flags, RANKWISE_* variables or a YAML or JSON file."""
+"""Options, declared once and given by code, flags, RANKWISE_* variables or a YAML or JSON file.
+
+An open run's options are read-only: change a `copy()` and pass it to `set_options`. Reading them after the
+run has closed is a `StateError`, but a copy lasts. `vars(args)` has only the attributes that are not options,
+so use `to_dict()`. After pickling, the values that were given count as coming from code.
+"""
 
 from __future__ import annotations
 

@@ -1,7 +1,59 @@
 """Nested state as JSON with type tags. Nothing is pickled, so decoding runs no code that a file chooses.
 
 What JSON holds exactly stays as it is, and all else becomes `{"$type": TAG, "value": ...}`.
-docs/checkpoint-format.md lists the tags.
+
+JSON holds `None`, booleans, strings, finite floats, integers up to 2^53 in size, lists, and dictionaries with
+string keys. These are the tags of the rest, with their values. They are frozen.
+
+- `int`: hexadecimal, as `"-0x20000000000001"`.
+- `float`: `"inf"`, `"-inf"` or `"nan"`.
+- `str`: base64 of the UTF-8, for text with a NUL or a lone surrogate.
+- `bytes`, `bytearray`: base64.
+- `complex`: `[real, imaginary]`.
+- `range`: `[start, stop, step]`.
+- `path`: the path's text.
+- `tuple`, `set`, `frozenset`: a list of the items; a set's are sorted.
+- `deque`: `[items, maxlen]`.
+- `dict`, `ordered_dict`, `counter`: a list of `[key, value]`. A `defaultdict` comes back as a `dict`.
+- `numpy_array`, `numpy_scalar`: `[type such as "<u2", shape, base64 of the row-major bytes]`.
+- `external`: `[name, description]`, for a value that is kept elsewhere, such as in the step's tensors.
+- `object`: `[kind, class, contents]`, which only a run writes, for the kinds below.
+
+A run's state is one such value for each attached name. An attached object with a `state_dict` is stored as
+that alone. No class is imported or called for a file's sake: an object is restored into the one that the
+script attached, or built empty from a class that the script has loaded.
+
+The kinds of `object`, and their contents, are:
+
+- `state_dict`, `generator`: its state.
+- `fields`: a plain object's or a data class's attributes.
+- `container`, `tuple`, `scalar`: another class's mapping, sequence or set; a named tuple's items; a subclass
+  of text or of a number.
+- `defaultdict`: its entries. In place of a class it has its factory's name, if that is built in.
+- `member`, `value`, `code`: an enumeration's member; a type, a device, a date or the like; a function's name.
+- `same`: the place where the same object is stored. A place is the attached name and the keys below it,
+  joined by `/`.
+
+Parameters that only an optimizer holds are under `NAME/parameters`. The key `/notes` holds what a resume
+needs beside the values. A step without it, as version 0.1 wrote, is restored in place, but for tensors that
+share memory and were saved unequal.
+
+The notes hold:
+
+- `replaced`, `rebound`: the places that no longer held the attached object or memory, and those of them that
+  kept their tensor object.
+- `moved`: for a container that changed places, where it was attached.
+- `same`: for a tensor that is not as attached, the place whose memory it shared.
+- `on_device`, `parameters`, `trainable`, `strides`: how to make such a tensor again.
+- `cuts`: if the model was sharded, the dimension that was cut in each such tensor that was a DTensor, or null
+  for one held whole.
+- `groups`, `initial`: each optimizer's parameters by place, as saved and as attached; the first digests of
+  those that only it holds.
+- `settings`: the optimizers' and schedulers' numbers as attached.
+- `flags`: the `requires_grad` flags and training modes that were changed, `before` the loop under a guard or
+  `in_loop`.
+- `first_values`: the plain values of the state at the run's first step.
+- `habits`: what every step so far has changed.
 """
 
 from __future__ import annotations

@@ -1,4 +1,4 @@
-/* Which instruction set the kernels of every room use. */
+/* Which instruction set the kernels of every module use. */
 #ifndef RWI_BASE_ISA_H
 #define RWI_BASE_ISA_H
 

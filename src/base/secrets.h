@@ -1,4 +1,4 @@
-/* Telling credentials from other text, so that no program has to mark them. docs/options.md has the rules. */
+/* Telling credentials from other text, so that no program has to mark them. options.h has the rules. */
 #ifndef RWI_BASE_SECRETS_H
 #define RWI_BASE_SECRETS_H
 

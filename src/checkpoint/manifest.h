@@ -1,4 +1,4 @@
-/* What a step holds and where, as in manifest.json. docs/checkpoint-format.md defines each field. */
+/* What a step holds and where, as in manifest.json. <rankwise/checkpoint.h> defines each field. */
 #ifndef RWI_CHECKPOINT_MANIFEST_H
 #define RWI_CHECKPOINT_MANIFEST_H
 

@@ -1,4 +1,4 @@
-/* Loading a room's embedded kernels into a context, and launching them. */
+/* Loading a module's embedded kernels into a context, and launching them. */
 #ifndef RWI_CUDA_LAUNCH_H
 #define RWI_CUDA_LAUNCH_H
 

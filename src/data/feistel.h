@@ -1,4 +1,4 @@
-/* The permutation's Feistel network. It is frozen: docs/data.md has the definition.
+/* The permutation's Feistel network. It is frozen: docs/formats.md has the definition.
  * The batch form is plain loops, compiled once for each instruction set and left to the vectoriser. */
 #ifndef RWI_DATA_FEISTEL_H
 #define RWI_DATA_FEISTEL_H

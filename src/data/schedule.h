@@ -1,4 +1,4 @@
-/* The inside of a schedule, for this room alone. */
+/* The inside of a schedule, for this module alone. */
 #ifndef RWI_DATA_SCHEDULE_H
 #define RWI_DATA_SCHEDULE_H
 

@@ -1,4 +1,4 @@
-/* The inside of a mesh, for this room alone. */
+/* The inside of a mesh, for this module alone. */
 #ifndef RWI_MESH_GRID_H
 #define RWI_MESH_GRID_H
 

@@ -1,4 +1,4 @@
-/* The inside of a shard, for this room alone. Other rooms use the getters and cursor.h. */
+/* The inside of a shard, for this module alone. Other modules use the getters and cursor.h. */
 #ifndef RWI_MESH_SHARD_H
 #define RWI_MESH_SHARD_H
 

@@ -1,4 +1,4 @@
-/* The trace file: one line of JSON a step. docs/run.md has its format. */
+/* The trace file: one line of JSON a step. docs/formats.md has its format. */
 #ifndef RWI_METRICS_TRACE_H
 #define RWI_METRICS_TRACE_H
 

@@ -1,5 +1,5 @@
 /* From stream bits to float32 values, for every kernel. Include a lane layer first.
- * The order of operations is part of stream format 1: see docs/random-format.md. */
+ * The order of operations is part of stream format 1: see <rankwise/random.h>. */
 #ifndef RWI_RANDOM_TRANSFORM32_H
 #define RWI_RANDOM_TRANSFORM32_H
 

@@ -1,5 +1,5 @@
 /* The transforms that have no vector form, and the normal's distribution function. Pure, like the others.
- * The order of operations is part of stream format 1: see docs/random-format.md. */
+ * The order of operations is part of stream format 1: see <rankwise/random.h>. */
 #ifndef RWI_RANDOM_TRANSFORM_SCALAR_H
 #define RWI_RANDOM_TRANSFORM_SCALAR_H
 

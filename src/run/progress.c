@@ -1,4 +1,4 @@
-/* The record of where a run stands, and the rules for taking it up again. docs/run.md has its format. */
+/* The record of where a run stands, and the rules for taking it up again. See docs/formats.md. */
 #include "run/run.h"
 
 #include "base/file.h"

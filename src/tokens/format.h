@@ -1,4 +1,4 @@
-/* The two layouts on disk, and an open token file. docs/token-files.md describes the layouts. */
+/* The two layouts on disk, and an open token file. docs/formats.md describes the layouts. */
 #ifndef RWI_TOKENS_FORMAT_H
 #define RWI_TOKENS_FORMAT_H
 

@@ -1,4 +1,4 @@
-/* The rooms that read and write files of their own. */
+/* The modules that read and write files of their own. */
 #include "scenario.h"
 
 #include "base/file.h"

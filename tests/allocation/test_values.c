@@ -1,4 +1,4 @@
-/* The rooms that work in memory. */
+/* The modules that work in memory. */
 #include "scenario.h"
 
 static rw_status describe_launch(const char *const *environment)

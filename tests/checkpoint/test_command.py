@@ -52,7 +52,7 @@ def run_dir(pristine, tmp_path):
 
 
 def read_as_documented(step):
-    """Every tensor of a float32 step, from docs/checkpoint-format.md and the safetensors package alone."""
+    """Every tensor of a float32 step, from the format in checkpoint.h and the safetensors package alone."""
     safe_open = pytest.importorskip("safetensors").safe_open
     text = (step / "manifest.json").read_bytes()
     manifest = json.loads(text)

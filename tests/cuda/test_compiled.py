@@ -7,7 +7,7 @@ import pytest
 from harness import BUILD, ROOT, run
 
 FOLDER = BUILD / "cuda"
-ROOMS = ["random", "comm"]
+MODULES = ["random", "comm"]
 
 pytestmark = pytest.mark.usefixtures("on_the_double")
 
@@ -34,20 +34,20 @@ def inexact_instructions(ptx):
 
 
 @pytest.mark.parametrize("architecture", [75, 80, 90, 100])
-@pytest.mark.parametrize("room", ROOMS)
-def test_no_kernel_spills_or_uses_a_stack(room, architecture):
-    log = FOLDER / f"{room}.sm_{architecture}.cubin.log"
+@pytest.mark.parametrize("module", MODULES)
+def test_no_kernel_spills_or_uses_a_stack(module, architecture):
+    log = FOLDER / f"{module}.sm_{architecture}.cubin.log"
     if not log.exists():
         pytest.skip(f"this build has no machine code for sm_{architecture}")
-    kernels = (FOLDER / f"{room}.compute_80.ptx").read_text().count(".entry ")
+    kernels = (FOLDER / f"{module}.compute_80.ptx").read_text().count(".entry ")
     assert kernels >= 4
     assert log.read_text().count(" 0 bytes stack frame, 0 bytes spill stores, 0 bytes spill loads") == kernels
 
 
 @pytest.mark.parametrize("target", [70, 80])
-@pytest.mark.parametrize("room", ROOMS)
-def test_the_ptx_is_exact_and_old_enough(room, target):
-    ptx = (FOLDER / f"{room}.compute_{target}.ptx").read_text()
+@pytest.mark.parametrize("module", MODULES)
+def test_the_ptx_is_exact_and_old_enough(module, target):
+    ptx = (FOLDER / f"{module}.compute_{target}.ptx").read_text()
     assert f"\n.version 7.0\n.target sm_{target}\n" in ptx
     assert inexact_instructions(ptx) == set()
     assert not re.search(r"\bcall\b", ptx)
@@ -55,7 +55,7 @@ def test_the_ptx_is_exact_and_old_enough(room, target):
 
 def test_the_streaming_kernels_move_whole_vectors():
     entries = re.split(
-        r"\.entry ", "".join((FOLDER / f"{room}.compute_80.ptx").read_text() for room in ROOMS)
+        r"\.entry ", "".join((FOLDER / f"{module}.compute_80.ptx").read_text() for module in MODULES)
     )
     vector = r"\.global\.(wb|ca)\.v4\.[ub]32"
     for entry in entries[1:]:

@@ -1,4 +1,4 @@
-/* The limits of docs/limits.md that no room's own tests try, each at its edge and past it, in a process that
+/* The limits of docs/limits.md that no module's tests try, each at its edge and past it, in a process that
  * has 2 GiB of addresses and two minutes of CPU. */
 #include "testing.h"
 

@@ -27,7 +27,7 @@ def philox(counter, key):
 
 
 def reference(words, size, x):
-    """The definition in docs/data.md, in Python's own integers."""
+    """The definition in docs/formats.md, in Python's own integers."""
 
     def mix(half, round_key):
         y = (half ^ round_key) * 0x85EBCA6B % 2**32

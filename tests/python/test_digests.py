@@ -7,7 +7,7 @@ from thread_ranks import on_ranks
 
 
 def reference(array):
-    """Written from docs/collectives.md."""
+    """Written from docs/formats.md."""
     total = 0
     for index, bits in enumerate(array.reshape(-1).view(f"<u{array.itemsize}").tolist()):
         state = ((index + 1) * 0x9E3779B97F4A7C15 % 2**64) ^ bits

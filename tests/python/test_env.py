@@ -16,7 +16,7 @@ ACCELERATE = {
     "parse_choice_from_env": env.get_choice,
     "convert_dict_to_env_variables": env.format_variables,
 }
-# Where the table records a fault. docs/launchers.md lists the same.
+# Where the table records a fault. The docstring of rankwise.torch.environment lists the same.
 ONLY_PYTHON_S_INTEGERS = ["1_000", "9223372036854775808", "\u0663", "\uff11\uff12"]
 UNSAFE_IN_A_SHELL = [{"A=B": "1"}, {"1A": "1"}] + [
     {"A": value} for value in ["a\tb", "a\rb", "$(x)", "`x`", "a|b", "a&b", '"q']

@@ -3,7 +3,7 @@
 #include "layouts.h"
 #include "random/cuda/fill.h"
 
-/* This program is built without the GPU's rooms. */
+/* This program is built without the GPU's modules. */
 rw_status rwi_fill_cuda(const rwi_draw *draw, rw_key key, const rw_shard *shard, int64_t count,
                         rwi_cuda_buffer in, rwi_cuda_buffer out, const rw_random_options *options)
 {

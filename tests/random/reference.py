@@ -1,4 +1,4 @@
-"""docs/random-format.md in exact arithmetic, one element at a time. It shares no code with the library.
+"""Stream format 1 of random.h in exact arithmetic, one element at a time. It shares no code with the library.
 
 Run it to print tests/vectors/distributions.tsv.
 """
@@ -250,6 +250,7 @@ def cases():
 
 
 def main():
+    # The file is frozen, so it still names the page that held the format in version 0.1.
     print("# Known answers for docs/random-format.md. tests/random/reference.py printed them.")
     print(
         "# parameters: as in the C call; the least and greatest for integers; p and every input for dropout."

@@ -1,4 +1,4 @@
-/* Whole transforms against long double. docs/random-format.md states these limits. */
+/* Whole transforms against long double. <rankwise/random.h> states these limits. */
 #include "testing.h"
 
 #include "random/kernel.h"

@@ -1,4 +1,4 @@
-"""The library, the known answers and the figures in docs/random-format.md, against independent references."""
+"""The library, the known answers and the figures in random.h, against independent references."""
 
 import re
 import runpy
@@ -46,8 +46,8 @@ def test_the_library_follows_the_definition(draw):
 
 
 def test_the_polynomials_worst_errors_are_as_documented():
-    page = (ROOT / "docs/random-format.md").read_text()
-    stated = dict(re.findall(r"^\| `(\w+)` \|.*\| (\d\.\de-\d+) \|$", page, re.MULTILINE))
+    page = (ROOT / "include/rankwise/random.h").read_text()
+    stated = dict(re.findall(r"^ \*  \| `(\w+)` \|.*\| (\d\.\de-\d+) \|$", page, re.MULTILINE))
     assert stated.keys() == reference.COEFFICIENTS.keys()
     with mpmath.workdps(70):
         for name, _, function, (low, high), _ in runpy.run_path(

@@ -1,4 +1,4 @@
-/* The size of job that these tests simulate, and the figures that docs/scale.md quotes. */
+/* The size of job that these tests simulate, and the figures that the public headers quote. */
 #ifndef TESTS_SCALE_SCALE_H
 #define TESTS_SCALE_SCALE_H
 

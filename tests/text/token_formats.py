@@ -1,4 +1,4 @@
-"""A reader and a writer of token files, written from docs/token-files.md and sharing no code with ours."""
+"""A reader and a writer of token files, written from docs/formats.md and sharing no code with ours."""
 
 import itertools
 import struct

@@ -1,4 +1,20 @@
-"""Token files in Megatron's and llm.c's formats: making them from text or ids, and reading them."""
+"""Token files in Megatron's and llm.c's formats: making them from text or ids, and reading them.
+
+`tokenize` takes other libraries' tokenizers, and never applies their own truncation or padding. With those,
+one thread reads, and a row that holds no text is a bad line. Strings are paths unless `input_format="texts"`,
+so that a mistyped path never becomes a document.
+
+- For rankwise's, `append_eod` appends its `eod`, and `add_special` and `allow_special` are followed.
+- For `transformers`, `append_eod` appends `eos_token`, or else `sep_token`, and `add_special` and
+  `allow_special` are followed.
+- For `tokenizers`, `append_eod` appends the id that you give as `eod`, and `add_special` and `allow_special`
+  are followed.
+- For `tiktoken`, `append_eod` appends `<|endoftext|>`, and `add_special` and `allow_special` are followed; it
+  has no frame to add.
+- For `sentencepiece`, `append_eod` appends `eos_id()`, and `add_special` and `allow_special` are refused.
+- For a function from a text to ids, or an object with `encode` or `tokenize`, `append_eod` appends its `eod`,
+  or the one that you give, and `add_special` and `allow_special` are refused; the function decides.
+"""
 
 from __future__ import annotations
 

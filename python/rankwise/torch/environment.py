@@ -1,4 +1,21 @@
-"""The helpers of `accelerate.utils.environment`, under their names. None of them initialises CUDA."""
+"""The helpers of `accelerate.utils.environment`, under their names. None of them initialises CUDA.
+
+None runs `nvidia-smi` either. They differ from Accelerate's in these ways:
+
+- An integer is plain decimal and below 2^63, so `1_000` and digits that are not ASCII are errors.
+- `convert_dict_to_env_variables` also skips a value with `$`, a backtick, `|`, `&`, a quote, a tab or a
+  carriage return, and a name such as `1A`. Its warning leaves the value out.
+- `purge_accelerate_environment` brings back an `ACCELERATE_` variable that the function deletes.
+- `get_gpu_info` counts only visible GPUs, and knows AMD's. With none it gives `([], 0)`.
+- `check_cuda_p2p_ib_support` is false whenever peer-to-peer is known to be unusable. A Quadro RTX 4000 is no
+  RTX 40 card.
+- `check_cuda_fp8_capability` asks it of every visible GPU.
+- `get_cpu_distributed_information` takes all four numbers from the innermost launcher, where Accelerate mixes
+  launchers field by field. A missing rank or size is an error, or None for the local ones.
+- `set_numa_affinity` follows `CUDA_VISIBLE_DEVICES`, stays within the job's CPUs, moves running threads,
+  gives each rank its own cores, and returns the binding. `override_numa_affinity` starts from the original
+  mask. `verbose` logs to the `rankwise` logger.
+"""
 
 from __future__ import annotations
 

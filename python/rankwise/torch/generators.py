@@ -1,4 +1,8 @@
-"""The global generators of torch, NumPy and Python, seeded from a key and saved as one."""
+"""The global generators of torch, NumPy and Python, seeded from a key and saved as one.
+
+`seed_all` fills all 624 words of each of the three, from words 2, 626 and 1250 of the key's stream.
+`torch.manual_seed` would use only 32 bits.
+"""
 
 from __future__ import annotations
 

@@ -1,4 +1,8 @@
-"""The GPUs that the library's kernels can use, and torch's current stream on them."""
+"""The GPUs that the library's kernels can use, and torch's current stream on them.
+
+`time_on_gpu(timers, synchronize=True)` does not wait while torch's current stream is captured. Like
+`torch.cuda.synchronize`, its wait spoils a capture that another thread is making.
+"""
 
 from __future__ import annotations
 

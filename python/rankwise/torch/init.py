@@ -2,6 +2,10 @@
 
 Each takes torch's arguments and a `key`, the same on every rank. The tensor is a plain one, a DTensor,
 or with `shard` one rank's part of a tensor that you cut yourself. A rank draws only what it holds.
+
+A plain tensor is float32, float64, bfloat16 or float16, with any strides, and a meta tensor is left as it is.
+A DTensor may have `Replicate`, `Shard` and FSDP2's strided shards, even or not. Other types, `Partial`
+placements, and sparse, expanded or read-only tensors raise `InvalidError`.
 """
 
 from __future__ import annotations

@@ -1,4 +1,22 @@
-"""Dropout that gives the same global tensor on every layout, and stores a key instead of a mask."""
+"""Dropout that gives the same global tensor on every layout, and stores a key instead of a mask.
+
+Activation checkpointing and `torch.compile` draw the same masks as eager code.
+
+- **With a key,** give the same one on every rank, and a new one for each call. Compiled code takes it as a
+  `key_tensor`, since a new `Key` would recompile.
+- **Without one,** each call draws a key from torch's CPU generator, or for a CUDA tensor from its GPU's.
+  Ranks that share the tensor must have that generator in the same state: call `seed_all(microbatch_key(seed,
+  position), device)` before each forward pass.
+- A `Partial` DTensor is reduced first, so its values are those of that all-reduce.
+- `ColwiseParallel` returns a plain local tensor, which does not know its offset. Give it
+  `use_local_output=False`, or give dropout a `shard=`. The module's `shard` compiles; the function's breaks
+  the graph.
+- Swapping modules does not reach the dropout inside attention kernels.
+
+In a CUDA graph, dropout without a key draws one from the GPU's generator, so each replay differs. To give a
+key there, use `key_tensor(key, device)` and `copy_` a new key into it before each replay. A key on the host
+is refused, since every replay would repeat its mask.
+"""
 
 from __future__ import annotations
 

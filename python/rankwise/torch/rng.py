@@ -1,4 +1,8 @@
-"""Paddle's auto-parallel random control, under its names, over torch's default generators."""
+"""Paddle's auto-parallel random control, under its names, over torch's default generators.
+
+The states cover the CPU's generator and the current GPU's. Under activation checkpointing without
+`checkpoint_contexts`, a recomputed `rng_state` would draw new values, so it raises `StateError`.
+"""
 
 from __future__ import annotations
 

@@ -1,4 +1,4 @@
-"""The keys from which a run seeds the global generators. docs/data.md lists them, and they are frozen."""
+"""The keys from which a run seeds the global generators. docs/formats.md lists them, and they are frozen."""
 
 from __future__ import annotations
 

@@ -1,4 +1,14 @@
-"""One step of a `Run`: the loop over this rank's micro-batches, and the sums that follow it."""
+"""One step of a `Run`: the loop over this rank's micro-batches, and the sums that follow it.
+
+Until an update, gradients add up within a step, also those of a backward pass outside the inner loop, which
+must be the same on every rank. Gradients that are left from an earlier step are refused, unless they are zero
+or not finite: call `zero_grad()` to drop them.
+
+A filler is a real micro-batch of the step, read again. Its gradients, running statistics and spectral vectors
+are dropped, and so are its calls of `step.log`, `step.skip` and `run.log` and its part of `step.total`. It is
+not traced, and moves no later random number. `len(step)` counts it, and `step.batch.local_count` does not. In
+an evaluation, `measure` must call a sharded model equally often for every batch.
+"""
 
 from __future__ import annotations
 

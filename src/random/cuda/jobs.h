@@ -1,4 +1,4 @@
-/* What the host and the kernels of this room agree on. */
+/* What the host and the kernels of this module agree on. */
 #ifndef RWI_RANDOM_CUDA_JOBS_H
 #define RWI_RANDOM_CUDA_JOBS_H
 

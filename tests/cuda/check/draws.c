@@ -1,4 +1,4 @@
-/* Every kernel of the random room against the CPU's. Whole buffers are compared, so a stray write shows. */
+/* Every kernel of the random module against the CPU's. Whole buffers are compared, so a stray write shows. */
 #include "check.h"
 
 #include <math.h>

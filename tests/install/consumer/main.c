@@ -1,4 +1,4 @@
-/* A run reaches every room, so linking this statically needs every dependency. */
+/* A run reaches every module, so linking this statically needs every dependency. */
 #include <rankwise/rankwise.h>
 
 #include <stdio.h>

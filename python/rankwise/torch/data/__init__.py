@@ -1,4 +1,45 @@
-"""The order of a run's samples: as micro-batches, or as pieces for a DataLoader of your own."""
+"""The order of a run's samples: as micro-batches, or as pieces for a DataLoader of your own.
+
+**How `Order` checks the data.** It reads one sample at a time, and calls `__getitems__` only if there is no
+`__getitem__`, once for each micro-batch. An exception from the data set or the collator keeps its type, and
+its message names the sample and the step. It finds a generator or a counter that they keep between calls by
+reading twice. Before the first step it rereads 32 fixed samples and, for up to two seconds, the micro-batches
+of the first 128. After that it rereads ever fewer micro-batches. A `Run` on one rank with no `run_dir`
+rereads only four samples, and leaves a collator's generator alone.
+
+Between ranks and across a resume, the data's length, `shuffle`, and the numbers, text and images in those 32
+samples are compared, at any depth. These cases are special:
+
+- The common folder of absolute paths is left out, so files may move together or lie elsewhere on each node.
+- A time, a UUID or a host's name, as one word with a digit, beside an array, is left out if it changes
+  between readings or is the same in every sample.
+- Any other field that changes between readings is allowed if the collator drops it.
+- An integer attribute `fingerprint` on the data set takes the place of the 32 samples. Some micro-batches are
+  still read twice.
+- With `fingerprint = 0`, nothing is read twice, and only the length and `shuffle` are compared.
+
+**`DistributedSampler`.** Layouts with the same global batch get the same samples in each step. If you leave
+`batch_size` out, the loader's last batch may be short. Without `drop_last`, epochs can differ by one step.
+Without `shuffle`, it fills its last step with samples from the start, like torch's; a state that version 0.1
+saved keeps its order, in which unshuffled epochs run on too. Iterating counts nothing, so `state_dict` raises
+`StateError` if the sampler was read and neither `track` nor `advance` has counted. Use `advance` in a loop
+that prefetches after the loader, or that saves in the middle of an accumulation.
+
+**In Lightning,** return the tracked loader from `train_dataloader`, and checkpoints save and restore it. Give
+the sampler `drop_last=True`, unless the global batch divides N: Lightning assumes that epochs are equally
+long, and otherwise a resume can skip batches.
+
+**`SeededDataset`.** Given directly to `DistributedSampler`, a sample's key is `sample_key(seed, position)`.
+Otherwise it is `Key(seed).fold("rankwise.indexed_sample", epoch, index)`. The epoch is that of the sample's
+position under `Run` and that sampler, and under any other sampler it is the one given to `set_epoch`, which
+reaches persistent workers too. The generators are restored after each batch, though torch itself draws one
+number when a loader's iterator is made, unless the loader has a `generator`.
+
+A wrapper around it may be a `Subset`, a `ConcatDataset`, a `StackDataset` or a class of your own, to any
+depth. Under `DistributedSampler`, an epoch that you set on the data set takes precedence. A `__getitems__` of
+your own should pass its whole batch on in one call, or loop over the indices that it was given. Otherwise a
+batch that spans two epochs takes the first one's keys.
+"""
 
 from __future__ import annotations
 

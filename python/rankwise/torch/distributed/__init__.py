@@ -1,4 +1,25 @@
-"""The default process group: whether it is up, who we are in it, and setting it up under any launcher."""
+"""The default process group: whether it is up, who we are in it, and setting it up under any launcher.
+
+No environment variable is changed. Where the ranks meet depends on the launch:
+
+- One process needs no meeting, and its store is in memory.
+- If `MASTER_PORT` is set, they meet there.
+- On one node, they meet on a loopback port that the kernel picks, so jobs cannot collide. Rank 0 announces it
+  on an abstract socket named after the job's id or the launcher's process.
+- On several nodes, they meet on rank 0's host, at a port derived from the job's id, or 29500 without one. If
+  the launcher does not name that host, set `MASTER_ADDR`.
+
+torchrun's agents each count their own restarts, so rank 0 names each attempt afresh in torchrun's store.
+
+Before they make the group, the ranks compare their GPUs. If each has its own, the group is gloo for CPU
+tensors and NCCL, bound to that GPU, for CUDA ones. If two share a GPU, or use MIG slices of one card, NCCL
+would refuse them, so the group is gloo alone. Your own collectives then go through gloo, which has
+`all_reduce` and `broadcast` for CUDA tensors.
+
+A group that rankwise made lasts until the process exits, so later runs and code after the `with` block can
+use it. It is destroyed then, unless the job has failed: torch is left to abort NCCL, whose orderly end could
+wait for a dead rank. A group that you made is yours to destroy.
+"""
 
 from __future__ import annotations
 

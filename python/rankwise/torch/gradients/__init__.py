@@ -1,4 +1,57 @@
-"""The sum of every micro-batch's gradients over all ranks, with the same bits on any number of them."""
+"""The sum of every micro-batch's gradients over all ranks, with the same bits on any number of them.
+
+Tied, frozen and unused parameters need nothing. A parameter that no rank used keeps `.grad = None`. 16-bit
+gradients are summed in float32, unless the order is serial, and come back in the parameter's `grad_dtype`.
+Sparse ones are summed densely and handed back sparse. `.grad` is a view of a buffer that the next pass
+overwrites, so clone it to keep it.
+
+Gradients leave in buckets during a rank's last backward pass, so the sum overlaps with it as DDP's does.
+Inside the inner loop `.grad` is still this micro-batch's own, and the script may read it, change it in any
+way, or call `backward` again. `Run` notices a change without reading the gradient, sums again, and from then
+on waits for the end of the micro-batch. A parameter that gets no gradient holds back its bucket and those of
+the parameters before it, so freeze one that is never used.
+
+In serial order the layouts always equal each other, but they differ from a plain loop on one process where:
+
+- the model or the data draws random numbers, since each micro-batch is seeded from its position;
+- one micro-batch adds to a gradient twice, by two calls of `backward` or through a layer that reentrant
+  checkpoints share, since the loop computes (s + a) + b and this sum computes s + (a + b);
+- the inner loop changes `.grad`, which holds the running sum in a plain loop;
+- gradients are sparse, since torch then keeps their terms apart until the optimizer needs them;
+- FSDP's `MixedPrecisionPolicy` casts the parameters, or the model has spectral norm;
+- the loop has another number of threads, another PyTorch, or another model of CPU or GPU.
+
+**Sharded models.** The sum takes each layer's unsharded gradients just before FSDP would reduce them, and
+sends every slice to its owner while the backward pass goes on. Every micro-batch must run its backward pass,
+also after `skip`, or the other ranks wait for it until the timeout.
+
+Tied, frozen and unused parameters, activation checkpointing, compiled layers, and inputs that several layers
+share need nothing. Under `MixedPrecisionPolicy` the sum is made in float32, whatever `reduce_dtype` says.
+FSDP's own settings for its reduction, such as `set_requires_gradient_sync`, have no effect. On a CPU, torch
+refuses batch norm with bf16 weights and float32 statistics, so cast its buffers, or shard it by itself
+without the policy.
+
+The traffic is that of stock FSDP when it reduces every micro-batch in float32. Under HSDP, slices also cross
+between the replicas in every micro-batch. In serial order a rank holds one shard of the gradients, and in
+tree order up to log2 of the step's micro-batches more.
+
+This relies on private parts of FSDP, and is tested on torch 2.10 and 2.16. A version that lacks them is
+refused at `attach`, and one that reduces the gradients in spite of them at the first micro-batch.
+
+**Clipping.** For `rankwise.torch.clip_grad_norm_`, one rank of each shard group gathers each gradient and
+measures it, so a rank needs room for the largest gradient, or 1 MiB if that is more. A gradient that is cut
+along another dimension than the first needs that room twice.
+
+Once a sharded model is attached, torch's own `clip_grad_norm_` and `get_total_norm` give the same bits, as a
+DTensor. So do the norms, sums, means and matrix products of DTensors, such as `p.grad.norm()`, for which
+every rank gathers the whole tensor. A reduction that you make of `to_local()` parts depends on the cut, and
+nothing can see it.
+
+**On a GPU,** the sum runs in torch operations on a side stream, and slices cross by the sends and receives of
+an NCCL group of its own. The host waits for none of them, and NCCL's watchdog keeps the run's timeout.
+Without NCCL the sum runs on the host, with the same bits. Over `process_group_comm()` the sum overlaps with
+the backward pass, and over another communicator it follows it.
+"""
 
 from __future__ import annotations
 

@@ -1,4 +1,20 @@
-"""Initialising a whole module by its own code, with every random draw made layout-invariant."""
+"""Initialising a whole module by its own code, with every random draw made layout-invariant.
+
+Ties and tensors that have memory already are kept, and the global generators are left as they were. In the
+module's own code:
+
+- `normal_`, `uniform_` and `bernoulli_`, and so `torch.nn.init`: draw n into a tensor uses `key.fold(name,
+  n)`. The name leaves out what `torch.compile` and checkpoint wrappers add.
+- `rand_like`, `randn_like`, and those draws into temporaries: keyed too, and the same on every layout.
+- indexing, slicing or `chunk` of a DTensor, as for `padding_idx`: draws, constants and in-place arithmetic
+  with scalars reach the ranks that hold that part.
+- other random operators on plain tensors: torch's generator, seeded from the module's name. The values may
+  differ between CPU and GPU.
+- other random operators on DTensors; other uses of a slice: `UnsupportedError`.
+
+Arithmetic that the code does on the values is torch's, so a reduction over shards can round differently. With
+pipeline stages, keep each tensor's name from the whole model.
+"""
 
 from __future__ import annotations
 

@@ -1,4 +1,95 @@
-"""A training run for an unmodified PyTorch model: the same weights, bit for bit, on any number of ranks."""
+"""A training run for an unmodified PyTorch model: the same weights, bit for bit, on any number of ranks.
+
+**Attached state.** A resume restores a tensor or a container in place if the run still held the attached one
+when it saved, so the script's other names for it stay right. It also restores parameters that only an
+optimizer holds, groups that were added or are now listed in another order, and the `requires_grad` flags and
+training modes that the loop changed. Where the script now attaches with other flags or more parameters, as in
+a second stage of fine-tuning, those stand. Saved names leave out what `torch.compile` and checkpoint wrappers
+add. A run that saves refuses:
+
+- an optimizer with state, a scheduler or a scaler that steps but is not attached. Instead, attach it.
+- weights or other state that change between `attach` and the first step, which would overwrite a resume.
+  Instead, change them before `attach`, or only `if not run.progress.resumed`.
+- a function or an object of a new class that enters the state after `attach`. Instead, make it before. Data
+  classes, named tuples, enumerations and copies of an attached module may come later.
+- a module that gains or loses parts after `attach`, as in pruning. Instead, give it its final parts before. A
+  buffer may start as None, or grow.
+- a resume without an object that the checkpoint holds. Instead, attach it, or `load` the step into a new
+  `run_dir`.
+- a changed option, such as a learning rate, that the restored scheduler would override. Instead, set the
+  values that the error names after `attach`. Without a scheduler, the new value is used.
+
+**Leaving the loop.** If every rank leaves the outer loop, by `break` or `islice`, the run saves when it
+closes. The last step must be whole or not begun. It is whole if whatever changed in every earlier step has
+changed in this one. Otherwise the last save stays, and an error names `run.stop()`. What is saved is the
+weights as the loop left them, even if the script then loads its best ones. A model of over 2 GiB is not
+copied for that, so call `run.save()` before changing it. Leaving the inner loop early, or calling
+`optimizer.step()` inside it, is an error.
+
+**Buffers.** On a CPU, uncompiled batch norm over contiguous or channels-last inputs with float32 or float64
+statistics gets a plain loop's bits. Inside a pass the buffers hold what the pass found. Buffers that are not
+persistent, such as a rotary cache, are left alone. Outside the inner loop, rank 0 alone may change buffers,
+as by drawing samples in training mode, and the others then take its values.
+
+**Compiled code.** `torch.compile` compiles a function for its first shapes, and for any shape once it has
+seen a second. The two round differently, so that switch is refused, and so is reaching the limit of
+recompilations. Shapes outside the inner loop do not count. `evaluate` runs a batch uncompiled if its shapes
+differ from the first one's.
+
+**Sharded state.** Attached state may hold DTensors, such as a running average of `model.state_dict()`. A
+resume cuts each as the tensor that the script attached in its place, or else as it was saved. When a
+replicated step resumes sharded, a tensor that the run added later is cut only if it is an optimizer's, or has
+a parameter's key and shape. Attach every sharded model, even a frozen teacher: one that is not attached is
+refused where it would need fillers.
+
+A model that is built before the run must be equal on every rank before it is sharded, since nothing can
+compare the parts that a rank has let go. A write to rows of a DTensor, such as `weight[padding_idx].zero_()`,
+reaches only a copy, so the run refuses it. `init_module` serves it.
+
+At `attach`, the run tries a new optimizer of the same class and settings on a small tensor, both whole and
+sharded, and refuses it unless the bits are equal. torch's SGD, Adam, AdamW and its other elementwise
+optimizers pass. So do Adafactor, Muon and optimizers like LAMB, though torch 2.16 cannot run the first two on
+a tensor with fewer rows than shards. `GradScaler` works as usual.
+
+Two things are not tried: an update under `torch.compile`, and an optimizer that cannot be made from its
+parameters and settings alone, such as one that wraps another.
+
+With a sharded model, a run refuses:
+
+- `DistributedDataParallel`, `ZeroRedundancyOptimizer`, and the first FSDP, `FullyShardedDataParallel`. Use
+  `fully_shard`.
+- tensor parallelism, and other DTensor parameters that `fully_shard` did not make. Instead, keep your own
+  loop, with the separate pieces.
+- a mesh that does not hold every rank, in order. Instead, leave out `mesh=`, or give a mesh of two axes.
+- a part of a sharded model without its root. Instead, attach the module that was given to `fully_shard`.
+- a fused optimizer on a CPU. Give `fused=False`.
+- LBFGS, or another optimizer that fails the trial. Use another optimizer, or a replicated model.
+- a second `backward` through a layer in one micro-batch, or a layer that reentrant checkpoints share.
+  Instead, add the losses and call it once, or give `use_reentrant=False`.
+- `torch.autograd.grad` through a sharded layer before `backward`, as for adversarial inputs or a gradient
+  penalty. Instead, leave that model replicated.
+- a micro-batch with a forward pass but no `backward`, as after `step.skip(); continue`. Instead, call
+  `backward` in any case, or use `torch.no_grad()` on every rank.
+- a hook on a sharded parameter's gradient. Instead, change `.grad` after the inner loop.
+- a loss that uses a sharded parameter outside its module's forward pass, such as an L2 penalty. Use the
+  optimizer's `weight_decay`.
+- micro-batches that run different sharded layers, as LayerDrop does. Ranks that run unequally many wait for
+  each other until the timeout. Instead, shard only modules that always run.
+- clipping inside the inner loop, where a shard has no gradient. Instead, clip after that loop.
+- on several ranks, gradients from a backward pass through the model outside the inner loop. Instead, move it
+  into that loop, or call `zero_grad()` after it.
+
+**The process.** Loader workers outlast the stop signals and end with their rank, and so do those that a
+`DataLoader` of your own forks inside the `with` block. On a CPU, the run has the C library keep up to 1 GiB
+of freed memory for the next step, unless you have tuned it through a `MALLOC_` variable. NumPy's BLAS is held
+to one thread if `threadpoolctl` is installed, as the `torch` extra does; otherwise set `OMP_NUM_THREADS=1` if
+the data set multiplies matrices. The numbers in each attached object's `param_groups` are traced under names
+such as `optimizer/0/lr`.
+
+**On a GPU,** tensors are digested where they lie, and are saved through a 16 MiB buffer. One that is not
+contiguous is first copied on the device. That serves one GPU a rank, and another's tensors are copied to the
+host.
+"""
 
 from __future__ import annotations
 
