@@ -254,6 +254,19 @@ RW_API RW_NODISCARD rw_status rw_run_seek(rw_run *run, uint64_t samples, bool ch
 /** Has every rank save and stop at the end of this step. Any rank, thread or signal handler may call it. */
 RW_API void rw_run_request_stop(rw_run *run);
 
+/** Makes the step in progress the run's last, as for early stopping: every rank saves at its end, and the run
+ *  has then finished. Its checkpoint says so, and a restart takes no step, whatever its length. A new run
+ *  that names that checkpoint in --load trains on. Any rank may call it, inside a step. Not collective. */
+RW_API RW_NODISCARD rw_status rw_run_finish(rw_run *run);
+
+/** Whether this rank knows that the job is about to be killed, from a signal or from its time limit. */
+RW_API bool rw_run_stop_is_urgent(const rw_run *run);
+
+/** For long work that has not changed the state, such as an evaluation, between steps or at the start of one.
+ *  If a stop is urgent on any rank, it takes back any step in progress, saves and stops, and the progress's
+ *  `stop` tells so. Otherwise it does nothing. Collective. */
+RW_API RW_NODISCARD rw_status rw_run_stop_if_urgent(rw_run *run);
+
 /** After a saved stop that nobody asked for by hand, has auto-resume start the job again, which under Slurm
  *  ends this one. It acts once, on rank 0, and otherwise does nothing. Not collective. */
 RW_API RW_NODISCARD rw_status rw_run_request_resume(rw_run *run);

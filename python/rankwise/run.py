@@ -162,7 +162,7 @@ class BaseRun:
         self._would_lose: str | None = None
         self._last_progress: Progress | None = None
         self._open_step: Step | None = None
-        self._in_loop = self._saves_after_step = False
+        self._in_loop = self._saves_after_step = self._wants_finish = False
         self._hyperparameters: Hyperparameters | None = None
         self._owes_platform, self._owes_hyperparameters = True, False
         self._interrupt: KeyboardInterrupt | None = None
@@ -179,7 +179,7 @@ class BaseRun:
 
     @property
     def finished(self) -> bool:
-        """Whether the run has reached its length. It is false after a stop."""
+        """Whether the run has reached its length, or `finish` has ended it. It is false after a stop."""
         return self.progress.finished
 
     @property
@@ -281,6 +281,15 @@ class BaseRun:
     def stop(self) -> None:
         """Have every rank save and stop at the end of this step. Any rank or thread may call it."""
         _c.request_stop(self._handle)
+
+    def finish(self) -> None:
+        """Make this step the run's last, as for early stopping. Any rank may call it, inside a step.
+
+        Every rank saves at the step's end, `exit_code` is 0, and a restart takes no step. To train on, `load` the run
+        into a new `run_dir`.
+        """
+        _c.finish(self._handle)
+        self._wants_finish = True
 
     def request_resume(self) -> None:
         """After a saved stop, have auto-resume start the job again. Closing does it too, but only logs a failure."""
@@ -434,6 +443,8 @@ class BaseRun:
             if error is not None:
                 _c.note_failure(self._handle, _to_status(error)[1])
             self._last_progress = self.progress
+            if self._wants_finish and error is None:  # With nothing to save, a break may follow finish().
+                self._last_progress = self.progress._replace(finished=True)
             self._guards.close()
             try:
                 _c.close(self._handle)
@@ -447,6 +458,11 @@ class BaseRun:
     def _leave_in_order(self) -> None:
         if self._saves_after_step:
             raise self._left_unsaved()
+        if self._wants_finish and not self.finished and self.options.run_dir is not None:
+            raise StateError(
+                f"the loop was left inside step {self.progress.step}, which does not count, so run.finish() had no "
+                "effect; leave out the break, since the loop then ends after that step"
+            )
         # Another rank may have failed, which is for that rank to report.
         with contextlib.suppress(CommError, MismatchError):
             try:

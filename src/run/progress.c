@@ -33,7 +33,9 @@ rw_status rwi_run_write_record(const rw_run *run, const char *state_json, char *
                                 run->loaded_from ? rwi_json_message(run->loaded_from) : json_null(),
                                 "loaded_digest", (json_int_t)run->loaded_digest, "platform",
                                 run->platform ? run->platform : run->own_platform);
-    char *fields = json_dumps(history, JSON_EMBED);
+    bool is_last = run->finished_early || (run->in_step && run->finish_requested);
+    bool is_whole = !is_last || json_object_set_new(history, "finished_early", json_true()) == 0;
+    char *fields = is_whole ? json_dumps(history, JSON_EMBED) : NULL;
     json_decref(history);
     *record = NULL;
     if (fields)
@@ -119,6 +121,8 @@ static rw_status take_record(rw_run *run, json_t *record, const char *where, cha
     RWI_TRY(recall_load(run, record));
     run->length_changed = has_changed(options, "train-iters", run->limits.train_iters) ||
                           has_changed(options, "train-samples", run->limits.train_samples);
+    run->finished_early = json_is_true(json_object_get(record, "finished_early"));
+    run->finish_requested = false;
     RWI_TRY(rwi_run_move_to(run, (uint64_t)step, (uint64_t)samples));
     run->dataset =
         (rwi_dataset){.size = (uint64_t)dataset_size, .fingerprint = strtoull(fingerprint, NULL, 16)};

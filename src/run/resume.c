@@ -124,6 +124,11 @@ static rw_status load_step(rw_run *run, rw_checkpoint *checkpoint, bool is_own)
         run->loaded_digest = digest_of(checkpoint);
     else if (load)
         status = check_load(run, load);
+    /* Whoever starts a new run from one that finished early means to train on. */
+    if (!is_own && run->finished_early) {
+        run->finished_early = false;
+        status = rwi_run_move_to(run, run->progress.step, run->progress.samples);
+    }
     if (status == RW_OK)
         status = run->state.load(run->state.context, checkpoint, state_json);
     free(state_json);

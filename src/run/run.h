@@ -89,6 +89,8 @@ struct rw_run {
     rw_progress progress;
     rw_step step;
     bool in_step, has_stepped, round_robin;
+    bool finish_requested; /* On this rank. */
+    bool finished_early;   /* The ranks have agreed on it, in this start or an earlier one. */
     uint64_t step_at_last_report;
     atomic_bool stop_requested, told_of_interrupt;
     rwi_interrupts interrupts;
@@ -146,12 +148,14 @@ enum {
     RWI_DUE_STOP = 1,
     RWI_DUE_SAVE = 2,
     RWI_DUE_TRACE = 4,
-    RWI_DUE_LOGS = 8
+    RWI_DUE_LOGS = 8,
+    RWI_DUE_FINISH = 128
 };
 
 /* stop.c. Deciding is collective: it ors `*due` across ranks, and sets the progress's stop. */
 RW_NODISCARD rw_status rwi_run_catch_signals(rw_run *run);
 RW_NODISCARD rw_status rwi_run_decide_stop(rw_run *run, uint8_t *due);
+RW_NODISCARD rw_status rwi_run_decide_urgent_stop(rw_run *run, uint8_t *due);
 void rwi_run_listen_for_interrupts(rw_run *run);
 void rwi_run_tell_of_interrupt(rw_run *run);
 RW_NODISCARD rw_status rwi_run_share_interrupts(rw_run *run, const char *what); /* Collective. */

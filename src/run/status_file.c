@@ -36,6 +36,8 @@ static const char *reason_of(const rw_run *run, bool closing)
 {
     if (run->failed)
         return run->failure;
+    if (run->finished_early)
+        return "the program finished it early";
     if (run->progress.stop_text)
         return run->progress.stop_text;
     return closing && !run->progress.finished ? "the program, which left the loop" : "";

@@ -24,7 +24,7 @@ static rw_status advance_to(rw_run *run, uint64_t step, uint64_t samples)
     RWI_TRY(batch_after(run, samples, &run->step.batch, &run->step.local_stride));
     run->progress.step = step;
     run->progress.samples = samples;
-    run->progress.finished = step >= run->progress.total_steps;
+    run->progress.finished = run->finished_early || step >= run->progress.total_steps;
     run->progress.saved = false;
     run->step.index = step;
     run->step.key = rw_key_fold(rw_key_fold_name(rw_run_key(run), "rankwise.step"), step);
@@ -103,6 +103,12 @@ static bool is_skipped(const rw_run *run)
 static rw_status warn_if_past_the_end(const rw_run *run)
 {
     const rw_progress *progress = &run->progress;
+    if (run->finished_early && run->length_changed && progress->step < progress->total_steps &&
+        rw_comm_rank(run->comm) == 0)
+        rwi_log(RW_LOG_WARNING,
+                "the program finished this run at step %" PRIu64
+                ", so it takes no step; to train on, --load it into another --run-dir",
+                progress->step);
     bool by_samples = run->limits.train_samples != UINT64_MAX;
     uint64_t last_step = run->limits.train_iters;
     if (by_samples && progress->samples > run->limits.train_samples)
@@ -159,7 +165,14 @@ static rw_status count_step(rw_run *run, bool skipped, uint8_t *due)
         *due |= RWI_DUE_SAVE;
     if (rwi_relay_is_due(run->relay))
         *due |= RWI_DUE_LOGS;
-    return progress->finished ? RW_OK : rwi_run_decide_stop(run, due);
+    if (run->finish_requested)
+        *due |= RWI_DUE_FINISH | RWI_DUE_SAVE;
+    /* The last step votes too, since a longer run would have finished there as well. */
+    RWI_TRY(progress->finished ? rw_comm_any(run->comm, "the end of a step", due)
+                               : rwi_run_decide_stop(run, due));
+    run->finished_early = (*due & RWI_DUE_FINISH) != 0;
+    progress->finished |= run->finished_early;
+    return RW_OK;
 }
 
 static rw_status do_what_is_due(rw_run *run, uint8_t due)
@@ -179,11 +192,9 @@ static rw_status do_what_is_due(rw_run *run, uint8_t due)
     return due & RWI_DUE_TRACE ? rwi_run_flush_trace(run, false) : RW_OK;
 }
 
-static rw_status end_step(rw_run *run, bool skipped)
+/* `status` is that of the ranks' decision. */
+static rw_status act_on_decision(rw_run *run, rw_status status, uint8_t due)
 {
-    run->in_step = false;
-    uint8_t due = 0;
-    rw_status status = count_step(run, skipped, &due);
     if (status == RW_OK)
         status = do_what_is_due(run, due);
     /* After the save, since Ctrl-C may have come during it, or in the last step. */
@@ -203,6 +214,14 @@ static rw_status end_step(rw_run *run, bool skipped)
     if (has_ended(run) || run->pace.step_end_ns >= run->pace.next_status_ns)
         rwi_run_write_status(run, false);
     return RW_OK;
+}
+
+static rw_status end_step(rw_run *run, bool skipped)
+{
+    run->in_step = false;
+    uint8_t due = 0;
+    rw_status status = count_step(run, skipped, &due);
+    return act_on_decision(run, status, due);
 }
 
 rw_status rw_run_begin_step(rw_run *run, const rw_step **step)
@@ -250,6 +269,30 @@ void rw_run_cancel_step(rw_run *run)
         return;
     run->in_step = false;
     rwi_run_forget_traced_step(run);
+}
+
+rw_status rw_run_finish(rw_run *run)
+{
+    RWI_REQUIRE(run);
+    /* After a stop, a call that was meant as a close would otherwise end the run half trained. */
+    if (!run->in_step && !run->progress.finished)
+        return rwi_fail(RW_ERR_STATE, "no step is in progress, so the run cannot finish early; ask for that "
+                                      "inside the step that should be its last");
+    run->finish_requested = run->in_step;
+    return RW_OK;
+}
+
+rw_status rw_run_stop_if_urgent(rw_run *run)
+{
+    RWI_REQUIRE(run);
+    if (!run->has_stepped || has_ended(run))
+        return RW_OK;
+    uint8_t due = 0;
+    rw_status status = rwi_run_decide_urgent_stop(run, &due);
+    if (status == RW_OK && !due)
+        return RW_OK;
+    rw_run_cancel_step(run);
+    return act_on_decision(run, status, due);
 }
 
 const rw_step *rw_run_current_step(const rw_run *run)

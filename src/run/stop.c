@@ -154,21 +154,32 @@ void rwi_run_find_time_limit(rw_run *run)
         rwi_log(RW_LOG_WARNING, "the job's time limit is unknown, so give --end-time: %s", rw_last_error());
 }
 
-/* The next chance to stop is a step away, and saves vary, so there must be room for two. */
-static bool lacks_time_for_a_step(const rw_run *run)
+/* The next chance to stop is `work_ns` away, and saves vary, so there must be room for two. */
+static bool lacks_time(const rw_run *run, int64_t work_ns)
 {
     const rwi_run_pace *pace = &run->pace;
-    return pace->end_ns && pace->end_ns - rwi_monotonic_ns() <=
-                               pace->longest_step_ns + 2 * pace->longest_save_ns + run->limits.margin_ns;
+    return pace->end_ns &&
+           pace->end_ns - rwi_monotonic_ns() <= work_ns + 2 * pace->longest_save_ns + run->limits.margin_ns;
 }
 
-static bool nears_time_limit(rw_run *run)
+static bool nears_time_limit(rw_run *run, int64_t work_ns)
 {
-    if (!lacks_time_for_a_step(run))
+    if (!lacks_time(run, work_ns))
         return false;
     /* An administrator may have extended it. */
     rwi_run_find_time_limit(run);
-    return lacks_time_for_a_step(run);
+    return lacks_time(run, work_ns);
+}
+
+static int signal_received(const rw_run *run)
+{
+    int signal = rwi_interrupts_received(&run->interrupts);
+    return signal ? signal : rw_signals_received(run->signals);
+}
+
+bool rw_run_stop_is_urgent(const rw_run *run)
+{
+    return run && (signal_received(run) || lacks_time(run, 0));
 }
 
 /* Why one rank wants to stop. */
@@ -189,7 +200,7 @@ static wish own_wish(rw_run *run)
         return (wish){RW_STOP_SIGNAL, signal};
     if (rwi_run_termination_requested(run))
         return (wish){RW_STOP_AUTO_RESUME, 0};
-    if (nears_time_limit(run))
+    if (nears_time_limit(run, run->pace.longest_step_ns))
         return (wish){RW_STOP_TIME_LIMIT, 0};
     if (run->limits.duration_ns && now_ns - run->start_ns >= run->limits.duration_ns)
         return (wish){RW_STOP_DURATION, 0};
@@ -227,14 +238,12 @@ static void record_stop(rw_run *run, const wish *by_rank)
 }
 
 /* A step costs one 8-byte all-reduce. Only the step that stops asks who wanted it. */
-rw_status rwi_run_decide_stop(rw_run *run, uint8_t *due)
+static rw_status decide(rw_run *run, const char *what, wish mine, uint8_t *due)
 {
-    const char *what = "the end of a step";
-    wish mine = own_wish(run);
     if (mine.reason != RW_STOP_NONE)
         *due |= RWI_DUE_STOP;
     RWI_TRY(rw_comm_any(run->comm, what, due));
-    if (!(*due & RWI_DUE_STOP))
+    if (!(*due & RWI_DUE_STOP) || (*due & RWI_DUE_FINISH))
         return RW_OK;
     if (has_stop_file(run))
         mine = (wish){RW_STOP_FILE, 0};
@@ -245,4 +254,17 @@ rw_status rwi_run_decide_stop(rw_run *run, uint8_t *due)
         record_stop(run, by_rank);
     free(by_rank);
     return status;
+}
+
+rw_status rwi_run_decide_stop(rw_run *run, uint8_t *due)
+{
+    return decide(run, "the end of a step", own_wish(run), due);
+}
+
+rw_status rwi_run_decide_urgent_stop(rw_run *run, uint8_t *due)
+{
+    wish mine = {RW_STOP_SIGNAL, signal_received(run)};
+    if (!mine.signal)
+        mine.reason = nears_time_limit(run, 0) ? RW_STOP_TIME_LIMIT : RW_STOP_NONE;
+    return decide(run, "asking whether a stop is urgent", mine, due);
 }

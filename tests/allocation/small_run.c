@@ -29,6 +29,8 @@ static rw_status take_step(rw_run *run, const rw_step *step, rw_tree_sum *sum, r
     RWI_TRY(rw_timers_stop(rw_run_timers(run), "step"));
     RWI_TRY(rw_run_trace_hyperparameter(run, "lr", (double)step->index));
     RWI_TRY(rw_run_log_scalar(run, rw_comm_rank(rw_run_comm(run)) ? "others" : "first", 1));
+    if (step->index == 1)
+        RWI_TRY(rw_run_finish(run));
     return rw_run_end_step(run);
 }
 

@@ -43,6 +43,81 @@ TEST(one_ranks_request_saves_and_stops_them_all)
     assert_false(result.progress[0].saved);
 }
 
+static rw_status finish_on_the_last_rank(toy *self, uint64_t step, void *context)
+{
+    (void)context;
+    bool is_last = self->rank == rw_comm_size(rw_run_comm(self->run)) - 1;
+    return step == 5 && is_last ? rw_run_finish(self->run) : RW_OK;
+}
+
+static void assert_finished_at_step_5(const toy_result *result, int ranks)
+{
+    for (int rank = 0; rank < ranks; rank++) {
+        assert_int_equal(result->progress[rank].stop, RW_STOP_NONE);
+        assert_int_equal(result->progress[rank].step, 5);
+        assert_true(result->progress[rank].finished);
+    }
+    assert_int_equal(result->exit_code, 0);
+}
+
+TEST(one_ranks_finish_ends_the_run_for_good_though_a_stop_is_due)
+{
+    toy_result result = toy_ok((toy_plan){"early", "--exit-interval 5", 3, .hook = finish_on_the_last_rank});
+    assert_finished_at_step_5(&result, 3);
+    assert_string_equal(toy_saved_steps("early"), "5");
+
+    toy_result again = toy_ok((toy_plan){"early", "--train-iters 20", 2});
+    assert_finished_at_step_5(&again, 2);
+    assert_int_equal(again.steps_taken, 0);
+    assert_int_equal(again.digest, result.digest);
+    rw_job_status *status;
+    assert_ok(rw_job_status_read(testing_path("early"), &status));
+    assert_int_equal(status->state, RW_JOB_FINISHED);
+    assert_string_equal(status->reason, "the program finished it early");
+    rw_job_status_destroy(status);
+
+    char words[512];
+    snprintf(words, sizeof words, "--load %s", testing_path("early"));
+    assert_int_equal(toy_ok((toy_plan){"later", words}).digest, toy_ok((toy_plan){0}).digest);
+}
+
+TEST(a_finish_holds_in_the_last_step_and_without_a_directory)
+{
+    toy_ok((toy_plan){"last", "--train-iters 5", 2, .hook = finish_on_the_last_rank});
+    toy_result result = toy_ok((toy_plan){"last"});
+    assert_finished_at_step_5(&result, 1);
+    result = toy_ok((toy_plan){.ranks = 2, .hook = finish_on_the_last_rank});
+    assert_finished_at_step_5(&result, 2);
+}
+
+TEST(between_steps_a_finish_is_refused_and_only_an_urgent_stop_is_made)
+{
+    rw_options *options;
+    rw_run *run;
+    const rw_step *step;
+    assert_ok(toy_options("--exit-signal-handler", &options));
+    assert_ok(rw_options_set(options, "run-dir", testing_path("urgent")));
+    assert_ok(rw_run_open(options, NULL, &run));
+    assert_ok(rw_run_attach(run, NULL, 0));
+    assert_ok(rw_run_begin_step(run, &step));
+    assert_ok(rw_run_end_step(run));
+    assert_fails(rw_run_finish(run), RW_ERR_STATE, "inside the step that should be its last");
+
+    rw_run_request_stop(run);
+    assert_false(rw_run_stop_is_urgent(run));
+    assert_ok(rw_run_stop_if_urgent(run));
+    assert_int_equal(rw_run_progress(run)->stop, RW_STOP_NONE);
+    raise(SIGTERM);
+    assert_true(rw_run_stop_is_urgent(run));
+    assert_ok(rw_run_stop_if_urgent(run));
+    assert_string_equal(rw_run_progress(run)->stop_text, "SIGTERM on rank 0");
+    assert_string_equal(toy_saved_steps("urgent"), "1");
+    assert_ok(rw_run_begin_step(run, &step));
+    assert_null(step);
+    rw_run_close(run);
+    rw_options_destroy(options);
+}
+
 static volatile sig_atomic_t own_deliveries;
 
 static void count_delivery(int number)
@@ -336,6 +411,9 @@ int main(void)
     unsetenv("SLURM_JOB_ID");
     const struct CMUnitTest tests[] = {
         cmocka_unit_test(one_ranks_request_saves_and_stops_them_all),
+        cmocka_unit_test(one_ranks_finish_ends_the_run_for_good_though_a_stop_is_due),
+        cmocka_unit_test(a_finish_holds_in_the_last_step_and_without_a_directory),
+        cmocka_unit_test(between_steps_a_finish_is_refused_and_only_an_urgent_stop_is_made),
         cmocka_unit_test(a_chosen_signal_stops_the_run_and_its_earlier_handler_comes_back),
         cmocka_unit_test(more_signals_during_the_save_do_not_spoil_it),
         cmocka_unit_test(ctrl_c_saves_and_tells_every_rank_and_is_not_requeued),

@@ -169,6 +169,22 @@ static PyObject *save(PyObject *Py_UNUSED(module), PyObject *capsule)
     return perform(capsule, rw_run_save);
 }
 
+static PyObject *finish(PyObject *Py_UNUSED(module), PyObject *capsule)
+{
+    return perform(capsule, rw_run_finish);
+}
+
+static PyObject *stop_if_urgent(PyObject *Py_UNUSED(module), PyObject *capsule)
+{
+    return perform(capsule, rw_run_stop_if_urgent);
+}
+
+static PyObject *stop_is_urgent(PyObject *Py_UNUSED(module), PyObject *capsule)
+{
+    py_run *self;
+    return py_to_idle_run(capsule, &self) ? PyBool_FromLong(rw_run_stop_is_urgent(self->run)) : NULL;
+}
+
 static PyObject *deal_round_robin(PyObject *Py_UNUSED(module), PyObject *capsule)
 {
     return perform(capsule, rw_run_deal_round_robin);
@@ -291,6 +307,9 @@ PyMethodDef py_run_methods[] = {
     {"seek", seek, METH_VARARGS, NULL},
     {"deal_round_robin", deal_round_robin, METH_O, NULL},
     {"request_stop", request_stop, METH_O, NULL},
+    {"finish", finish, METH_O, NULL},
+    {"stop_is_urgent", stop_is_urgent, METH_O, NULL},
+    {"stop_if_urgent", stop_if_urgent, METH_O, NULL},
     {"save", save, METH_O, NULL},
     {"request_resume", request_resume, METH_O, NULL},
     {"cancel_step", cancel_step, METH_O, NULL},
