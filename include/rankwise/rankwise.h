@@ -10,6 +10,7 @@
 #include <rankwise/cuda.h>
 #include <rankwise/cuda_digest.h>
 #include <rankwise/data.h>
+#include <rankwise/data_options.h>
 #include <rankwise/diff.h>
 #include <rankwise/digest.h>
 #include <rankwise/env.h>
@@ -26,6 +27,7 @@
 #include <rankwise/scratch.h>
 #include <rankwise/signals.h>
 #include <rankwise/text.h>
+#include <rankwise/token_dataset.h>
 #include <rankwise/tokens.h>
 #include <rankwise/tree_sum.h>
 

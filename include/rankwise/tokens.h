@@ -16,7 +16,8 @@ typedef enum rw_tokens_format {
     RW_TOKENS_LLMC = 1,     /**< PREFIX.bin alone, with a header. */
 } rw_tokens_format;
 
-/** A token file, mapped into memory. It never changes: threads may share it, and it survives fork(). */
+/** A token file, mapped into memory. It never changes: threads may share it, and it survives fork().
+ *  It keeps no file open, but takes two of the 65,530 mappings that Linux usually allows a process. */
 typedef struct rw_tokens rw_tokens;
 
 /** Whether `path` names a token file, sound or damaged, rather than text: a .bin or an .idx, a file with
@@ -28,6 +29,8 @@ RW_API bool rw_tokens_probe(const char *path);
 RW_API RW_NODISCARD rw_status rw_tokens_open(const char *path, rw_tokens **out);
 RW_API void rw_tokens_close(rw_tokens *tokens);
 
+/** The absolute path of its .bin. */
+RW_API const char *rw_tokens_path(const rw_tokens *tokens);
 RW_API rw_tokens_format rw_tokens_file_format(const rw_tokens *tokens);
 RW_API uint64_t rw_tokens_count(const rw_tokens *tokens);
 

@@ -178,6 +178,11 @@ class Options:
         _c.declare(self._handle, tuple(map(_row, declarations)))
         return self
 
+    def declare_data(self) -> Self:
+        """Add `data`, and Megatron's `data_path`, `data_args_path` and `split`, for `rankwise.tokens.open_data`."""
+        _c.declare_data(self._handle)
+        return self
+
     def update(self, /, **values: object) -> Self:
         """Give values from code: all of them, or none if one is bad. None returns one to its default."""
         for options in (self.copy(), self) if len(values) > 1 else (self,):

@@ -38,7 +38,8 @@ typedef struct rwi_mapping {
 } rwi_mapping;
 
 struct rw_tokens {
-    char *path; /* Of the .bin. */
+    char *path, *absolute_path;   /* Of the .bin. */
+    _Atomic uint64_t fingerprint; /* 0 until it is first asked for. */
     rwi_mapping bin, index;
     rw_tokens_format format;
     rw_dtype dtype;
@@ -53,5 +54,8 @@ static inline uint64_t rwi_index_entry(const char *array, uint64_t index)
     memcpy(&value, array + index * sizeof value, sizeof value);
     return value;
 }
+
+/* The first token of a document, or the count of tokens for the number after the last. */
+uint64_t rwi_document_start(const rw_tokens *tokens, uint64_t index);
 
 #endif

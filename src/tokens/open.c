@@ -6,6 +6,7 @@
 #include <errno.h>
 #include <fcntl.h>
 #include <inttypes.h>
+#include <limits.h>
 #include <stdlib.h>
 #include <sys/mman.h>
 #include <sys/stat.h>
@@ -71,7 +72,13 @@ static rw_status map_file(const char *path, rwi_mapping *mapping)
         status = rwi_fail(RW_ERR_IO, "%s is not a regular file, so it cannot be mapped", path);
     } else if (info.st_size > 0) {
         void *data = mmap(NULL, (size_t)info.st_size, PROT_READ, MAP_SHARED, fd, 0);
-        if (data == MAP_FAILED)
+        if (data == MAP_FAILED && errno == ENOMEM)
+            status =
+                rwi_fail(RW_ERR_NOMEM,
+                         "cannot map %s: this process is out of mappings or of address space; each token "
+                         "file takes two mappings, so merge files, or raise vm.max_map_count or ulimit -v",
+                         path);
+        else if (data == MAP_FAILED)
             status = rwi_fail_errno(RW_ERR_IO, "cannot map %s", path);
         else
             *mapping = (rwi_mapping){data, (size_t)info.st_size};
@@ -194,6 +201,16 @@ static rw_status open_files(rw_tokens *tokens, const char *index_path)
     return check_index(tokens, index_path);
 }
 
+/* Links stay as they are, since the index is found beside the name and not beside its target. */
+static rw_status note_absolute_path(rw_tokens *tokens)
+{
+    char directory[PATH_MAX];
+    bool is_joined = *tokens->path != '/' && getcwd(directory, sizeof directory);
+    tokens->absolute_path =
+        is_joined ? rwi_format("%s/%s", directory, tokens->path) : rwi_strdup(tokens->path);
+    return tokens->absolute_path ? RW_OK : RW_ERR_NOMEM;
+}
+
 rw_status rw_tokens_open(const char *path, rw_tokens **out)
 {
     RWI_REQUIRE(out);
@@ -214,6 +231,8 @@ rw_status rw_tokens_open(const char *path, rw_tokens **out)
     rw_status status = tokens->path && index_path ? open_files(tokens, index_path) : RW_ERR_NOMEM;
     free(index_path);
     if (status == RW_OK)
+        status = note_absolute_path(tokens);
+    if (status == RW_OK)
         *out = tokens;
     else
         rw_tokens_close(tokens);
@@ -233,5 +252,6 @@ void rw_tokens_close(rw_tokens *tokens)
     unmap(tokens->bin);
     unmap(tokens->index);
     free(tokens->path);
+    free(tokens->absolute_path);
     free(tokens);
 }

@@ -12,6 +12,11 @@
 #define FINGERPRINT_WHOLE_IDS ((uint64_t)1 << 23)
 #define FINGERPRINT_STRETCHES 256
 
+const char *rw_tokens_path(const rw_tokens *tokens)
+{
+    return tokens->absolute_path;
+}
+
 rw_tokens_format rw_tokens_file_format(const rw_tokens *tokens)
 {
     return tokens->format;
@@ -67,7 +72,7 @@ static size_t read_block(const rw_tokens *tokens, uint64_t first, uint64_t end, 
     return count;
 }
 
-uint64_t rw_tokens_fingerprint(const rw_tokens *tokens)
+static uint64_t hash_ids(const rw_tokens *tokens)
 {
     bool is_whole = tokens->count <= FINGERPRINT_WHOLE_IDS;
     uint64_t blocks = is_whole ? (tokens->count + BLOCK_IDS - 1) / BLOCK_IDS : FINGERPRINT_STRETCHES;
@@ -80,6 +85,14 @@ uint64_t rw_tokens_fingerprint(const rw_tokens *tokens)
                                     hash);
     }
     return hash;
+}
+
+/* Each part of a split asks, and the answer takes hundreds of reads. Threads that race store the same. */
+uint64_t rw_tokens_fingerprint(const rw_tokens *tokens)
+{
+    if (tokens->fingerprint == 0)
+        ((rw_tokens *)tokens)->fingerprint = hash_ids(tokens);
+    return tokens->fingerprint;
 }
 
 static rw_status bad_id(const rw_tokens *tokens, rw_status status, uint64_t at, int64_t id, const char *why)
@@ -107,7 +120,7 @@ rw_status rw_tokens_max_id(const rw_tokens *tokens, int64_t *out)
     return RW_OK;
 }
 
-static uint64_t document_start(const rw_tokens *tokens, uint64_t index)
+uint64_t rwi_document_start(const rw_tokens *tokens, uint64_t index)
 {
     if (tokens->format == RW_TOKENS_LLMC)
         return index == 0 ? 0 : tokens->count;
@@ -125,8 +138,8 @@ rw_status rw_tokens_document(const rw_tokens *tokens, uint64_t index, uint64_t *
     if (index >= tokens->documents)
         return rwi_fail(RW_ERR_INVALID, "there is no document %" PRIu64 ": %s holds %" PRIu64, index,
                         tokens->path, tokens->documents);
-    *first = document_start(tokens, index);
-    *count = document_start(tokens, index + 1) - *first;
+    *first = rwi_document_start(tokens, index);
+    *count = rwi_document_start(tokens, index + 1) - *first;
     return RW_OK;
 }
 

@@ -2,6 +2,8 @@
 #include "integers.h"
 #include "services.h"
 
+#include <rankwise/data_options.h>
+
 #include <string.h>
 
 static int to_changeable(PyObject *capsule, void *out)
@@ -43,6 +45,12 @@ static int to_row(PyObject *fields, void *out)
                                 &row->min, &row->max, &row->above, &row->below, &row->count, &row->metavar);
     row->type = (rw_option_type)type;
     return read;
+}
+
+static PyObject *declare_data(PyObject *Py_UNUSED(module), PyObject *object)
+{
+    rw_options *options;
+    return to_changeable(object, &options) ? py_none_or_raise(rw_data_options_declare(options)) : NULL;
 }
 
 static PyObject *declare(PyObject *Py_UNUSED(module), PyObject *args)
@@ -267,6 +275,7 @@ static PyObject *agree(PyObject *Py_UNUSED(module), PyObject *args)
 PyMethodDef py_options_methods[] = {
     {"create", create, METH_O, NULL},
     {"copy", copy, METH_O, NULL},
+    {"declare_data", declare_data, METH_O, NULL},
     {"declare", declare, METH_VARARGS, NULL},
     {"row_at", row_at, METH_VARARGS, NULL},
     {"set", set, METH_VARARGS, NULL},

@@ -76,33 +76,8 @@ static PyObject *read_ids(PyObject *Py_UNUSED(module), PyObject *args)
     return py_none_or_raise(status);
 }
 
-static PyObject *sample_count(PyObject *Py_UNUSED(module), PyObject *args)
-{
-    const rw_tokens *tokens;
-    uint64_t seq_length;
-    if (!PyArg_ParseTuple(args, "O&O&", to_tokens, &tokens, py_to_position, &seq_length))
-        return NULL;
-    return PyLong_FromUnsignedLongLong(rw_tokens_sample_count(tokens, seq_length));
-}
-
-/* The sample's length is one less than that of `ids`. */
-static PyObject *sample(PyObject *Py_UNUSED(module), PyObject *args)
-{
-    const rw_tokens *tokens;
-    uint64_t index;
-    Py_buffer ids;
-    if (!PyArg_ParseTuple(args, "O&O&w*", to_tokens, &tokens, py_to_position, &index, &ids))
-        return NULL;
-    size_t seq_length = (size_t)ids.len / sizeof(int64_t) - 1;
-    rw_status status;
-    PY_WITHOUT_GIL(status, rw_tokens_sample(tokens, seq_length, index, RW_INT64, ids.buf));
-    PyBuffer_Release(&ids);
-    return py_none_or_raise(status);
-}
-
 PyMethodDef py_tokens_methods[] = {
     {"probe", probe, METH_O, NULL},         {"open_file", open_file, METH_O, NULL},
     {"max_id", max_id, METH_O, NULL},       {"document", document, METH_VARARGS, NULL},
-    {"read", read_ids, METH_VARARGS, NULL}, {"sample_count", sample_count, METH_VARARGS, NULL},
-    {"sample", sample, METH_VARARGS, NULL}, {NULL, NULL, 0, NULL},
+    {"read", read_ids, METH_VARARGS, NULL}, {NULL, NULL, 0, NULL},
 };

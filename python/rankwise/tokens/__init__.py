@@ -18,26 +18,29 @@ so that a mistyped path never becomes a document.
 
 from __future__ import annotations
 
-import itertools
+import copy
 import operator
 import os
-from collections.abc import Callable, Iterable, Iterator, Mapping
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from typing import TYPE_CHECKING, Any, Literal, NamedTuple, Self, SupportsIndex
 
 import numpy as np
 
 from rankwise._core import corpus as _c_corpus
+from rankwise._core import token_dataset as _c_dataset
 from rankwise._core import tokens as _c
-from rankwise.errors import FileError, InvalidError, MismatchError, NotFoundError, StateError
+from rankwise.errors import InvalidError, MismatchError, StateError
 from rankwise.text import Tokenizer, _as_ids, _encode_flags, _Path
 from rankwise.tokens.conversion import Conversion, Options
 from rankwise.tokens.encoders import encoder_of
+from rankwise.tokens.inputs import INPUT_FORMATS, refuse_to_replace, rows_or_files
 from rankwise.tokens.parquet import is_parquet
 
 if TYPE_CHECKING:
     from numpy.typing import ArrayLike, NDArray
 
 __all__ = [
+    "Splits",
     "TokenDataset",
     "TokenFile",
     "TokenWriter",
@@ -47,9 +50,11 @@ __all__ = [
     "tokenize",
 ]
 
-# In the order of rw_corpus_format and rw_tokens_format.
-_INPUT_FORMATS = ("auto", "jsonl", "lines", "whole")
+# In the order of rw_tokens_format.
 _OUTPUT_FORMATS = ("megatron", "llmc")
+
+_Shares = tuple[float, float, float]
+_WHOLE: _Shares = (1, 0, 0)
 
 
 class TokenizeReport(NamedTuple):
@@ -76,45 +81,6 @@ def _within(index: SupportsIndex, count: int, noun: str, path: str) -> int:
     if not -count <= number < count:
         raise IndexError(f"there is no {noun} {number}: {path} holds {count}")
     return number % count
-
-
-def _files_of(inputs: Iterable[_Path], options: Options) -> list[str]:
-    means_jsonl = options.input_format == 0 and options.json_key is not None
-    input_format = _INPUT_FORMATS.index("jsonl") if means_jsonl else options.input_format
-    files = []
-    for path in inputs:
-        try:
-            files += _c_corpus.list_files(os.fsencode(path), input_format)
-        except (NotFoundError, FileError) as error:
-            if not isinstance(path, str) or os.path.exists(path):
-                raise
-            raise type(error)(f'{error}; to give texts and not paths, pass input_format="texts"') from None
-    if not files:
-        raise InvalidError("there are no inputs to tokenize")
-    return files
-
-
-def _rows_or_files(inputs: Any, are_texts: bool, options: Options) -> tuple[Iterable[object], list[str]]:
-    # Iterating over these would give the names of their parts, which could pass for texts.
-    if isinstance(inputs, Mapping) or hasattr(inputs, "columns"):
-        raise TypeError(f"the inputs are a whole {type(inputs).__name__}; give one of its columns or values")
-    is_single = isinstance(inputs, (str, bytes, os.PathLike))
-    if is_single and are_texts:
-        raise InvalidError('input_format="texts" takes an iterable of texts; for a path, leave it out')
-    rest = iter([inputs] if is_single else inputs)
-    first = list(itertools.islice(rest, 1))
-    items = itertools.chain(first, rest)
-    # Only a string could be either, and a mistyped path must never become a document.
-    if are_texts or (first and isinstance(first[0], (Mapping, list, tuple))):
-        return items, []
-    return (), _files_of(items, options)
-
-
-def _refuse_to_replace(files: list[str], prefix: _Path) -> None:
-    outputs = {os.path.realpath(f"{os.fsdecode(prefix)}{suffix}") for suffix in (".bin", ".idx")}
-    for path in files:
-        if os.path.realpath(path) in outputs:
-            raise InvalidError(f"the output would replace the input {path}; choose another prefix")
 
 
 def tokenize(
@@ -147,7 +113,7 @@ def tokenize(
     from it, or Ctrl-C, abandons the work.
     """
     are_texts = input_format == "texts"
-    format_number = _choice("input_format", input_format, (*_INPUT_FORMATS, "texts"))
+    format_number = _choice("input_format", input_format, (*INPUT_FORMATS, "texts"))
     options = Options(
         0 if are_texts else format_number,
         _choice("output_format", output_format, _OUTPUT_FORMATS),
@@ -158,7 +124,7 @@ def tokenize(
         skip_bad_lines,
     )
     encoder = encoder_of(tokenizer, add_special, allow_special, threads)
-    rows, files = _rows_or_files(inputs, are_texts, options)
+    rows, files = rows_or_files(inputs, are_texts, options)
 
     def report(so_far: tuple[int, ...]) -> None:
         if progress is not None:
@@ -180,7 +146,7 @@ def tokenize(
         raise InvalidError(
             f"this {type(tokenizer).__name__} names no end-of-document token; give its id as eod"
         )
-    _refuse_to_replace(files, output_prefix)
+    refuse_to_replace(files, output_prefix)
     with TokenWriter(output_prefix, vocab_size, output_format=output_format) as writer:
         conversion = Conversion(encoder, eod, writer.add, options, report)
         conversion.add_rows(rows, "the inputs")
@@ -302,37 +268,126 @@ def _reopen(path: str, fingerprint: int) -> TokenFile:
     return file
 
 
-class TokenDataset:
-    """A token file as samples of one length, for a sampler or a DataLoader. It pickles as `TokenFile` does.
+class Splits(NamedTuple):
+    """Data sets that share no document. One that has no share is None."""
 
-    Sample i is the `seq_length` + 1 ids from token i * `seq_length`, across documents. The inputs are all but
-    the last, and the targets all but the first.
+    training: Any
+    validation: Any
+    test: Any
+
+
+class TokenDataset:
+    """Token files as samples of one length, for a run, a sampler or a DataLoader. It pickles as `TokenFile` does.
+
+    A file's sample i is the `seq_length` + 1 ids from token i * `seq_length`, across documents, and the files'
+    samples follow one another. The inputs are all but the last id, and the targets all but the first.
+
+    With `boundaries` a sample is a dict of `input_ids`, `targets`, `position_ids`, which count from 0 in each
+    document, `loss_mask`, which is 0 where the target belongs to the next document, and `cu_seqlens`: where each
+    document begins, and then `seq_length`, repeated up to `seq_length` + 1 entries so that samples stack.
     """
 
-    def __init__(self, path: _Path | TokenFile, seq_length: int) -> None:
-        """Refuses a file that is too short for one sample."""
+    fingerprint: int
+    """A 64-bit hash of the ids. For the whole of one file it is that file's."""
+
+    def __init__(
+        self,
+        path: _Path | TokenFile | Iterable[_Path | TokenFile],
+        seq_length: int,
+        *,
+        boundaries: bool = False,
+        eod: int | None = None,
+    ) -> None:
+        """`path` is one file or several, and at least one must be long enough for a sample.
+
+        Documents end where the files' indices say, or else with each id `eod`, which llm.c's files need.
+        """
         self.seq_length = operator.index(seq_length)
         if self.seq_length < 1:
             raise InvalidError(f"seq_length is {seq_length}; give 1 or more")
-        self.file = path if isinstance(path, TokenFile) else TokenFile(path)
-        self.fingerprint = self.file.fingerprint
-        self._count = _c.sample_count(self.file, self.seq_length)
-        if self._count == 0:
+        if eod is not None and not boundaries:
+            raise InvalidError("eod is given, but nothing would use it; pass boundaries=True too")
+        if eod is not None and eod < 0:
+            raise InvalidError(f"eod is {eod}, which is not an id; give 0 or more")
+        paths = [path] if isinstance(path, (str, bytes, os.PathLike, TokenFile)) else path
+        self.files = tuple(each if isinstance(each, TokenFile) else TokenFile(each) for each in paths)
+        self._has_boundaries, self._eod = boundaries, -1 if eod is None else operator.index(eod)
+        self._cut(_WHOLE, 0)
+        self.file = self.files[0]
+        if boundaries and eod is None and (bare := [file for file in self.files if file.format == "llmc"]):
             raise InvalidError(
-                f"{self.file.path} holds {self.file.num_tokens} tokens, but one sample takes "
-                f"{self.seq_length + 1}; give a longer text or a lower seq_length"
+                f"{bare[0].path} is in llm.c's format, which does not say where documents end; give the id that "
+                "ends them as eod"
             )
+
+    def _cut(self, shares: _Shares, part: int) -> Self:
+        self._handle, self._count, fingerprint = _c_dataset.create(self.files, self.seq_length, shares, part)
+        self._shares, self._part = shares, part
+        vars(self).setdefault("fingerprint", fingerprint)
+        return self
+
+    def split(self, shares: str | Sequence[float]) -> Splits:
+        """Cut each file's documents as Megatron's `--split` does, by shares such as "90,5,5" or (0.99, 0.01).
+
+        A part that has a share but no sample is refused.
+        """
+        if self._shares != _WHOLE:
+            raise InvalidError("this data set is a part of a split already; split the whole one")
+        parsed = _c_dataset.parse_split(shares if isinstance(shares, str) else ",".join(map(str, shares)))
+        return Splits(*(self._part_of(parsed, part) for part in range(3)))
+
+    def _part_of(self, shares: _Shares, part: int) -> Self | None:
+        if not shares[part]:
+            return None
+        twin = copy.copy(self)
+        del twin.fingerprint
+        return twin._cut(shares, part)
+
+    def locate(self, index: SupportsIndex) -> tuple[TokenFile, range]:
+        """The file that a sample comes from, and the numbers there of the documents that it touches."""
+        file, first, count = _c_dataset.locate(self._handle, self._within(index))
+        return self.files[file], range(first, first + count)
+
+    @property
+    def origin(self) -> str | None:
+        """What a run records so that `rankwise samples` finds the documents. None if a path is not UTF-8."""
+        return _c_dataset.describe(self._handle)
+
+    def _within(self, index: SupportsIndex) -> int:
+        is_whole_file = len(self.files) == 1 and self._shares == _WHOLE
+        return _within(index, self._count, "sample", self.file.path if is_whole_file else "the data set")
 
     def __len__(self) -> int:
         return self._count
 
-    def __getitem__(self, index: SupportsIndex) -> NDArray[np.int64]:
-        ids = np.empty(self.seq_length + 1, np.int64)
-        _c.sample(self.file, _within(index, self._count, "sample", self.file.path), ids)
-        return ids
+    def __getitem__(self, index: SupportsIndex) -> Any:
+        number, length = self._within(index), self.seq_length
+        ids = np.empty(length + 1, np.int64)
+        _c_dataset.read(self._handle, number, ids)
+        if not self._has_boundaries:
+            return ids
+        positions, mask = np.empty(length, np.int64), np.empty(length, np.float32)
+        starts = np.empty(length + 1, np.int32)
+        _c_dataset.boundaries(self._handle, number, self._eod, positions, mask, starts)
+        return {
+            "input_ids": ids[:-1],
+            "targets": ids[1:].copy(),  # Scripts mask them in place.
+            "position_ids": positions,
+            "loss_mask": mask,
+            "cu_seqlens": starts,
+        }
 
-    def __iter__(self) -> Iterator[NDArray[np.int64]]:
+    def __iter__(self) -> Iterator[Any]:
         return map(self.__getitem__, range(self._count))
 
+    def __getstate__(self) -> dict[str, Any]:
+        return {name: value for name, value in vars(self).items() if name != "_handle"}
+
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        vars(self).update(state)
+        self._cut(self._shares, self._part)
+
     def __repr__(self) -> str:
-        return f"TokenDataset({self.file.path!r}, {self.seq_length})"
+        files = repr(self.file.path) if len(self.files) == 1 else f"<{len(self.files)} files>"
+        part = "" if self._shares == _WHOLE else f".split({self._shares}).{Splits._fields[self._part]}"
+        return f"TokenDataset({files}, {self.seq_length}){part}"
