@@ -5,6 +5,7 @@
 
 #include <rankwise/auto_resume.h>
 #include <rankwise/base.h>
+#include <rankwise/blend.h>
 #include <rankwise/checkpoint.h>
 #include <rankwise/comm.h>
 #include <rankwise/cuda.h>

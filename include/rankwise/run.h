@@ -14,6 +14,7 @@
 #define RANKWISE_RUN_H
 
 #include <rankwise/auto_resume.h>
+#include <rankwise/blend.h>
 #include <rankwise/checkpoint.h>
 #include <rankwise/data.h>
 #include <rankwise/hw.h>
@@ -152,8 +153,19 @@ RW_API RW_NODISCARD rw_status rw_run_attach_cuda(rw_run *run, rw_cuda_stream str
 /** Likewise through callbacks. `state` is copied. Collective. */
 RW_API RW_NODISCARD rw_status rw_run_attach_state(rw_run *run, const rw_run_state *state);
 
-/** Describes the data set, after attaching. A resume with another size or fingerprint is refused, unless
- *  --allow-change names "data". A fingerprint of 0 is unknown. Collective. */
+/** Describes the data, after attaching: a blend, or one plain data set. `blend` is borrowed. The run carries
+ * on from its record as rw_blend_continue() does, and allows a change if --allow-change names "data". The
+ *  program must then read rw_run_blend(). Collective. */
+RW_API RW_NODISCARD rw_status rw_run_set_blend(rw_run *run, const rw_blend *blend);
+
+/** All the run's stages, for rw_blend_read() under rw_run_key(). Once the data is described, its sources have
+ *  the numbers that the program gave them; before that it is the record's, or NULL. It lasts until the data
+ * is described again, or progress is imported. */
+RW_API const rw_blend *rw_run_blend(const rw_run *run);
+
+/** Describes the data set of a program that reads it by rw_sample_indices(), and so would enter another in
+ * the middle of its order. A resume with another size or fingerprint is refused, unless --allow-change names
+ *  "data". A fingerprint of 0 is unknown. Collective. */
 RW_API RW_NODISCARD rw_status rw_run_set_dataset(rw_run *run, uint64_t size, uint64_t fingerprint);
 
 /** Likewise for a program that has changed how it makes fingerprints. `former` is what its earlier method

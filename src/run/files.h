@@ -9,6 +9,7 @@
 
 #define RWI_STOP_FILE "stop"
 #define RWI_STATUS_FILE "status.json"
+#define RWI_DATA_FILE "data.json"
 #define RWI_REQUEUE_FILE "requeue.json"
 
 /* Longer than any path that the system accepts, so a path that was cut is refused there. */

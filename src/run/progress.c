@@ -12,9 +12,10 @@
 #include <stdlib.h>
 #include <string.h>
 
-#define RECORD_FORMAT 1
+/* A release that knows only the first format would read a blend, or a second data set, in the wrong order. */
+#define FIRST_FORMAT 1
+#define FORMAT_WITH_STAGES 2
 #define ANY_JSON (JSON_DECODE_ANY | JSON_ALLOW_NUL)
-#define DATA "data"
 
 rw_status rwi_run_write_record(const rw_run *run, const char *state_json, char **record)
 {
@@ -29,10 +30,11 @@ rw_status rwi_run_write_record(const rw_run *run, const char *state_json, char *
 
     char *options;
     RWI_TRY(rw_options_to_json(rwi_run_options_in_force(run), &options));
-    json_t *history = json_pack("{s:o, s:I, s:O}", "loaded_from",
-                                run->loaded_from ? rwi_json_message(run->loaded_from) : json_null(),
-                                "loaded_digest", (json_int_t)run->loaded_digest, "platform",
-                                run->platform ? run->platform : run->own_platform);
+    json_t *history =
+        json_pack("{s:o, s:I, s:O, s:o}", "loaded_from",
+                  run->loaded_from ? rwi_json_message(run->loaded_from) : json_null(), "loaded_digest",
+                  (json_int_t)run->loaded_digest, "platform",
+                  run->platform ? run->platform : run->own_platform, "data", rwi_run_pack_data(run));
     bool is_last = run->finished_early || (run->in_step && run->finish_requested);
     bool is_whole = !is_last || json_object_set_new(history, "finished_early", json_true()) == 0;
     char *fields = is_whole ? json_dumps(history, JSON_EMBED) : NULL;
@@ -42,19 +44,12 @@ rw_status rwi_run_write_record(const rw_run *run, const char *state_json, char *
         *record = rwi_format("{\"rankwise_run\": %d, \"step\": %" PRIu64 ", \"samples\": %" PRIu64
                              ", \"dataset_size\": %" PRIu64 ", \"dataset_fingerprint\": \"%016" PRIx64
                              "\", %s, \"options\": %s, \"state\": %s}",
-                             RECORD_FORMAT, run->progress.step, run->progress.samples, run->dataset.size,
+                             rwi_run_data_follows_positions(run) ? FIRST_FORMAT : FORMAT_WITH_STAGES,
+                             run->progress.step, run->progress.samples, run->dataset.size,
                              run->dataset.fingerprint, fields, options, state_json);
     free(fields);
     free(options);
     return *record ? RW_OK : rwi_fail(RW_ERR_NOMEM, "out of memory for the run's record");
-}
-
-static bool allows_other_data(const rw_run *run)
-{
-    bool listed = false;
-    for (size_t i = 0; i < run->settings.allow_change_count; i++)
-        listed |= strcmp(run->settings.allow_change[i], DATA) == 0;
-    return listed;
 }
 
 static rw_status check_options(rw_run *run, json_t *stored, const char *where)
@@ -70,7 +65,8 @@ static rw_status check_options(rw_run *run, json_t *stored, const char *where)
     size_t kept = 0;
     for (size_t i = 0; i < run->settings.allow_change_count; i++) {
         const rw_option *declared;
-        if (strcmp(names[i], DATA) != 0 || rw_options_find(run->options, DATA, &declared) == RW_OK)
+        if (strcmp(names[i], RWI_ALLOW_DATA) != 0 ||
+            rw_options_find(run->options, RWI_ALLOW_DATA, &declared) == RW_OK)
             allowed[kept++] = names[i];
     }
     const rw_options *now = rwi_run_options_in_force(run);
@@ -107,18 +103,19 @@ static rw_status take_record(rw_run *run, json_t *record, const char *where, cha
                dataset_size;
     const char *fingerprint;
     json_t *options, *state;
-    if (format > RECORD_FORMAT)
+    if (format > FORMAT_WITH_STAGES)
         return rwi_fail(RW_ERR_UNSUPPORTED, "%s is from a newer rankwise than %s; upgrade", where,
                         RW_VERSION_STRING);
     int unpacked = json_unpack(record, "{s:I, s:I, s:I, s:s, s:o, s:o}", "step", &step, "samples", &samples,
                                "dataset_size", &dataset_size, "dataset_fingerprint", &fingerprint, "options",
                                &options, "state", &state);
-    if (format != RECORD_FORMAT || unpacked != 0 || step < 0 || samples < 0 || dataset_size < 0 ||
+    if (format < FIRST_FORMAT || unpacked != 0 || step < 0 || samples < 0 || dataset_size < 0 ||
         !json_is_object(options))
         return rwi_fail(RW_ERR_INVALID, "%s was not saved by a run, so no run can resume from it", where);
 
     RWI_TRY(check_options(run, options, where));
     RWI_TRY(recall_load(run, record));
+    RWI_TRY(rwi_run_recall_data(run, json_object_get(record, "data")));
     run->length_changed = has_changed(options, "train-iters", run->limits.train_iters) ||
                           has_changed(options, "train-samples", run->limits.train_samples);
     run->finished_early = json_is_true(json_object_get(record, "finished_early"));
@@ -161,56 +158,6 @@ rw_status rw_run_import_progress(rw_run *run, const char *json)
     if (run->in_step)
         return rwi_fail(RW_ERR_STATE, "cannot restore a run's progress inside a step; do it before the loop");
     return rwi_run_read_record(run, json, "the saved progress", NULL);
-}
-
-static rw_status check_dataset(const rw_run *run, rwi_dataset given)
-{
-    rwi_dataset known = run->dataset;
-    if (given.size < 1 || given.size > RW_MAX_SAMPLES)
-        return rwi_fail(RW_ERR_INVALID, "the data set has %" PRIu64 " samples; it needs 1 to 2^63 - 1",
-                        given.size);
-    if (allows_other_data(run))
-        return RW_OK;
-    const char *remedy = "use the same data, or name \"" DATA "\" in --allow-change";
-    if (known.size && known.size != given.size)
-        return rwi_fail(RW_ERR_MISMATCH,
-                        "the data set has %" PRIu64 " samples, but the run has trained on one of %" PRIu64
-                        "; %s",
-                        given.size, known.size, remedy);
-    if (known.fingerprint && given.fingerprint && known.fingerprint != given.fingerprint &&
-        known.fingerprint != given.former)
-        return rwi_fail(RW_ERR_MISMATCH,
-                        "the data set's content differs from what the run has trained on; %s", remedy);
-    return RW_OK;
-}
-
-static rw_status set_dataset(rw_run *run, rwi_dataset given)
-{
-    RWI_REQUIRE(run);
-    rw_status status = run->attached || !run->store
-                           ? check_dataset(run, given)
-                           : rwi_fail(RW_ERR_STATE, "attach the run's state before describing its data set");
-    /* The description is the call's name, so ranks with different data are found and named. */
-    char what[96];
-    snprintf(what, sizeof what, "a data set of %" PRIu64 " samples, fingerprint %016" PRIx64, given.size,
-             given.fingerprint);
-    RWI_TRY(rw_comm_agree(run->comm, what, status));
-    rwi_dataset known = run->dataset;
-    if (!given.fingerprint && given.size == known.size)
-        given = known;
-    run->setup_changed |= given.size != known.size || given.fingerprint != known.fingerprint;
-    run->dataset = given;
-    return RW_OK;
-}
-
-rw_status rw_run_set_dataset(rw_run *run, uint64_t size, uint64_t fingerprint)
-{
-    return set_dataset(run, (rwi_dataset){.size = size, .fingerprint = fingerprint});
-}
-
-rw_status rw_run_set_dataset_replacing(rw_run *run, uint64_t size, uint64_t fingerprint, uint64_t former)
-{
-    return set_dataset(run, (rwi_dataset){size, fingerprint, true, former});
 }
 
 rw_status rwi_run_write_options_file(const rw_run *run)

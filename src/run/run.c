@@ -239,6 +239,8 @@ void rw_run_close(rw_run *run)
     rw_scratch_destroy(run->scratch);
     rw_timers_destroy(run->timers);
     rw_schedule_destroy(run->schedule);
+    rw_blend_destroy(run->blend);
+    json_decref(run->starts);
     rw_free(run->binding);
     rw_mesh_destroy(run->mesh);
     rw_comm_destroy(run->tp_comm);

@@ -14,6 +14,9 @@
 #include <stdatomic.h>
 #include <sys/types.h>
 
+/* The word in --allow-change that stands for the data. */
+#define RWI_ALLOW_DATA "data"
+
 /* What the step loop needs of the options that the run opened with. An interval of 0 is never. */
 typedef struct rwi_run_limits {
     uint64_t save_interval, exit_interval, log_interval, tensorboard_interval;
@@ -78,6 +81,10 @@ struct rw_run {
     rw_cuda_stream fixed_stream; /* What rw_run_attach() was given. */
     rwi_state_digest last_digest;
     rwi_dataset dataset;
+    rw_blend *blend;  /* NULL until the data is described or recalled. */
+    json_t *starts;   /* See starts.h. */
+    bool owes_starts; /* The counters have been set since that was brought up to date. */
+    bool owes_data_file;
     char *stored_options;   /* Of the record that the run resumed from. */
     char *loaded_from;      /* The latest --load that this or an earlier start obeyed. */
     uint64_t loaded_digest; /* Tells the step that it gave from any other; 0 if unknown. */
@@ -103,6 +110,12 @@ struct rw_run {
 
 /* run.c. On rank 0, before each write to the run directory: a job that was paused may have a successor. */
 RW_NODISCARD rw_status rwi_run_check_lease(const rw_run *run);
+
+/* data.c. The record's "data", which is JSON's null if nothing is known and NULL without memory; and back. */
+json_t *rwi_run_pack_data(const rw_run *run);
+RW_NODISCARD rw_status rwi_run_recall_data(rw_run *run, json_t *data);
+bool rwi_run_data_follows_positions(const rw_run *run);
+RW_NODISCARD rw_status rwi_run_note_data(rw_run *run); /* Before a step. */
 
 /* distinct.c. Ranks whose offers are of one kind are taken to have the same, and only the last of them sends.
  * It fails on every rank if `local` is a failure on any. Release `out` on failure too. Collective. */

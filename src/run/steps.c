@@ -42,6 +42,7 @@ rw_status rwi_run_move_to(rw_run *run, uint64_t step, uint64_t samples)
         run->progress.total_steps = step + remaining;
     }
     run->step_at_last_report = step;
+    run->owes_starts = true;
     return advance_to(run, step, samples);
 }
 
@@ -242,6 +243,7 @@ rw_status rw_run_begin_step(rw_run *run, const rw_step **step)
                         "program make its sum with rw_run_create_sum(), or run.create_sum() in Python");
     if (!run->has_stepped)
         RWI_TRY(start_loop(run));
+    RWI_TRY(rwi_run_note_data(run));
     if (!has_ended(run))
         rwi_run_listen_for_interrupts(run);
     while (!has_ended(run) && is_skipped(run))

@@ -142,12 +142,26 @@ static uint64_t position_of(const rw_step *step, int64_t own)
            (uint64_t)((batch->local_first + own * step->local_stride) * batch->micro_batch_size);
 }
 
+/* In a blend, the name of a sample's source is part of what is traced. */
+static rw_status identify_samples(const rw_run *run, uint64_t position, uint64_t *indices, size_t count)
+{
+    if (rwi_run_data_follows_positions(run))
+        return rw_sample_indices(rw_run_key(run), run->dataset.size, position, indices, count);
+    rw_pick picks[INDICES_AT_ONCE];
+    RWI_TRY(rw_blend_read(run->blend, rw_run_key(run), position, picks, count));
+    for (size_t i = 0; i < count; i++) {
+        const char *name = rw_blend_source(run->blend, picks[i].source)->name;
+        indices[i] = picks[i].index + (*name ? XXH3_64bits(name, strlen(name)) : 0);
+    }
+    return RW_OK;
+}
+
 static rw_status add_indices_between(rw_run *run, uint64_t position, uint64_t end)
 {
     while (position < end) {
         uint64_t indices[INDICES_AT_ONCE];
         size_t count = RWI_MIN(end - position, INDICES_AT_ONCE);
-        RWI_TRY(rw_sample_indices(rw_run_key(run), run->dataset.size, position, indices, count));
+        RWI_TRY(identify_samples(run, position, indices, count));
         add_term(run, RWI_TRACE_INDICES, rwi_hash_run(indices, sizeof *indices, position, count));
         position += count;
     }

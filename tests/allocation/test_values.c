@@ -180,8 +180,30 @@ static rw_status read_batches(rw_comm *unused)
     return RW_OK;
 }
 
+static rw_status edit_a_blend(rw_comm *unused)
+{
+    (void)unused;
+    const rw_source sources[] = {{.name = "web", .size = 9, .origin = "there"},
+                                 {.name = "code", .size = 5},
+                                 {.name = "math", .size = 7}};
+    const rw_blend_stage stages[] = {{0, NULL}, {30, (double[]){1, 3}}};
+    MAKE(rw_blend, past, rw_blend_create(sources, 2, stages, 2, &past), rw_blend_destroy);
+    MAKE(rw_blend, wanted, rw_blend_create(sources + 1, 2, stages, 2, &wanted), rw_blend_destroy);
+    MAKE(rw_blend, edited, rw_blend_continue(past, 10, wanted, true, &edited), rw_blend_destroy);
+    MAKE(char, json, rw_blend_to_json(edited, &json), rw_free);
+    MAKE(rw_blend, parsed, rw_blend_parse(json, &parsed), rw_blend_destroy);
+    rw_pick picks[40];
+    rw_source_use uses[3];
+    RWI_TRY(rw_blend_read(parsed, rw_key_from_seed(1), 0, picks, RWI_COUNT(picks)));
+    RWI_TRY(rw_blend_usage(parsed, 35, uses));
+    observe(picks, sizeof picks);
+    observe(uses, sizeof uses);
+    return RW_OK;
+}
+
 TEST(data)
 {
+    fail_each_allocation((scenario){.attempt = edit_a_blend});
     fail_each_allocation((scenario){.attempt = read_batches});
 }
 

@@ -276,7 +276,7 @@ TEST(progress_travels_as_json_under_the_rules_of_a_resume)
     assert_int_equal(rw_run_threads(second), 2);
     assert_fails(rw_run_import_progress(other, json), RW_ERR_MISMATCH, "seed");
     assert_fails(rw_run_import_progress(other, "{}"), RW_ERR_INVALID, "not saved by a run");
-    assert_fails(rw_run_import_progress(other, "{\"rankwise_run\": 2}"), RW_ERR_UNSUPPORTED, "newer");
+    assert_fails(rw_run_import_progress(other, "{\"rankwise_run\": 3}"), RW_ERR_UNSUPPORTED, "newer");
     assert_int_equal(rw_run_progress(other)->step, 0);
     rw_free(json);
     rw_run_close(first);
