@@ -29,7 +29,7 @@ if TYPE_CHECKING:
     from rankwise import tokens as tokens
     from rankwise.checkpoint import Checkpoint, LocalTensor, Store
     from rankwise.comm import Comm
-    from rankwise.data import Permutation, Sampler
+    from rankwise.data import Blend, Permutation, Sampler
     from rankwise.digests import digest, digest_tensors
     from rankwise.key import Key
     from rankwise.mesh import (
@@ -57,6 +57,7 @@ if TYPE_CHECKING:
 __version__ = _c.version()
 __all__ = [
     "EXIT_STOPPED",
+    "Blend",
     "Checkpoint",
     "Comm",
     "Error",
@@ -100,7 +101,7 @@ __all__ = [
 _MODULES = {
     "checkpoint": ("Checkpoint", "LocalTensor", "Store"),
     "comm": ("Comm",),
-    "data": ("Permutation", "Sampler"),
+    "data": ("Blend", "Permutation", "Sampler"),
     "digests": ("digest", "digest_tensors"),
     "key": ("Key",),
     "mesh": (

@@ -7,7 +7,6 @@ import contextlib
 import functools
 import json
 import logging
-import operator
 import os
 import signal
 import sys
@@ -18,6 +17,7 @@ from typing import TYPE_CHECKING, Any, NamedTuple, Self, SupportsFloat
 import numpy as np
 
 from rankwise import auto_resume as _auto_resume
+from rankwise._core import blend as _blend
 from rankwise._core import mesh as _mesh
 from rankwise._core import run as _c
 from rankwise._core import run_state as _state
@@ -29,6 +29,8 @@ from rankwise.base import printable
 from rankwise.checkpoint import LocalTensor, _as_fields
 from rankwise.comm import Comm
 from rankwise.data import MicroBatch, Sampler
+from rankwise.data.blend import stages_of
+from rankwise.data.stages import Stages
 from rankwise.digests import digest
 from rankwise.errors import CommError, DeadlineError, MismatchError, StateError, _to_status
 from rankwise.handles import wrap
@@ -351,10 +353,18 @@ class BaseRun:
         record = json.loads(_state.export_progress(self._handle))
         return record["dataset_size"], int(record["dataset_fingerprint"], 16)
 
-    def _set_dataset(self, size: int, fingerprint: object, replaces: int | None = None) -> None:
-        """`replaces` is the same data's fingerprint by an earlier method, or 0 if that is unknown. Collective."""
-        fingerprint = fingerprint % 2**64 if isinstance(fingerprint, int) else 0
-        _state.set_dataset(self._handle, size, fingerprint, *(() if replaces is None else (replaces,)))
+    @property
+    def _stages(self) -> Stages | None:
+        """Those of the record, until the data is described."""
+        stored = _blend.json_of_run(self._handle)
+        return None if stored is None else Stages.parse(stored)
+
+    def _set_stages(self, wanted: Stages) -> Stages:
+        """Describe the data, and give the stages with which the run carries on. Collective."""
+        _blend.set_on_run(self._handle, wanted)
+        stages = self._stages
+        assert stages is not None
+        return stages
 
     def _begin_step(self) -> _c._Step | None:
         self._cancel_step()
@@ -497,7 +507,9 @@ class Run(BaseRun):
         self.dp_comm = self.comm.group(self.mesh.group("dp", self.rank))
         """The ranks that hold the same parameters."""
         self.tp_comm = self.comm.group(self.mesh.group("tp", self.rank))
-        self._dataset_size, self._has_stepped = 0, False
+        self._dataset: Any = None
+        self._sampler: Sampler | None = None
+        self._has_stepped = False
 
     def _join(self, timeout_s: float | None) -> Comm:
         return Comm(timeout_s=timeout_s)
@@ -539,12 +551,17 @@ class Run(BaseRun):
     def steps(self, dataset: Any = None) -> Iterator[Step]:
         """The steps that remain. Between them the run saves and stops when it is time. Collective.
 
-        `dataset`, or its size, serves `microbatches`, and is checked on a resume. Leaving the loop early
+        `dataset`, a `Blend` or a size, serves `microbatches`, and is checked on a resume. Leaving the loop early
         does not count the step, and closing the run then raises if steps are unsaved.
         """
+        dataset = self._dataset = self._dataset if dataset is None else dataset
         if dataset is not None:
-            self._dataset_size = len(dataset) if hasattr(dataset, "__len__") else operator.index(dataset)
-            self._set_dataset(self._dataset_size, getattr(dataset, "fingerprint", 0))
+            with self.comm.together("checking the data set"):
+                wanted = stages_of(dataset)
+            sampler = Sampler(
+                dataset, self.key, self.schedule, rank=self.dp_comm.rank, world_size=self.dp_comm.size
+            )
+            sampler.stages, self._sampler = self._set_stages(wanted), sampler
         try:
             while fields := self._begin_step():
                 step = self._open_step = Step(fields)
@@ -572,16 +589,8 @@ class Run(BaseRun):
 
     def microbatches(self, step: Step) -> list[MicroBatch]:
         """This rank's micro-batches of a step, which may be none."""
-        if not self._dataset_size:
+        if (sampler := self._sampler) is None:
             raise StateError("the run does not know its data set; give it, or its size, to steps()")
-        place, start = {"rank": self.dp_comm.rank, "world_size": self.dp_comm.size}, step.batch.position
-        sampler = Sampler(
-            self._dataset_size,
-            self.key,
-            self.schedule,
-            consumed=start,
-            shuffle=True,
-            round_robin=step.batch.local_stride > 1,
-            **place,
-        )
-        return list(sampler.microbatches(start + 1))
+        sampler.round_robin = step.batch.local_stride > 1
+        sampler.seek(step.batch.position)
+        return list(sampler.microbatches(step.batch.position + 1))

@@ -6,6 +6,7 @@ import numpy as np
 import pytest
 
 import rankwise as rw
+from rankwise.data.blend import stages_of
 from rankwise.diff import compare
 from rankwise.errors import MismatchError, StateError
 
@@ -20,7 +21,7 @@ def train(directory, fingerprint=0, replaces=None, weight=0.0, **values):
     with start(directory, **values) as run:
         run.attach(weights=np.full(2, weight))
         known, changed = run._known_dataset, run._changed_options
-        run._set_dataset(10, fingerprint, replaces)
+        run._set_stages(stages_of(10, fingerprints=[(fingerprint, replaces)]))
         list(run.steps())
     return known, changed
 

@@ -51,21 +51,6 @@ static PyObject *attach(PyObject *Py_UNUSED(module), PyObject *args)
     return py_none_or_raise(status);
 }
 
-static PyObject *set_dataset(PyObject *Py_UNUSED(module), PyObject *args)
-{
-    py_run *self;
-    uint64_t size, fingerprint, former = 0;
-    if (!PyArg_ParseTuple(args, "O&O&O&|O&", py_to_idle_run, &self, py_to_position, &size, py_to_uint64,
-                          &fingerprint, py_to_uint64, &former))
-        return NULL;
-    bool has_former = PyTuple_Size(args) == 4;
-    rw_status status;
-    PY_RUN_WITHOUT_GIL(self, status,
-                       has_former ? rw_run_set_dataset_replacing(self->run, size, fingerprint, former)
-                                  : rw_run_set_dataset(self->run, size, fingerprint));
-    return py_none_or_raise(status);
-}
-
 static PyObject *stored_options(PyObject *Py_UNUSED(module), PyObject *capsule)
 {
     py_run *self;
@@ -105,7 +90,6 @@ static PyObject *import_progress(PyObject *Py_UNUSED(module), PyObject *args)
 
 PyMethodDef py_run_state_methods[] = {
     {"attach", attach, METH_VARARGS, NULL},
-    {"set_dataset", set_dataset, METH_VARARGS, NULL},
     {"stored_options", stored_options, METH_O, NULL},
     {"digest", digest, METH_VARARGS, NULL},
     {"export_progress", export_progress, METH_O, NULL},

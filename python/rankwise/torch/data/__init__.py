@@ -47,7 +47,7 @@ import functools
 import operator
 import sys
 import weakref
-from collections.abc import Callable, Iterable, Iterator, Mapping, Sized
+from collections.abc import Callable, Collection, Iterable, Iterator, Mapping, Sized
 from types import FrameType
 from typing import Any, Generic, TypeVar
 
@@ -55,7 +55,7 @@ import torch
 from torch.utils import data as torch_data
 
 from rankwise import env
-from rankwise.data import Sampler, _as_key, worker_key
+from rankwise.data import Blend, Pick, Sampler, _as_key, worker_key
 from rankwise.errors import InvalidError, StateError
 from rankwise.key import Key
 from rankwise.schedule import Schedule
@@ -127,6 +127,10 @@ def _placed(index: int, epoch: int, position: int | None) -> _PlacedIndex:
     return placed
 
 
+def _placed_pick(pick: Pick, position: int) -> Pick:
+    return pick._replace(sample=_placed(pick.sample, pick.epoch, position))
+
+
 def _epochs_of_callers(count: int) -> list[int]:
     """The sampler's epoch for each of `count` samples that a wrapper is reading, or 0 under another sampler.
 
@@ -187,9 +191,11 @@ class SeededDataset(torch_data.Dataset[_Item]):
         epoch = int(self._epoch) if of_run is None else of_run
         return _epochs_of_callers(count) if epoch < 0 else [epoch] * count
 
-    def _read(self, index: int, epoch: int) -> _Item:
+    def _read(self, index: Any, epoch: int) -> _Item:
         position = None
-        if isinstance(index, _PlacedIndex):
+        if isinstance(index, Pick):
+            position = getattr(index.sample, "position", None)
+        elif isinstance(index, _PlacedIndex):
             position, index = index.position, int(index)
         if position is not None:
             Seeds(self.key).sample(position)
@@ -216,6 +222,9 @@ class DistributedSampler(torch_data.DistributedSampler[int]):
     A step is `batch_size` samples on each rank. An epoch's last step runs on into the next epoch's order, so
     nothing is padded or dropped; with `drop_last` that step is left out, and all epochs are equally long.
     Without `shuffle`, as for validation, each epoch starts again from the first sample.
+
+    A `Blend` is read as in a run, and an epoch is as many positions as it is long. With `allow_change=["data"]`, a
+    loaded state may be of other weights, sources or data. Without `shuffle` it is read as any other data set.
     """
 
     def __init__(
@@ -228,6 +237,7 @@ class DistributedSampler(torch_data.DistributedSampler[int]):
         drop_last: bool = False,
         *,
         batch_size: int = 1,
+        allow_change: Collection[str] = (),
     ) -> None:
         # The base class is there for trainers that look for it. None of its code is used.
         size = _check_indexed(dataset)
@@ -248,7 +258,16 @@ class DistributedSampler(torch_data.DistributedSampler[int]):
                 f"{size} samples make no step of {self._step}; turn drop_last off, or use smaller batches"
             )
         schedule = Schedule(micro_batch_size=batch_size, global_batch_size=self._step)
-        self._order = Sampler(size, seed, schedule, rank=rank, world_size=num_replicas, shuffle=shuffle)
+        inner = dataset.dataset if isinstance(dataset, SeededDataset) else dataset
+        self._order = Sampler(
+            inner if shuffle and isinstance(inner, Blend) else size,
+            seed,
+            schedule,
+            rank=rank,
+            world_size=num_replicas,
+            shuffle=shuffle,
+            allow_change=allow_change if shuffle else (),
+        )
         self.num_samples = (size // self._step if drop_last else -(-size // self._step)) * batch_size
         self.total_size = self.num_samples * num_replicas
         self._whole_passes = not shuffle
@@ -292,7 +311,7 @@ class DistributedSampler(torch_data.DistributedSampler[int]):
     def __len__(self) -> int:
         return self._steps_from(self._consumed) * self.batch_size
 
-    def __iter__(self) -> Iterator[int]:
+    def __iter__(self) -> Iterator[Any]:
         self._has_been_read = True
         self._order.seek(self._consumed)
         steps = self._order.microbatches(self._consumed + self._steps_from(self._consumed) * self._step)
@@ -300,7 +319,9 @@ class DistributedSampler(torch_data.DistributedSampler[int]):
             return (index for step in steps for index in step.indices)
         size, is_direct = self._order.size, isinstance(self.dataset, SeededDataset)
         return (
-            _placed(index, position // size, position if is_direct else None)
+            _placed_pick(index, position)
+            if isinstance(index, Pick)
+            else _placed(index, position // size, position if is_direct else None)
             for first, indices in steps
             for position, index in enumerate(indices, first)
         )
@@ -334,7 +355,7 @@ class DistributedSampler(torch_data.DistributedSampler[int]):
 
     def load_state_dict(self, state: Mapping[str, Any]) -> None:
         """Resume, on any number of ranks and any batch size. `MismatchError` if the order would differ."""
-        missing = self._order.state_dict().keys() - state.keys()
+        missing = self._order.state_dict().keys() - {"stages", *state}
         if missing:
             raise InvalidError(
                 f"the state lacks {sorted(missing)}; give what this sampler's state_dict returned"

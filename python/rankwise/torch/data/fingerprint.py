@@ -2,20 +2,22 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from typing import Any, NamedTuple
 
 import numpy as np
 
 from rankwise.comm import Comm
+from rankwise.data.blend import Blend, sources_of, stages_of
+from rankwise.data.stages import Stages, own_fingerprint
 from rankwise.digests import named_digest
 from rankwise.errors import MismatchError
-from rankwise.torch.data.probe import Findings, probed_indices
+from rankwise.torch.data.probe import NOTHING, Findings, probed_indices
 
 
-def own_fingerprint(dataset: Any) -> int | None:
-    own = getattr(dataset, "fingerprint", None)
-    return own % 2**64 if isinstance(own, int) else None
+def is_read_twice(dataset: Any) -> bool:
+    """A fingerprint of 0 asks for no checks."""
+    return all(own_fingerprint(source) != 0 for source in sources_of(dataset).values())
 
 
 def _with_order(contents: int, shuffle: bool) -> int:
@@ -55,8 +57,8 @@ def _agreed(comm: Comm, size: int, found: Findings, shuffle: bool) -> tuple[int,
 
 
 class Fingerprints(NamedTuple):
-    size: int
-    shuffle: bool
+    """Of a plain data set, or of one source."""
+
     own: int | None
     contents: int
     numbers: int
@@ -64,17 +66,73 @@ class Fingerprints(NamedTuple):
     has_text: bool
 
 
-def compare_ranks(comm: Comm, dataset: Any, found: Findings, shuffle: bool) -> Fingerprints:
-    """Collective."""
-    own, digests = own_fingerprint(dataset), _agreed(comm, len(dataset), found, shuffle)
-    return Fingerprints(len(dataset), shuffle, own, *(digests if own is None else (own, own)), found.has_text)
+def _compare_blends(comm: Comm, blend: Blend, shuffle: bool) -> None:
+    """Every rank must probe the same sources, and one exchange then covers all that have a fingerprint."""
+    facts = (
+        map(len, blend.datasets),
+        map(own_fingerprint, blend.datasets),
+        blend.weights,
+        *blend.stages.values(),
+    )
+    outline = ascii([shuffle, [*blend.stages], sorted(zip(blend.names, *facts, strict=True))])
+    digests = comm.allgather(np.array([named_digest(outline, 0)], np.uint64), "comparing blends")
+    if (rank := _first_other(digests[:, 0])) is not None:
+        raise MismatchError(
+            f"rank {rank} has another blend than rank 0; give every rank the same names, weights, stages and "
+            "`shuffle`, and the whole of each source"
+        )
+
+
+def compare_ranks(
+    comm: Comm, dataset: Any, found: Mapping[str, Findings], shuffle: bool
+) -> dict[str, Fingerprints]:
+    """By source, from what was `found` in those that were probed. Collective."""
+    if isinstance(dataset, Blend):
+        _compare_blends(comm, dataset, shuffle)
+    fingerprints = {}
+    for name, source in sorted(sources_of(dataset).items()):
+        own, findings = own_fingerprint(source), found.get(name, NOTHING)
+        try:
+            digests = _agreed(comm, len(source), findings, shuffle) if own is None or not name else (own, own)
+        except MismatchError as error:
+            raise MismatchError(f'in the source "{name}", {error}') if name else error from None
+        fingerprints[name] = Fingerprints(own, *(digests if own is None else (own, own)), findings.has_text)
+    return fingerprints
+
+
+def _record_blend(
+    blend: Blend, ours: Mapping[str, Fingerprints], shuffle: bool, record: Callable[[Stages], Stages]
+) -> Stages:
+    """A source has the fingerprint that it would have alone, so that a plain data set can become one."""
+    pairs = [
+        (contents and _with_order(contents, shuffle), numbers and _with_order(numbers, shuffle))
+        for _, contents, numbers, _ in map(ours.__getitem__, blend.names)
+    ]
+    try:
+        return record(stages_of(blend, shuffle, pairs))
+    except MismatchError as error:
+        if any(
+            each.has_text and f'"{name}" has changed: its content' in str(error)
+            for name, each in ours.items()
+        ):
+            raise MismatchError(
+                f"{error}. The samples' text is compared too: if they name files that have only moved, set that "
+                "source's fingerprint to 0"
+            ) from None
+        raise
 
 
 def compare_with_record(
-    ours: Fingerprints, recorded: tuple[int, int], record: Callable[[int, int, int | None], None]
-) -> None:
-    """`record` takes a size, a fingerprint and the one that it replaces, and refuses other data than `recorded`."""
-    (size, shuffle, own, contents, numbers, has_text), (known_size, known) = ours, recorded
+    dataset: Any,
+    ours: Mapping[str, Fingerprints],
+    shuffle: bool,
+    recorded: tuple[int, int],
+    record: Callable[[Stages], Stages],
+) -> Stages:
+    """Gives what `record` makes of the data's stages. `recorded` is a plain data set's size and fingerprint."""
+    if isinstance(dataset, Blend):
+        return _record_blend(dataset, ours, shuffle, record)
+    (own, contents, numbers, has_text), (known_size, known) = ours[""], recorded
     order, other_order = _with_order(0, shuffle), _with_order(0, not shuffle)
     fingerprint = _with_order(contents, shuffle)
     former = numbers and _with_order(numbers, shuffle)
@@ -83,13 +141,13 @@ def compare_with_record(
     elif not contents and known not in (0, other_order):
         fingerprint = 0  # The record stays, for a start at which every sample can be read.
     try:
-        record(size, fingerprint, None if former == fingerprint else former)
+        return record(stages_of(dataset, shuffle, [(fingerprint, None if former == fingerprint else former)]))
     except MismatchError as error:
         if known in (other_order, _with_order(contents, not shuffle), _with_order(numbers, not shuffle)):
             raise MismatchError(
                 f"{error}. What differs is the order: the run has trained with shuffle={not shuffle}"
             ) from None
-        if has_text and size == known_size:
+        if has_text and len(dataset) == known_size:
             raise MismatchError(
                 f"{error}. The samples' text is compared too: if they name files that have only moved, allow that "
                 "change once, or set dataset.fingerprint to an integer that stands for the data"

@@ -5,19 +5,22 @@ from __future__ import annotations
 import contextlib
 import functools
 import itertools
-from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Collection, Iterable, Iterator, Mapping, Sequence
 from typing import Any, NamedTuple, Self
 
 import torch
 from torch.utils.data import default_collate
 
 from rankwise.comm import Comm
-from rankwise.data import MicroBatch, Sampler
+from rankwise.data import Blend, MicroBatch, Sampler
+from rankwise.data.blend import sources_of, stages_of
+from rankwise.data.stages import Stages, allows_other_data, own_fingerprint
+from rankwise.errors import MismatchError
 from rankwise.key import Key
 from rankwise.schedule import Batch, Schedule
-from rankwise.torch.data.fingerprint import Fingerprints, compare_ranks, own_fingerprint
+from rankwise.torch.data.fingerprint import compare_ranks, compare_with_record, is_read_twice
 from rankwise.torch.data.loader import Loader, Task, dataset_size, to_device
-from rankwise.torch.data.probe import Findings, Probe, probed_indices
+from rankwise.torch.data.probe import Probe, probed_indices
 from rankwise.torch.data.reading import Reader, Reading
 from rankwise.torch.data.unreadable import UnreadableError
 from rankwise.torch.generators import Device, preserved
@@ -39,6 +42,17 @@ class Care(NamedTuple):
     """Whether the loop comes back to samples."""
     outlasts: Sequence[int] = ()
     """The signals that workers leave to their rank."""
+
+
+class Record(NamedTuple):
+    """What is known of the data that was read before `position`."""
+
+    position: int
+    stages: Stages | None
+    plain: tuple[int, int]
+    """The size and the fingerprint of a plain data set, each 0 if it is unknown."""
+    carry_on: Callable[[Stages], Stages]
+    """Gives the stages with which the data goes on, or refuses it."""
 
 
 def collator(options: Mapping[str, Any]) -> Callable[[Any], Any]:
@@ -99,7 +113,7 @@ def evaluation_batches(
     """A batch for each span of indices."""
     reader = Reader(dataset, seeds, collator(options), False)
     with contextlib.closing(Loader(reader, 0, care.outlasts, options)) as loader:
-        checked = care.finds_state and own_fingerprint(dataset) != 0
+        checked = care.finds_state and is_read_twice(dataset)
         loader.start(_tasks((MicroBatch(span.start, list(span)) for span in spans), checked))
         yield (_take(loader, care, 1, "an evaluation")[0].batch for _ in spans)
 
@@ -107,7 +121,10 @@ def evaluation_batches(
 class Order:
     """Gives each step's `Batch`, and this rank's micro-batches of it as (position, inputs), without end.
 
-    Its whole state is `consumed`. Every rank gives the same data set, and `loading` goes to a DataLoader.
+    Every rank gives the same data set or `Blend`, and `loading` goes to a DataLoader. While the data stays the
+    same, the whole state is `consumed`. To carry on with other weights, sources or data, as a run does, save
+    `state_dict()` and give the next order `allow_change=["data"]`.
+
     `round_robin` deals as a serial sum and a sharded model need. With `fillers`, which a sharded model needs too,
     a rank that has one micro-batch fewer than others gets a copy of a real one, after its `batch.local_count`.
     `care` is how a `Run` adjusts the checks; leave it out.
@@ -125,6 +142,7 @@ class Order:
         device: Device = None,
         round_robin: bool = False,
         fillers: bool = False,
+        allow_change: Collection[str] = (),
         care: Care | None = None,
         **loading: Any,
     ) -> None:
@@ -132,28 +150,60 @@ class Order:
         care = self._care = care or Care()
         self._dataset, self._schedule = dataset, schedule
         self._device = torch.device(device or "cpu")
-        place = {"rank": comm.rank, "world_size": comm.size}
+        dataset_size(dataset)
         self._sampler = Sampler(
-            dataset_size(dataset),
+            dataset,
             key,
             schedule,
-            **place,
+            rank=comm.rank,
+            world_size=comm.size,
             shuffle=bool(shuffle),
             consumed=consumed,
             round_robin=round_robin,
         )
-        self._whole = Sampler(self._sampler.size, key, schedule, shuffle=bool(shuffle))
+        self._whole = Sampler(dataset, key, schedule, shuffle=bool(shuffle))
+        self._allows_change = allows_other_data(allow_change)
         self._fills = fillers
         self.consumed = consumed
         """The samples of the steps that have been given, over all ranks. Set it to go on from elsewhere."""
-        self._checked = care.finds_state and own_fingerprint(dataset) != 0
+        self._checked = care.finds_state and is_read_twice(dataset)
         reader = Reader(dataset, Seeds(key, device), collator(loading), True, care.digests, care.rereads)
         most = -(-schedule.max_batch_size // (schedule.micro_batch_size * comm.size))
         self._loader = Loader(reader, most, care.outlasts, loading)
         self._expected: Iterator[int] = iter(())
         self._next: int | None = None
-        self.fingerprints: Fingerprints | None = None
-        """What tells this data from other data, once reading has begun."""
+        self.carry_on_from(Record(0, None, (0, 0), lambda stages: stages))
+
+    def carry_on_from(self, record: Record) -> None:
+        """How a `Run` gives its record, with which the data is compared when reading begins; leave it alone."""
+        self.close()
+        self._record: Record | None = record
+        # Workers read ahead while fingerprints are being taken, so they begin with the stages that are likeliest.
+        unknown = [(0, None)] * len(sources_of(self._dataset))
+        likely = stages_of(self._dataset, self._sampler.shuffle, unknown)
+        if record.stages is not None:
+            with contextlib.suppress(MismatchError):
+                likely = likely.after(record.stages, record.position, allow_change=True)
+        self._follow(likely)
+
+    def _follow(self, stages: Stages) -> None:
+        self._stages = self._sampler.stages = self._whole.stages = stages
+        self._loader.reader.first_position = stages.first_position
+
+    def state_dict(self) -> dict[str, Any]:
+        """The samples consumed and the data's stages, as JSON values that serve every rank."""
+        unread = self._record and self._record.stages
+        return self._whole.state_dict(self.consumed) | {"stages": str(unread or self._stages)}
+
+    def load_state_dict(self, state: Mapping[str, Any]) -> None:
+        """Carry on from a `state_dict`, on any layout. Reading raises `MismatchError` if the data has changed."""
+        if state["key"] != list(self._whole.key.words):
+            raise MismatchError("the saved order has another key than this one; give the same seed")
+        self.consumed, past = state["consumed"], Stages.parse(state["stages"])
+        carry_on = functools.partial(
+            Stages.after, past=past, position=self.consumed, allow_change=self._allows_change
+        )
+        self.carry_on_from(Record(self.consumed, past, past.plain, carry_on))
 
     def _batch(self, position: int) -> Batch:
         return self._schedule.batch(position, self._comm.rank, self._comm.size, self._sampler.round_robin)
@@ -170,25 +220,43 @@ class Order:
                 own.append(own[0] if own else next(_of_step(self._whole, position)))
             yield from own or [None]
 
-    def _probes(self, positions: Iterable[int]) -> list[Probe]:
-        indices = probed_indices(self._sampler.size) if own_fingerprint(self._dataset) is None else []
-        count = (_TRIAL_SAMPLES if indices else _FEW_TRIAL_SAMPLES) // self._schedule.micro_batch_size
+    def _probes(self, positions: Iterable[int]) -> dict[str, Probe]:
+        """By source. The trials go with the name "", as a plain data set does."""
+        is_blend = isinstance(self._dataset, Blend)
+        probes = {
+            name: Probe(probed_indices(len(source)), [], self._checked, number if is_blend else None)
+            for number, (name, source) in enumerate(sources_of(self._dataset).items())
+            if own_fingerprint(source) is None
+        }
+        count = (_TRIAL_SAMPLES if probes else _FEW_TRIAL_SAMPLES) // self._schedule.micro_batch_size
         # Every layout tries the same ones.
         upcoming = (each for position in positions for each in _of_step(self._whole, position))
-        trials = list(itertools.islice(upcoming, max(count, 1) if self._checked else 0))
-        return [Probe(indices, trials, self._checked)] if indices or trials else []
+        if trials := list(itertools.islice(upcoming, max(count, 1) if self._checked else 0)):
+            probes.setdefault("", Probe([], [], self._checked)).trials = trials
+        return probes
+
+    def _check(self, record: Record, probed: Collection[str]) -> Stages:
+        found = dict(zip(probed, self._loader.take(len(probed)), strict=True))
+        with self._comm.together("checking the data set"):
+            _refuse_unsteady(
+                self._care, [field for each in found.values() for field in each.unsteady], "training"
+            )
+        shuffle = self._sampler.shuffle
+        ours = compare_ranks(self._comm, self._dataset, found, shuffle)
+        return compare_with_record(self._dataset, ours, shuffle, record.plain, record.carry_on)
 
     def expect(self, positions: Iterable[int]) -> None:
         """Read ahead for the steps that begin at these positions. The first call checks the data, and is collective."""
-        self._expected, ahead, tried = itertools.tee(positions, 3)
+        self._expected, ahead, tried, again = itertools.tee(positions, 4)
         self._next = next(self._expected, None)
-        probes = self._probes(tried) if self.fingerprints is None else []
-        self._loader.start(itertools.chain(probes, _tasks(self._microbatches(ahead), self._checked)))
-        if self.fingerprints is None:
-            found = self._loader.take(1)[0] if probes else Findings([], 0, False, [])
-            with self._comm.together("checking the data set"):
-                _refuse_unsteady(self._care, found.unsteady, "training")
-            self.fingerprints = compare_ranks(self._comm, self._dataset, found, self._sampler.shuffle)
+        probes = {} if self._record is None else self._probes(tried)
+        self._loader.start(itertools.chain(probes.values(), _tasks(self._microbatches(ahead), self._checked)))
+        if self._record is not None:
+            upcoming, self._next, likely = self._next, None, self._stages
+            self._follow(self._check(self._record, probes))
+            self._record, self._next = None, upcoming
+            if self._stages.order != likely.order:
+                self.expect(again)
 
     def expects(self, position: int) -> bool:
         """Whether the step that begins there is the next that has been read ahead."""

@@ -47,6 +47,9 @@ class Findings:
     """The fields of a batch that differed between two readings."""
 
 
+NOTHING = Findings([], 0, False, [])
+
+
 class _Sample(NamedTuple):
     value: Any
     fields: Fields
@@ -128,8 +131,12 @@ class Probe:
     """Micro-batches to read twice, while time allows."""
     is_strict: bool
     """If not, it reads just what 0.1 did, so that a generator of the data's own gives the same draws."""
+    source: int | None = None
+    """In a blend, the one whose `indices` these are."""
 
     def __call__(self, reader: Reader) -> Findings:
+        if self.source is not None:
+            reader = dataclasses.replace(reader, dataset=reader.dataset.datasets[self.source])
         samples = {index: sample for index in self.indices if (sample := _read(reader, index))}
         varying, unsteady = self._reread(reader, samples)
         rows = dict(zip(samples, _portable(list(samples.values()), varying), strict=True))

@@ -10,7 +10,7 @@ from typing import Any, NamedTuple
 
 from torch.utils.data import Subset
 
-from rankwise.data import MicroBatch
+from rankwise.data import MicroBatch, Pick
 from rankwise.torch.data.contents import (
     content_digest,
     differing,
@@ -24,6 +24,15 @@ from rankwise.torch.seeds import Seeds
 
 epoch_being_read: contextvars.ContextVar[int | None] = contextvars.ContextVar("epoch", default=None)
 """While a run reads a sample to train on, its epoch. This reaches a `SeededDataset` through any wrapper."""
+
+
+@contextlib.contextmanager
+def _in_epoch(epoch: int | None) -> Iterator[None]:
+    token = epoch_being_read.set(epoch)
+    try:
+        yield
+    finally:
+        epoch_being_read.reset(token)
 
 
 class _OnlyBatchesError(Exception):
@@ -73,18 +82,29 @@ class Reader:
     traced: bool = False
     rereads: bool = False
     """Whether the run comes back to samples, so that a collator must not change the data set's own."""
+    first_position: int = 0
+    """From where the epochs of a data set that has followed another are counted."""
 
     def __post_init__(self) -> None:
         self._size = len(self.dataset)
 
-    @contextlib.contextmanager
-    def at(self, position: int) -> Iterator[None]:
+    def at(self, position: int) -> contextlib.AbstractContextManager[None]:
         """For reading the sample at a position."""
-        token = epoch_being_read.set(position // self._size if self.trains else None)
-        try:
-            yield
-        finally:
-            epoch_being_read.reset(token)
+        return _in_epoch(max(position - self.first_position, 0) // self._size if self.trains else None)
+
+    def _sample(self, position: int, index: int | Pick) -> Any:
+        if isinstance(index, Pick):
+            with _in_epoch(index.epoch):
+                return read_one(self.dataset.datasets[index.source], index.sample)
+        with self.at(position):
+            return _read_by_index(self.dataset, index)
+
+    def _name(self, index: int | Pick) -> str:
+        return (
+            f'{index.sample} of "{self.dataset.names[index.source]}"'
+            if isinstance(index, Pick)
+            else str(index)
+        )
 
     def _samples(self, wanted: MicroBatch, backwards: bool = False) -> Any:
         """One at a time wherever the data set allows, so that each has its own key."""
@@ -93,12 +113,11 @@ class Reader:
         for position, index in list(enumerate(wanted.indices, wanted.position))[order]:
             try:
                 self.seeds.sample(position)
-                with self.at(position):
-                    samples.append(_read_by_index(self.dataset, index))
+                samples.append(self._sample(position, index))
             except _OnlyBatchesError:
                 break
             except Exception as error:
-                raise UnreadableError(error, f"reading sample {index}") from None
+                raise UnreadableError(error, f"reading sample {self._name(index)}") from None
         else:
             return samples[order]
         return self._samples_at_once(wanted)
@@ -123,7 +142,8 @@ class Reader:
         try:
             return self.collate(samples)
         except Exception as error:
-            raise UnreadableError(error, f"collating samples {wanted.indices}") from None
+            names = ", ".join(map(self._name, wanted.indices))
+            raise UnreadableError(error, f"collating samples [{names}]") from None
 
     def read_twice(self, wanted: MicroBatch, is_used: bool) -> tuple[Any, list[str]]:
         """The second reading, and the fields in which the first differed."""

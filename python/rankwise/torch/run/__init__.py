@@ -107,6 +107,7 @@ from torch.optim.optimizer import register_optimizer_step_post_hook, register_op
 from rankwise._core import run as _c
 from rankwise._core import run_trace as _trace
 from rankwise.auto_resume import AutoResume
+from rankwise.data import Blend
 from rankwise.errors import InvalidError, StateError
 from rankwise.options import Options
 from rankwise.run import BaseRun, Progress, resolve_options, stop_signals
@@ -114,9 +115,8 @@ from rankwise.schedule import Batch, microbatch_range
 from rankwise.torch import fsdp
 from rankwise.torch.attached import flags
 from rankwise.torch.attached.state import TorchAttached
-from rankwise.torch.data.fingerprint import compare_with_record
 from rankwise.torch.data.loader import dataset_size, to_device
-from rankwise.torch.data.order import Care, Order, collator, evaluation_batches, needs_filler
+from rankwise.torch.data.order import Care, Order, Record, collator, evaluation_batches, needs_filler
 from rankwise.torch.data.workers import shielding_other_loaders
 from rankwise.torch.generators import preserved
 from rankwise.torch.gradients import GradientSum
@@ -303,7 +303,9 @@ class Run(BaseRun):
     def _open_order(self, dataset: Any, shuffle: bool, loading: Mapping[str, Any]) -> Order:
         total = self.progress.total_steps
         care = self._care()._replace(
-            rereads=total is None or total > self.schedule.count_steps(0, len(dataset))
+            rereads=total is None
+            or isinstance(dataset, Blend)
+            or total > self.schedule.count_steps(0, len(dataset))
         )
         self._order = Order(
             dataset,
@@ -316,6 +318,9 @@ class Run(BaseRun):
             fillers=self._is_sharded,
             care=care,
             **loading,
+        )
+        self._order.carry_on_from(
+            Record(self.progress.samples, self._stages, self._known_dataset, self._set_stages)
         )
         return self._order
 
@@ -348,8 +353,6 @@ class Run(BaseRun):
             on_leaving.enter_context(self._without_fillers(self._microbatches_in_pass))
             order = on_leaving.enter_context(self._open_order(dataset, shuffle, loading))
             order.expect(self._positions())
-            assert order.fingerprints is not None
-            compare_with_record(order.fingerprints, self._known_dataset, self._set_dataset)
             if bar := ProgressBar(self.progress) if shows and self.rank == 0 else None:
                 on_leaving.callback(bar.close)
             while fields := self._begin_step():

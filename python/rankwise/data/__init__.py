@@ -7,12 +7,14 @@ from __future__ import annotations
 
 import itertools
 import operator
-from collections.abc import Iterator, Mapping, Sequence, Sized
+from collections.abc import Callable, Collection, Iterator, Mapping, Sequence, Sized
 from typing import TYPE_CHECKING, Any, NamedTuple, SupportsIndex, overload
 
 import numpy as np
 
 from rankwise._core import data as _c
+from rankwise.data.blend import Blend, Pick, stages_of
+from rankwise.data.stages import Stages, allows_other_data
 from rankwise.errors import InvalidError, MismatchError
 from rankwise.key import Key
 from rankwise.schedule import Schedule
@@ -21,8 +23,10 @@ if TYPE_CHECKING:
     from numpy.typing import DTypeLike, NDArray
 
 __all__ = [
+    "Blend",
     "MicroBatch",
     "Permutation",
+    "Pick",
     "Sampler",
     "epoch_key",
     "microbatch_key",
@@ -36,6 +40,7 @@ __all__ = [
 _FIRST_CHUNK = 64
 _CHUNK = 4096
 _INTEGERS = (int, np.integer)
+_Read = Callable[[tuple[int, ...]], tuple[Any, Any]]
 
 
 def _as_key(key: Key | int) -> Key:
@@ -177,7 +182,8 @@ class MicroBatch(NamedTuple):
     """Consecutive positions, from `position` on, and the indices that they read."""
 
     position: int
-    indices: list[int]
+    indices: list[Any]
+    """Integers, or for a blend a `Pick` each."""
 
 
 class Sampler:
@@ -185,10 +191,17 @@ class Sampler:
 
     Iterating gives the rank's part of every step that begins in the current epoch. The last such step runs
     on into the next epoch, so nothing is padded or dropped.
+
+    For a `Blend` it gives a `Pick` in place of each index, which the blend takes. An epoch is then as many positions
+    as the blend is long, and the sources' own epochs run on across it.
     """
 
     round_robin = False
     """Whether the rank has every `world_size`-th micro-batch of a step, and not a contiguous range."""
+    stages: Stages | None = None
+    """Only for a blend, or for a data set that has followed another. A run sets its own."""
+    _source_count = 0
+    _allows_change = False
 
     def __init__(
         self,
@@ -201,10 +214,12 @@ class Sampler:
         shuffle: bool = True,
         consumed: int = 0,
         round_robin: bool = False,
+        allow_change: Collection[str] = (),
     ) -> None:
         """Sample `dataset`, or that many items, under the run's key, from `consumed` samples on.
 
-        `rank` and `world_size` are data-parallel. Without a schedule, a step is one sample on each rank.
+        `rank` and `world_size` are data-parallel. Without a schedule, a step is one sample on each rank. With
+        `allow_change=["data"]`, a loaded state may be of other weights, sources or data, as in a run's resume.
         """
         if not isinstance(schedule, Schedule | None):
             raise TypeError(f"{schedule!r} is not a Schedule; write Schedule(global_batch_size=...)")
@@ -213,11 +228,15 @@ class Sampler:
         self.schedule = schedule or Schedule(global_batch_size=max(world_size, 1))
         self.rank, self.world_size, self.shuffle = rank, world_size, shuffle
         self.round_robin = round_robin
+        self._allows_change = allows_other_data(allow_change)
         self._open(0, 0)
+        if isinstance(dataset, Blend):
+            self.stages = self._declared = stages_of(dataset, shuffle)
+            self._source_count = len(dataset.names)
         self.seek(consumed)
 
     def _open(self, start: int, stop: int) -> tuple[object, int]:
-        layout = (self.rank, self.world_size, self.shuffle, self.round_robin)
+        layout = (self.rank, self.world_size, self.shuffle and self.stages is None, self.round_robin)
         return _c.sampler_create(self.schedule, self.key, self.size, *layout, start, stop)
 
     @property
@@ -250,11 +269,40 @@ class Sampler:
     def __len__(self) -> int:
         return self._open_until(None)[1]
 
-    def __iter__(self) -> Iterator[int]:
-        return itertools.chain.from_iterable(_read_indices(self.schedule, *self._open_until(None)))
+    def _reader(self, stop: int | None) -> tuple[_Read, int]:
+        """A function that gives the next positions and what they read, in some shape; and how many there are."""
+        (reader, count), schedule = self._open_until(stop), self.schedule
+        stages, key, source_count = self.stages, self.key, self._source_count
+
+        # The reader borrows its schedule, which the default keeps alive.
+        def read(shape: tuple[int, ...], _schedule: Schedule = schedule) -> tuple[Any, Any]:
+            indices, positions = np.empty((2, *shape), np.int64)
+            _c.sampler_read(reader, indices, positions)
+            if stages is None:
+                return positions, indices
+            picks = stages.look_up(key, positions)
+            if picks[..., 0].max(initial=0) >= max(source_count, 1):
+                raise InvalidError(
+                    f"the steps from sample {positions.flat[0]} read data that has since been left out; go on from "
+                    "the epoch and the position of the loaded state"
+                )
+            return positions, picks if source_count else picks[..., 1]
+
+        return read, count
+
+    def __iter__(self) -> Iterator[Any]:
+        read, count = self._reader(None)
+        indices = itertools.chain.from_iterable(read((size,))[1].tolist() for size in _chunk_sizes(count))
+        return map(Pick._make, indices) if self._source_count else indices
 
     def indices(self, stop: int | None = None) -> NDArray[np.int64]:
-        """What iterating gives, as one array; or, with `stop`, the steps that begin before that position."""
+        """What iterating gives, as one array; or, with `stop`, the steps that begin before that position.
+
+        For a blend, each row is a `Pick`.
+        """
+        if self.stages is not None:
+            read, count = self._reader(stop)
+            return np.ascontiguousarray(read((count,))[1])
         reader, count = self._open_until(stop)
         out = np.empty(count, np.int64)
         _c.sampler_read(reader, out)
@@ -262,21 +310,38 @@ class Sampler:
 
     def microbatches(self, stop: int | None = None) -> Iterator[MicroBatch]:
         """The same samples as `indices`, a micro-batch at a time and with their positions."""
-        return _read_microbatches(self.schedule, *self._open_until(stop))
+        return _read_microbatches(*self._reader(stop), self.schedule.micro_batch_size, self._source_count > 0)
 
     def state_dict(self, consumed: int | None = None) -> dict[str, Any]:
         """What a checkpoint needs. Loaders read ahead, so pass the samples that training has `consumed`."""
         position = self._position if consumed is None else _c.check_count(consumed)
-        return {"consumed": position, "size": self.size, "key": list(self.key.words), "shuffle": self.shuffle}
+        state = {
+            "consumed": position,
+            "size": self.size,
+            "key": list(self.key.words),
+            "shuffle": self.shuffle,
+        }
+        return state if self.stages is None else state | {"stages": str(self.stages)}
 
     def load_state_dict(self, state: Mapping[str, Any]) -> None:
         """Resume from a `state_dict`, on any layout. Raises `MismatchError` if the order would differ."""
-        for name, ours in self.state_dict().items():
-            if name != "consumed" and state[name] != ours:
+        moves = self._allows_change and state["size"] != self.size
+        has_stages = moves or self._source_count or "stages" in state
+        ours = {"size": self.size, "key": list(self.key.words), "shuffle": self.shuffle}
+        for name in ("key", "shuffle") if has_stages else ours:
+            if state[name] != ours[name]:
                 raise MismatchError(
-                    f"the saved sampler's {name} is {state[name]}, but this one's is {ours}; "
+                    f"the saved sampler's {name} is {state[name]}, but this one's is {ours[name]}; "
                     "make them agree, or call seek() to accept another order"
                 )
+        if has_stages:
+            past = (
+                Stages.parse(state["stages"]) if "stages" in state else stages_of(state["size"], self.shuffle)
+            )
+            wanted = self._declared if self._source_count else stages_of(self.size, self.shuffle)
+            self.stages = wanted.after(past, state["consumed"], self._allows_change)
+        else:
+            self.stages = None
         self.seek(state["consumed"])
 
     def __repr__(self) -> str:
@@ -286,19 +351,8 @@ class Sampler:
         )
 
 
-# A reader borrows its schedule, which these generators keep alive.
-
-
-def _read_indices(_schedule: Schedule, reader: object, count: int) -> Iterator[list[int]]:
-    for size in _chunk_sizes(count):
-        indices = np.empty(size, np.int64)
-        _c.sampler_read(reader, indices)
-        yield indices.tolist()
-
-
-def _read_microbatches(schedule: Schedule, reader: object, count: int) -> Iterator[MicroBatch]:
-    micro = schedule.micro_batch_size
+def _read_microbatches(read: _Read, count: int, micro: int, as_picks: bool) -> Iterator[MicroBatch]:
     for size in _chunk_sizes(count, micro):
-        indices, positions = np.empty((2, size // micro, micro), np.int64)
-        _c.sampler_read(reader, indices, positions)
-        yield from map(MicroBatch, positions[:, 0].tolist(), indices.tolist())
+        positions, found = read((size // micro, micro))
+        rows = [[*map(Pick._make, row)] for row in found.tolist()] if as_picks else found.tolist()
+        yield from map(MicroBatch, positions[:, 0].tolist(), rows)
