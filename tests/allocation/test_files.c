@@ -41,7 +41,9 @@ static rw_status try_tokenizer(rw_tokenizer_options options)
         const char *token = rw_tokenizer_token(copy, id, &bytes);
         observe(token, token ? bytes : 0);
     }
-    enum { ROOM = 256 };
+    enum {
+        ROOM = 256
+    };
     int32_t ids[2][ROOM];
     assert_in_range(rw_tokenizer_capacity(copy, 26), 26, ROOM);
     rw_encode_job jobs[] = {{"aaa a<extra_id_0>", 17, ids[0], ROOM, 0},

@@ -79,7 +79,7 @@ def test_diff_exits_2_when_it_cannot_tell(reference, tmp_path):
 
 
 def test_the_manuals_program_stops_and_then_finishes(tmp_path):
-    source = (ROOT / "docs" / "run.md").read_text("utf-8").split("```c\n")[1].split("```")[0]
+    source = (ROOT / "docs" / "c.md").read_text("utf-8").split("```c\n")[1].split("```")[0]
     library = [f"-L{BUILD}/lib", f"-Wl,-rpath,{BUILD}/lib", "-lrankwise"]
     run(
         "cc",
