@@ -35,6 +35,14 @@ typedef struct rw_diff {
 RW_API RW_NODISCARD rw_status rw_diff_runs(const char *one, const char *other, rw_diff **out);
 RW_API void rw_diff_destroy(rw_diff *diff);
 
+/** For a trainer that keeps its own loop and checkpoints: creates the trace in a directory, and drops its
+ * lines after `step`. One rank calls it at each start. */
+RW_API RW_NODISCARD rw_status rw_trace_rewind(const char *directory, uint64_t step, bool *is_empty);
+
+/** Adds a step to that trace, given as a JSON object with the fields of a line. Steps must ascend. With
+ *  `durably` the file is synced, as it should be before a checkpoint. */
+RW_API RW_NODISCARD rw_status rw_trace_append(const char *directory, const char *json, bool durably);
+
 #ifdef __cplusplus
 }
 #endif

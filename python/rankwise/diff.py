@@ -1,12 +1,13 @@
 """What `rankwise diff` finds, as data: where two runs part, and why."""
 
+import json
 import os
 from collections.abc import Mapping
 from typing import Any, Literal, NamedTuple
 
 from rankwise._core import job as _c
 
-__all__ = ["Diff", "compare"]
+__all__ = ["Diff", "append_trace", "compare", "rewind_trace"]
 
 
 class Diff(NamedTuple):
@@ -39,7 +40,15 @@ class Diff(NamedTuple):
 
 def compare(one: str | os.PathLike[str], other: str | os.PathLike[str]) -> Diff:
     """Compare the traces of two run directories, whatever layouts wrote them."""
-    import json  # Slow to import, and few programs get here.
-
     page, text = _c.diff_runs(os.fsencode(one), os.fsencode(other))
     return Diff(page=page, **json.loads(text))
+
+
+def rewind_trace(directory: str | os.PathLike[str], step: int) -> bool:
+    """For a trainer's own loop: create a directory's trace, drop its lines after `step`, and say if it is empty."""
+    return _c.rewind_trace(os.fsencode(directory), step)
+
+
+def append_trace(directory: str | os.PathLike[str], line: Mapping[str, Any], durably: bool = False) -> None:
+    """Add a step's line to that trace. With `durably` the file is synced, as it should be before a checkpoint."""
+    _c.append_trace(os.fsencode(directory), json.dumps(line), durably)

@@ -386,3 +386,17 @@ void rw_diff_destroy(rw_diff *diff)
     free((char *)diff->tensor);
     free(diff);
 }
+
+rw_status rw_trace_rewind(const char *directory, uint64_t step, bool *is_empty)
+{
+    RWI_REQUIRE(directory);
+    RWI_REQUIRE(is_empty);
+    return rwi_trace_cut(rwi_run_file(directory, RWI_TRACE_FILE).text, step, is_empty);
+}
+
+rw_status rw_trace_append(const char *directory, const char *json, bool durably)
+{
+    RWI_REQUIRE(directory);
+    RWI_REQUIRE(json);
+    return rwi_trace_append_json(rwi_run_file(directory, RWI_TRACE_FILE).text, json, durably);
+}

@@ -257,3 +257,27 @@ rw_status rwi_trace_next(rwi_trace_reader *reader, const rwi_trace_line **line)
     *line = &reader->line;
     return RW_OK;
 }
+
+rw_status rwi_trace_append_json(const char *path, const char *json, bool durably)
+{
+    errno = 0;
+    json_t *object = json_loads(json, 0, NULL);
+    if (!object && errno == ENOMEM)
+        return rwi_fail(RW_ERR_NOMEM, "out of memory for a line of a trace");
+    rwi_trace_line line;
+    rw_status status;
+    if (object && parse_line(object, &line)) {
+        json_object_del(object, "step");
+        json_object_del(object, "samples");
+        json_object_del(object, "skipped");
+        for (int i = 0; i < RWI_TRACE_DIGESTS; i++)
+            json_object_del(object, rwi_trace_digest_names[i]);
+        status = rwi_trace_append(path, &line, 1, durably);
+    } else {
+        status =
+            rwi_fail(RW_ERR_INVALID, "this is no step of a trace; give an object with a \"step\" from 1, "
+                                     "its \"samples\", and digests of 16 hexadecimal digits");
+    }
+    json_decref(object);
+    return status;
+}

@@ -42,6 +42,9 @@ RW_NODISCARD rw_status rwi_trace_cut(const char *path, uint64_t step, bool *is_e
 RW_NODISCARD rw_status rwi_trace_append(const char *path, const rwi_trace_line *lines, size_t count,
                                         bool durably);
 
+/* The same for one line, which is a JSON object with its fields in any order. */
+RW_NODISCARD rw_status rwi_trace_append_json(const char *path, const char *json, bool durably);
+
 typedef struct rwi_trace_reader rwi_trace_reader;
 
 RW_NODISCARD rw_status rwi_trace_open(const char *path, rwi_trace_reader **out);

@@ -1,4 +1,5 @@
 #include "binding.h"
+#include "integers.h"
 
 #include <rankwise/diff.h>
 #include <rankwise/job.h>
@@ -15,6 +16,29 @@ static PyObject *diff_runs(PyObject *Py_UNUSED(module), PyObject *args)
         status == RW_OK ? Py_BuildValue("Ns", py_from_text(diff->page), diff->json) : py_raise(status);
     rw_diff_destroy(diff);
     return result;
+}
+
+static PyObject *rewind_trace(PyObject *Py_UNUSED(module), PyObject *args)
+{
+    const char *directory;
+    uint64_t step;
+    if (!PyArg_ParseTuple(args, "yO&", &directory, py_to_uint64, &step))
+        return NULL;
+    bool is_empty = false;
+    rw_status status;
+    PY_WITHOUT_GIL(status, rw_trace_rewind(directory, step, &is_empty));
+    return status == RW_OK ? PyBool_FromLong(is_empty) : py_raise(status);
+}
+
+static PyObject *append_trace(PyObject *Py_UNUSED(module), PyObject *args)
+{
+    const char *directory, *json;
+    int durably;
+    if (!PyArg_ParseTuple(args, "ysp", &directory, &json, &durably))
+        return NULL;
+    rw_status status;
+    PY_WITHOUT_GIL(status, rw_trace_append(directory, json, durably));
+    return py_none_or_raise(status);
 }
 
 static PyObject *read_status(PyObject *Py_UNUSED(module), PyObject *args)
@@ -42,8 +66,7 @@ static PyObject *request_stop(PyObject *Py_UNUSED(module), PyObject *args)
 }
 
 PyMethodDef py_job_methods[] = {
-    {"diff_runs", diff_runs, METH_VARARGS, NULL},
-    {"read_status", read_status, METH_VARARGS, NULL},
-    {"request_stop", request_stop, METH_VARARGS, NULL},
-    {NULL, NULL, 0, NULL},
+    {"diff_runs", diff_runs, METH_VARARGS, NULL},       {"rewind_trace", rewind_trace, METH_VARARGS, NULL},
+    {"append_trace", append_trace, METH_VARARGS, NULL}, {"read_status", read_status, METH_VARARGS, NULL},
+    {"request_stop", request_stop, METH_VARARGS, NULL}, {NULL, NULL, 0, NULL},
 };

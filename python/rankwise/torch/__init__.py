@@ -3,6 +3,7 @@
 from rankwise.torch import environment, init, rng
 from rankwise.torch.attached import load_weights
 from rankwise.torch.data import DistributedSampler, Order, SeededDataset, get_worker_init_fn
+from rankwise.torch.data.dealer import Dealer, Hand
 from rankwise.torch.distributed import (
     get_rank,
     get_world_size,
@@ -10,7 +11,7 @@ from rankwise.torch.distributed import (
     is_initialized,
     local_device,
 )
-from rankwise.torch.generators import preserved, seed_all
+from rankwise.torch.generators import generator_states, preserved, seed_all, set_generator_states
 from rankwise.torch.gpu import time_on_gpu
 from rankwise.torch.gradients import GradientSum
 from rankwise.torch.gradients.clipping import clip_grad_norm_
@@ -27,6 +28,7 @@ from rankwise.torch.rng import (
     rng_state,
 )
 from rankwise.torch.run import Run
+from rankwise.torch.run.passes import Passes
 from rankwise.torch.run_globals import set_global_variables
 from rankwise.torch.scratch import Scratch
 from rankwise.torch.seeds import Seeds
@@ -34,11 +36,14 @@ from rankwise.torch.step import Step
 from rankwise.torch.transport import process_group_comm
 
 __all__ = [
+    "Dealer",
     "DistributedSampler",
     "Dropout",
     "GradientSum",
+    "Hand",
     "Metrics",
     "Order",
+    "Passes",
     "Run",
     "Scratch",
     "SeededDataset",
@@ -49,6 +54,7 @@ __all__ = [
     "dropout",
     "enable_auto_rand_ctrl",
     "environment",
+    "generator_states",
     "get_rank",
     "get_worker_init_fn",
     "get_world_size",
@@ -67,6 +73,7 @@ __all__ = [
     "rng",
     "rng_state",
     "seed_all",
+    "set_generator_states",
     "set_global_variables",
     "shard_of",
     "time_on_gpu",

@@ -9,7 +9,7 @@ from __future__ import annotations
 import contextlib
 import random
 import struct
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from typing import Any
 
 import numpy as np
@@ -18,7 +18,7 @@ import torch
 from rankwise.errors import UnsupportedError
 from rankwise.key import Key, check_key
 
-__all__ = ["preserved", "seed_all"]
+__all__ = ["generator_states", "preserved", "seed_all", "set_generator_states"]
 
 Device = torch.device | str | None
 
@@ -103,18 +103,43 @@ def torch_generators(device: Device = None) -> list[torch.Generator]:
     return [torch.default_generator, *([_device_generator(accelerator)] if accelerator else [])]
 
 
+def _listed(value: Any) -> Any:
+    if isinstance(value, dict):
+        return {name: _listed(part) for name, part in value.items()}
+    return value.tolist() if isinstance(value, np.ndarray) else value
+
+
+def state_of(generator: torch.Generator) -> str:
+    return generator.get_state().numpy().tobytes().hex()
+
+
+def set_state(generator: torch.Generator, state: str) -> None:
+    generator.set_state(torch.frombuffer(bytearray.fromhex(state), dtype=torch.uint8))
+
+
+def generator_states(device: Device = None) -> dict[str, Any]:
+    """The state of every generator that `seed_all` would set, as JSON values."""
+    return {
+        "torch": list(map(state_of, torch_generators(device))),
+        "numpy": _listed(np.random.get_state(legacy=False)),
+        "python": random.getstate(),
+    }
+
+
+def set_generator_states(states: Mapping[str, Any], device: Device = None) -> None:
+    """The inverse of `generator_states`. An accelerator's generator is left alone if they lack it."""
+    for generator, state in zip(torch_generators(device), states["torch"], strict=False):
+        set_state(generator, state)
+    np.random.set_state(states["numpy"])
+    version, words, normal = states["python"]
+    random.setstate((version, tuple(words), normal))
+
+
 @contextlib.contextmanager
 def preserved(device: Device = None) -> Iterator[None]:
     """Put back, on the way out, every generator that `seed_all` would set."""
-    torch_states = [(generator, generator.get_state()) for generator in torch_generators(device)]
-    numpy_state: Any = np.random.get_state(legacy=False)
-    if numpy_state["bit_generator"] == "MT19937":
-        numpy_state["state"]["key"] = numpy_state["state"]["key"].tolist()
-    python_state = random.getstate()
+    states = generator_states(device)
     try:
         yield
     finally:
-        for generator, state in torch_states:
-            generator.set_state(state)
-        np.random.set_state(numpy_state)
-        random.setstate(python_state)
+        set_generator_states(states, device)

@@ -79,7 +79,7 @@ def _load(wanted: MicroBatch | None, twice: bool, reader: Reader) -> Reading | U
     return None if wanted is None else reader.load(wanted, twice)
 
 
-def _tasks(microbatches: Iterable[MicroBatch | None], checked: bool) -> Iterator[Task]:
+def tasks_for(microbatches: Iterable[MicroBatch | None], checked: bool) -> Iterator[Task]:
     """Ever fewer are read twice: those numbered 0, 1, 2, 4, 8 and so on."""
     for number, wanted in enumerate(microbatches):
         yield functools.partial(_load, wanted, checked and number.bit_count() < 2)
@@ -97,7 +97,7 @@ def _refuse_unsteady(care: Care, fields: list[str], purpose: str) -> None:
         )
 
 
-def _take(loader: Loader, care: Care, count: int, occasion: str) -> list[Reading]:
+def take_readings(loader: Loader, care: Care, count: int, occasion: str) -> list[Reading]:
     readings = list(filter(None, loader.take(count or 1)))
     for reading in readings:
         if isinstance(reading, UnreadableError):
@@ -114,8 +114,8 @@ def evaluation_batches(
     reader = Reader(dataset, seeds, collator(options), False)
     with contextlib.closing(Loader(reader, 0, care.outlasts, options)) as loader:
         checked = care.finds_state and is_read_twice(dataset)
-        loader.start(_tasks((MicroBatch(span.start, list(span)) for span in spans), checked))
-        yield (_take(loader, care, 1, "an evaluation")[0].batch for _ in spans)
+        loader.start(tasks_for((MicroBatch(span.start, list(span)) for span in spans), checked))
+        yield (take_readings(loader, care, 1, "an evaluation")[0].batch for _ in spans)
 
 
 class Order:
@@ -250,7 +250,7 @@ class Order:
         self._expected, ahead, tried, again = itertools.tee(positions, 4)
         self._next = next(self._expected, None)
         probes = {} if self._record is None else self._probes(tried)
-        self._loader.start(itertools.chain(probes.values(), _tasks(self._microbatches(ahead), self._checked)))
+        self._loader.start(itertools.chain(probes.values(), tasks_for(self._microbatches(ahead), self._checked)))
         if self._record is not None:
             upcoming, self._next, likely = self._next, None, self._stages
             self._follow(self._check(self._record, probes))
@@ -269,7 +269,7 @@ class Order:
                 itertools.accumulate(itertools.repeat(1), self._schedule.advance, initial=batch.position)
             )
         self._next, self.consumed = next(self._expected, None), batch.end
-        return _take(self._loader, self._care, batch.local_count + self._has_filler(batch), occasion)
+        return take_readings(self._loader, self._care, batch.local_count + self._has_filler(batch), occasion)
 
     def __iter__(self) -> Iterator[tuple[Batch, list[tuple[int, Any]]]]:
         while True:

@@ -108,8 +108,11 @@ class GradientSum:
         self.skipped = False
         """After `finish`, whether any rank called `skip`."""
 
-    def begin(self, batch: Batch) -> None:
-        """Start a step's sum from no gradients. One that is not its last sum is an error, unless it is zero."""
+    def begin(self, batch: Batch, fillers: bool = False) -> None:
+        """Start a step's sum from no gradients. One that is not its last sum is an error, unless it is zero.
+
+        With `fillers`, and always for a sharded model, every rank adds as often as the busiest.
+        """
         fsdp.reshard_units(self._units)
         parameters = list(self._list())
         if any(
@@ -133,7 +136,7 @@ class GradientSum:
             self._buckets = None  # Its memory goes before the next is made.
             self._buckets = Buckets(parameters, self._units, self._comm, dealing)
         self._buckets.begin(batch)
-        self._to_add = -(-batch.num_microbatches // size) if is_sharded else batch.local_count
+        self._to_add = -(-batch.num_microbatches // size) if fillers or is_sharded else batch.local_count
         self._fillers, self._wants_skip = self._to_add - batch.local_count, False
 
     def add(self) -> None:
