@@ -57,16 +57,20 @@ static void print_side(const bench_case *comparison, const bench_side *side, dou
         printf("    %-34s %10.1f us\n", side->name, call_s * 1e6);
 }
 
-static void print_ratio(const bench_case *comparison, double speed)
+static rw_status record(const bench_case *comparison, double ours_s, double peer_s, double speed)
 {
-    if (comparison->max_time > 0)
-        printf("    %.2fx the time; target at most %.2fx: %s\n", 1 / speed, comparison->max_time,
-               1 / speed <= comparison->max_time ? "met" : "MISSED");
-    else if (comparison->min_speed > 0)
-        printf("    %.2fx the speed; target at least %.2fx: %s\n", speed, comparison->min_speed,
-               speed >= comparison->min_speed ? "met" : "MISSED");
-    else
-        printf("    %.2fx the speed\n", speed);
+    static const char *const shows[] = {"detail", "table", "plot"};
+    const char *path = getenv("RANKWISE_BENCH_FIGURES");
+    if (!path)
+        return RW_OK;
+    FILE *file = fopen(path, "a");
+    if (!file)
+        return rw_set_error(RW_ERR_SYSTEM, "cannot open the file that RANKWISE_BENCH_FIGURES names");
+    double work = comparison->work;
+    fprintf(file, "%s\t%g\t%s\t%g\t%s\t%g\t%s\n", comparison->title, work > 0 ? work / ours_s : ours_s,
+            comparison->peer.name, work > 0 ? work / peer_s : peer_s, work > 0 ? comparison->unit : "s",
+            speed, shows[comparison->show]);
+    return fclose(file) == 0 ? RW_OK : rw_set_error(RW_ERR_SYSTEM, "cannot write the figures");
 }
 
 rw_status bench_compare(const bench_case *comparison)
@@ -90,7 +94,7 @@ rw_status bench_compare(const bench_case *comparison)
     printf("  %s\n", comparison->title);
     print_side(comparison, &comparison->ours, median(ours_s));
     print_side(comparison, &comparison->peer, median(peer_s));
-    print_ratio(comparison, median(speeds));
+    printf("    %.2fx the speed\n", median(speeds));
     fflush(stdout);
-    return RW_OK;
+    return record(comparison, median(ours_s), median(peer_s), median(speeds));
 }

@@ -16,19 +16,25 @@ typedef struct bench_side {
     void *context;
 } bench_side;
 
+/* Where a figure is published. */
+typedef enum bench_show {
+    BENCH_DETAIL, /* In the benchmark's file of figures alone. */
+    BENCH_TABLE,  /* Also in the page's table. */
+    BENCH_PLOT    /* Also in the plot, which is for comparisons with other software. */
+} bench_show;
+
 typedef struct bench_case {
     const char *title;
     bench_side ours, peer;
     double work;      /* What one call does, in `unit` times seconds; 0 prints times, not rates. */
     const char *unit; /* Such as "GB/s". */
-    double min_speed; /* Target: the peer's time over ours is at least this. 0 for none. */
-    double max_time;  /* Target: our time over the peer's is at most this. 0 for none. */
-    int calls;        /* Calls in a round; 0 calibrates. Collective cases must fix it. */
-    bool silent;      /* Run but print nothing, as ranks other than 0 do. */
+    bench_show show;
+    int calls;   /* Calls in a round; 0 calibrates. Collective cases must fix it. */
+    bool silent; /* Run but print nothing, as ranks other than 0 do. */
 } bench_case;
 
 /* Times the two sides in alternating rounds, and prints their medians and the median of the rounds' ratios.
- */
+ * If RANKWISE_BENCH_FIGURES names a file, it appends them to that too, as python/figures.py says. */
 RW_NODISCARD rw_status bench_compare(const bench_case *comparison);
 
 double bench_now_s(void);

@@ -16,6 +16,7 @@ from pathlib import Path
 
 import numpy as np
 from numpy.typing import NDArray
+from timing import Show, report
 
 from rankwise.checkpoint import Checkpoint, Store
 
@@ -40,7 +41,7 @@ def measure(action: Action, path: Path) -> tuple[float, float]:
 
 
 def compare(
-    title: str, sides: dict[str, Action], prepare: Action, root: Path, rounds: int, target: float = 0
+    title: str, sides: dict[str, Action], prepare: Action, root: Path, rounds: int, show: Show = "plot"
 ) -> None:
     """Time ours and the peer in alternating order, each in its own directory, after `prepare` on that."""
     results: dict[str, list[tuple[float, float]]] = {name: [] for name in sides}
@@ -48,14 +49,13 @@ def compare(
         for name in reversed(sides) if number % 2 else sides:
             prepare(root / name)
             results[name].append(measure(sides[name], root / name))
-    print(f"  {title}")
-    for name, runs in results.items():
-        times, peaks = zip(*runs, strict=True)
-        print(f"    {name:<34} {statistics.median(times):10.3f} s, and {max(peaks):.0f} MiB more memory")
-    ratios = [ours[0] / peer[0] for ours, peer in zip(*results.values(), strict=True)]
-    ratio = statistics.median(ratios)
-    verdict = f"; target at most {target:.2f}x: {'met' if ratio <= target else 'MISSED'}" if target else ""
-    print(f"    {ratio:.2f}x the time ({min(ratios):.2f}x to {max(ratios):.2f}x){verdict}", flush=True)
+    peer = list(sides)[1]
+    (ours_s, ours_mib), (peer_s, peer_mib) = (zip(*runs, strict=True) for runs in results.values())
+    speeds = list(map(float.__truediv__, peer_s, ours_s))
+    ours, theirs, speed = map(statistics.median, (ours_s, peer_s, speeds))
+    report(title, ours, peer, theirs, ratio=speed, show=show)
+    print(f"    the ratio ran from {min(speeds):.2f} to {max(speeds):.2f}")
+    print(f"    memory added: {max(ours_mib):.0f} MiB; {peer}: {max(peer_mib):.0f} MiB")
 
 
 def sync_directory(path: Path) -> None:
@@ -101,7 +101,7 @@ def compare_with_torch(arrays: Arrays, root: Path, rounds: int, only: str | None
 
     warnings.filterwarnings("ignore", "torch.distributed is")
     tensors = {name: torch.from_numpy(array) for name, array in arrays.items()}
-    ours, peer = "rankwise", "torch.distributed.checkpoint"
+    ours, peer = "rankwise", "DCP"
     saves: dict[str, Action] = {
         ours: lambda path: save(arrays, path),
         peer: lambda path: state_dict_saver.save(tensors, checkpoint_id=path),
@@ -120,10 +120,10 @@ def compare_with_torch(arrays: Arrays, root: Path, rounds: int, only: str | None
         compare("Loading from the page cache", loads, lambda path: None, root, rounds)
 
 
-def median_ms(actions: list[Callable[[], object]], rounds: int) -> list[float]:
+def median_s(actions: list[Callable[[], object]], rounds: int) -> list[float]:
     """The actions take turns, so that a disk's slow spell falls on all of them."""
     times = [[timeit.timeit(action, number=1) for action in actions] for _ in range(rounds)]
-    return [1000 * statistics.median(column) for column in zip(*times, strict=True)]
+    return [statistics.median(column) for column in zip(*times, strict=True)]
 
 
 def save_next(store: Store) -> None:
@@ -131,11 +131,11 @@ def save_next(store: Store) -> None:
     store.save((store.newest_step or 0) + 1, {"model/weight": np.zeros(16, np.float32)})
 
 
-def report_growth(title: str, times: list[float], target: float) -> None:
-    """One line, of the times at the two numbers of steps."""
-    ratio = times[1] / times[0]
-    verdict = f"target at most {target:g}x: {'met' if ratio <= target else 'MISSED'}"
-    print(f"  {title:<26} {times[0]:9.2f} ms {times[1]:9.2f} ms {ratio:6.2f}x; {verdict}", flush=True)
+def report_growth(title: str, times_s: list[float], show: Show) -> None:
+    """The time at the larger number of steps, beside that at the smaller."""
+    report(
+        f"{title}, {KEPT_STEPS[1]:,} steps kept", times_s[1], f"{KEPT_STEPS[0]} kept", times_s[0], show=show
+    )
 
 
 def measure_growth(root: Path, rounds: int) -> None:
@@ -145,22 +145,23 @@ def measure_growth(root: Path, rounds: int) -> None:
         with Store(path) as store:
             for _ in range(count):
                 save_next(store)
-    print(f"{'Kept steps':<28} {KEPT_STEPS[0]:12,} {KEPT_STEPS[1]:12,}")
     command = ["rankwise", "checkpoint", "list"]
     listings: list[Callable[[], object]] = [
         partial(subprocess.run, [*command, str(path)], check=True, stdout=subprocess.DEVNULL)
         for path in paths.values()
     ]
-    report_growth(" ".join(command), median_ms(listings, rounds), 1.25 * KEPT_STEPS[1] / KEPT_STEPS[0])
+    report_growth(" ".join(command), median_s(listings, rounds), "detail")
     retentions: dict[str, Callable[[int], Store]] = {
-        "a save, with keep_last": lambda count: Store(paths[count], keep_last=count),
-        "a save, with keep_every": lambda count: Store(paths[count], keep_last=2, keep_every=1),
-        "a save, keeping all": lambda count: Store(paths[count]),
+        "A save with keep_last": lambda count: Store(paths[count], keep_last=count),
+        "A save with keep_every": lambda count: Store(paths[count], keep_last=2, keep_every=1),
+        "A save that removes nothing": lambda count: Store(paths[count]),
     }
     for title, open_store in retentions.items():
         with open_store(KEPT_STEPS[0]) as few, open_store(KEPT_STEPS[1]) as many:
             saves: list[Callable[[], object]] = [partial(save_next, few), partial(save_next, many)]
-            report_growth(title, median_ms(saves, rounds * SAVES_A_ROUND), 1.25)
+            report_growth(
+                title, median_s(saves, rounds * SAVES_A_ROUND), "table" if "keep_last" in title else "detail"
+            )
 
 
 def main() -> None:
@@ -181,7 +182,7 @@ def main() -> None:
                 "rankwise": lambda path: save(arrays, path),
                 "write and fsync": lambda path: write_and_sync(arrays, path),
             }
-            compare("Saving", sides, empty, Path(root), args.rounds, target=1.25)
+            compare("Saving, beside the disk", sides, empty, Path(root), args.rounds, "table")
         if args.only in (None, "save", "load"):
             compare_with_torch(arrays, Path(root), args.rounds, args.only)
         if args.only in (None, "growth"):

@@ -28,7 +28,7 @@ def main() -> None:
     if not torch.cuda.is_available():
         print("  skipped: torch sees no GPU")
         return
-    for dtype, target in (torch.bfloat16, 1.15), (torch.float32, 1.0):
+    for dtype in torch.bfloat16, torch.float32:
         x = torch.randn(ELEMENTS, dtype=dtype, device="cuda", requires_grad=True)
         gradient = torch.randn_like(x)
         sides = (
@@ -36,7 +36,7 @@ def main() -> None:
             partial(seconds, torch.nn.functional.dropout, x, gradient),
         )
         ours, peer = alternate(*sides, rounds=11)
-        report(f"dropout forward and backward, 2^28 {dtype}", ("rankwise", ours), ("PyTorch", peer), target)
+        report(f"dropout forward and backward, 2^28 {dtype}", ours, "PyTorch", peer)
 
 
 if __name__ == "__main__":

@@ -8,6 +8,7 @@ import tempfile
 import timeit
 
 import numpy as np
+from timing import report
 
 from rankwise import random
 from rankwise.data import Permutation, sample_key
@@ -39,15 +40,7 @@ PAIRS = [
     ("random.normal(key, 8)", "generator.normal(size=8)"),
     ("random.integers(key, 8, 100)", "generator.integers(100, size=8)"),
 ]
-
-
-def report(ours: str, ours_s: float, peer: str, peer_s: float, target: float | None) -> None:
-    """Print two times and their ratio."""
-    for name, spent_s in (ours, ours_s), (peer, peer_s):
-        print(f"    {name:<38} {spent_s * 1e6:12.2f} us")
-    ratio = ours_s / peer_s
-    verdict = f"; target at most {target:.2f}x: {'met' if ratio <= target else 'MISSED'}" if target else ""
-    print(f"    {ratio:.2f}x the time{verdict}\n", flush=True)
+SHOWN = "random.normal(key, 8)"
 
 
 def compare_calls() -> None:
@@ -63,26 +56,24 @@ def compare_calls() -> None:
         "permutation": Permutation(10**9, key),
         "mesh": Mesh("dp=2,tp=4"),
     }
-    print("  A call into the extension")
     for ours, peer in PAIRS:
         timers = [timeit.Timer(statement, globals=names) for statement in (ours, peer)]
         ours_s, peer_s = np.min([[timer.timeit(CALLS) / CALLS for timer in timers] for _ in range(ROUNDS)], 0)
-        report(ours, ours_s, peer, peer_s, 2.0)
+        report(ours, ours_s, peer, peer_s, show="table" if ours == SHOWN else "detail")
 
 
 def compare_imports() -> None:
     """Time fresh interpreters, with bytecode cached as it is after an install."""
-    print("  An import, after NumPy's")
     with tempfile.TemporaryDirectory() as cache:
         variables = {**os.environ, "PYTHONPYCACHEPREFIX": cache, "PYTHONDONTWRITEBYTECODE": ""}
-        for title, first_use, target in (
-            ("import rankwise", "", 0.2),
-            ("the same, and a first draw", "import rankwise.random as r; r.normal(r.Key(1), 8)", None),
+        for title, first_use in (
+            ("import rankwise", ""),
+            ("import rankwise, and a first draw", "import rankwise.random as r; r.normal(r.Key(1), 8)"),
         ):
             command = [sys.executable, "-c", TIMED_IMPORT.format(first_use=first_use)]
             runs = [subprocess.check_output(command, env=variables).split() for _ in range(IMPORTS + 1)][1:]
             numpy_s, ours_s = (statistics.median(map(float, column)) for column in zip(*runs, strict=True))
-            report(title, ours_s, "import numpy", numpy_s, target)
+            report(title, ours_s, "import numpy", numpy_s, show="detail" if first_use else "table")
 
 
 if __name__ == "__main__":

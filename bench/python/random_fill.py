@@ -12,6 +12,7 @@ from collections.abc import Callable
 from typing import Any
 
 import numpy as np
+from timing import report
 
 import rankwise
 from rankwise import random
@@ -21,7 +22,6 @@ COUNT = 102_400
 P = 0.1
 ROUNDS = 21
 ROUND_S = 0.004
-TARGETS = {"uniform": 5.0, "normal": 3.0, "truncated normal": 6.0, "dropout": 16.0}
 
 Call = Callable[[], object]
 Calls = dict[str, Call]
@@ -130,25 +130,14 @@ def race(first: Call, second: Call) -> tuple[float, float, float]:
 def compare(title: str, call: Call, peer: str, peer_call: Call) -> None:
     """Print one comparison."""
     ours_s, peer_s, speed = race(call, peer_call)
-    print(f"  {title}, {COUNT:,} elements")
-    for name, taken in (("rankwise", ours_s), (peer, peer_s)):
-        print(f"    {name:<34} {COUNT / taken / 1e9:10.3f} G elements/s")
-    verdict = f"; {peer} is faster" if speed < 1 else ""
-    if peer == "PyTorch":
-        verdict += (
-            f"; target at least {TARGETS[title]:.2f}x: {'met' if speed >= TARGETS[title] else 'MISSED'}"
-        )
-    print(f"    {speed:.2f}x the speed{verdict}", flush=True)
+    report(title, COUNT / ours_s / 1e9, peer, COUNT / peer_s / 1e9, "G/s", speed)
 
 
 def compare_small_call() -> None:
     """The fixed cost of a draw."""
     key, generator = Key(0), np.random.default_rng(0)
     ours_s, peer_s, speed = race(lambda: random.uniform(key, 8), lambda: generator.random(8, np.float32))
-    print("  uniform, 8 elements")
-    for name, taken in (("rankwise", ours_s), ("NumPy", peer_s)):
-        print(f"    {name:<34} {taken * 1e9:10.1f} ns")
-    print(f"    {1 / speed:.2f}x the time; target at most 2.00x: {'met' if speed >= 0.5 else 'MISSED'}")
+    report("uniform, 8 elements", ours_s, "NumPy", peer_s, ratio=speed)
 
 
 def main() -> None:

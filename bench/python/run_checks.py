@@ -16,7 +16,7 @@ from typing import Any
 
 import torch
 import torch.distributed as dist
-from timing import report_ratio
+from timing import report
 from trainings import MICRO, build_gpt2, next_token_loss
 
 import rankwise.torch as rwt
@@ -71,11 +71,6 @@ def take_turns(ours: Steps, peer: Steps, pairs: int) -> tuple[float, float, floa
     )
 
 
-def report(title: str, sides: dict[str, str], ratio: float, target: float | None) -> None:
-    if dist.get_rank() == 0:
-        report_ratio(title, sides, ratio, target)
-
-
 def compare_tracing(folder: Path) -> None:
     traced = with_run(EXAMPLE, 6, run_dir=folder / "traced")
     plain = with_run(EXAMPLE, 6, run_dir=folder / "plain", trace=False, trace_interval=0)
@@ -85,11 +80,12 @@ def compare_tracing(folder: Path) -> None:
     rare_s = statistics.median(seconds(run.digest) for _ in range(5)) / run.options.trace_interval
     plain.close()
     traced.close()
-    sides = {"with the trace": f"{(our_s + rare_s) * 1e3:9.1f} ms", "without": f"{peer_s * 1e3:9.1f} ms"}
-    report("A step of the GPT-2 example", sides, ratio + rare_s / peer_s, 1.02)
+    if dist.get_rank() == 0:
+        speed = 1 / (ratio + rare_s / peer_s)
+        report("The trace, n=6", our_s + rare_s, "without", peer_s, ratio=speed, show="table")
 
 
-def measure_checks(folder: Path, layers: int, each: int, target: float | None) -> None:
+def measure_checks(folder: Path, layers: int, each: int) -> None:
     """Timed from inside, since two runs differ by more than the checks cost. The steps include one audit."""
     steps, spent_s, depth = with_run({**EXAMPLE, "n_layer": layers}, each, run_dir=folder), 0.0, 0
 
@@ -120,13 +116,9 @@ def measure_checks(folder: Path, layers: int, each: int, target: float | None) -
     vars(checks).update({name: timed(getattr(checks, name)) for name in CHECKS.split()})
     step_s, check_s = seconds(lambda: list(itertools.islice(steps, 128))) / 128, spent_s / 128
     steps.close()
-    sides = {"the step": f"{step_s * 1e3:9.1f} ms", "its checks": f"{check_s * 1e3:9.2f} ms"}
-    report(
-        f"The checks, for that model with {layers} layers, micro-batches a rank: {each}",
-        sides,
-        step_s / (step_s - check_s),
-        target,
-    )
+    if dist.get_rank() == 0:
+        case = f"The checks, {layers} layers, n={each}"
+        report(case, step_s, "without", step_s - check_s, show="table" if layers == 4 else "detail")
 
 
 def main() -> None:
@@ -140,8 +132,8 @@ def main() -> None:
     rwt.init_process_group("gloo")
     torch.set_num_threads(1)
     compare_tracing(Path(sys.argv[1]))
-    for layers, each, target in (4, 6, 1.01), (4, 1, None), (16, 1, None):
-        measure_checks(Path(sys.argv[1]) / f"{layers}-{each}", layers, each, target)
+    for layers, each in (4, 6), (4, 1), (16, 1):
+        measure_checks(Path(sys.argv[1]) / f"{layers}-{each}", layers, each)
     dist.destroy_process_group()
 
 

@@ -5,7 +5,7 @@ from collections.abc import Callable, Iterator
 from typing import Any
 
 import torch
-from timing import report_ratio
+from timing import report
 from trainings import Training, shard, team
 
 WIDTH, LAYERS = 1024, 32  # 128 MiB.
@@ -30,13 +30,6 @@ def peak_mib(ranks: int, train: Callable[[], Iterator[None]]) -> float:
         return max(step().peak_mib for _ in range(3))
 
 
-def report(title: str, peaks: dict[str, float], target: float | None) -> None:
-    first, *_, last = peaks.values()
-    report_ratio(
-        title, {name: f"{mib:7.0f} MiB" for name, mib in peaks.items()}, first / last, target, "memory"
-    )
-
-
 def main() -> None:
     for ranks, each, order in (
         (1, 1, "tree"),
@@ -51,18 +44,15 @@ def main() -> None:
             peak_mib(ranks, functools.partial(training.with_run, order)),
             peak_mib(ranks, training.with_stock),
         )
-        title = f"A 128 MiB model with AdamW, sharded on {ranks}, micro-batches a rank: {each}"
-        report(
-            title,
-            {f"Run, in {order} order": ours, "stock FSDP2": stock},
-            1.15 if each == 1 or order == "serial" else None,
-        )
+        case = f"Memory, sharded on {ranks}, n={each}, {order}"
+        report(case, ours, "FSDP2", stock, "MiB", show="plot" if ranks == 2 else "detail")
     for order in "serial", "tree":
-        trainings = {f"micro-batches a rank: {each}": Training(build, loss, each) for each in (64, 16, 1)}
-        peaks = {
-            name: peak_mib(2, functools.partial(each.with_run, order)) for name, each in trainings.items()
-        }
-        report(f"The same, replicated on 2, in {order} order", peaks, None)
+        one, some, many = (
+            peak_mib(2, functools.partial(Training(build, loss, each).with_run, order))
+            for each in (1, 16, 64)
+        )
+        report(f"Memory, replicated, n=16, {order}", some, "n=1", one, "MiB", show="detail")
+        report(f"Memory, replicated, n=64, {order}", many, "n=1", one, "MiB", show="table")
 
 
 if __name__ == "__main__":

@@ -16,7 +16,7 @@ from pathlib import Path
 from typing import Any
 
 import torch
-from timing import report_ratio
+from timing import report
 from trainings import Training, build_gpt2, next_token_loss, shard, team
 
 SHAPE = {"vocab_size": 8192, "n_positions": 128, "n_embd": 256, "n_layer": 4, "n_head": 4}
@@ -35,16 +35,14 @@ def bytes_sent() -> int:
     return int(re.findall(r"lo:\s*(\d+)", Path("/proc/net/dev").read_text())[0])
 
 
-def compare(
-    title: str, training: Training, target: float | None, rounds: int, bucket_mb: float | None = None
-) -> None:
-    peer = "stock FSDP2" if training.shards else "DistributedDataParallel"
+def compare(title: str, training: Training, rounds: int, bucket_mb: float | None = None) -> None:
+    peer = "FSDP2" if training.shards else "DDP"
     sides: dict[str, Any] = {
-        "Run": training.with_run,
+        "tree": training.with_run,
         peer: functools.partial(training.with_stock, bucket_mb),
     }
     if training.each > 1:  # With one micro-batch a rank, the orders do the same work.
-        sides["Run, in serial order"] = functools.partial(training.with_run, "serial")
+        sides["serial"] = functools.partial(training.with_run, "serial")
     times: dict[str, list[float]] = {name: [] for name in sides}
     sent = {}
     with contextlib.ExitStack() as teams:
@@ -54,13 +52,19 @@ def compare(
                 before, seconds = bytes_sent(), steps[name]().seconds
                 sent[name] = bytes_sent() - before
                 times[name] += [seconds] * (turn >= 0)
-    ratios = {name: statistics.median(map(float.__truediv__, times[name], times[peer])) for name in sides}
-    figures = {
-        name: f"{statistics.median(times[name]) * 1e3:9.1f} ms {sent[name] / 1e6:7.1f} MB sent"
-        + f" {ratios[name]:7.3f}x" * name.endswith("order")
-        for name in sides
-    }
-    report_ratio(f"{title}, micro-batches a rank: {training.each}", figures, ratios["Run"], target)
+    for order in (name for name in sides if name != peer):
+        case = f"{title}, n={training.each}, {order}"
+        speed = statistics.median(map(float.__truediv__, times[peer], times[order]))
+        report(case, statistics.median(times[order]), peer, statistics.median(times[peer]), ratio=speed)
+        shows_bytes = order == "serial" and not bucket_mb
+        report(
+            f"{case}: bytes sent",
+            sent[order] / 1e6,
+            peer,
+            sent[peer] / 1e6,
+            "MB",
+            show="table" if shows_bytes else "detail",
+        )
 
 
 def main() -> None:
@@ -74,17 +78,17 @@ def main() -> None:
         os.execvp("unshare", ["unshare", "--map-root-user", "--net", sys.executable, *sys.argv])
     subprocess.run(["ip", "link", "set", "lo", "up"], check=True)
     parts = {
-        "loopback": ("A step of a 5.3M-parameter GPT-2", False, 1.02, None),
-        "sharded": ("The same, sharded", True, 1.05, None),
-        "link": ("The same, over 500 Mbit/s", False, 1.03, 2),
+        "loopback": ("Replicated", False, None),
+        "sharded": ("Sharded", True, None),
+        "link": ("Slow link", False, 2),
     }
     for part in (part for part in parts if part in arguments.parts):
-        title, shards, target, bucket_mb = parts[part]
+        title, shards, bucket_mb = parts[part]
         if part == "link":
             subprocess.run(SLOW_LINK.split(), check=True)
         for each in arguments.each:
             rounds = arguments.steps // (5 if part == "link" else 1 if each == 1 else 3)
-            compare(title, Training(build, next_token_loss, each, shards), target, rounds, bucket_mb)
+            compare(title, Training(build, next_token_loss, each, shards), rounds, bucket_mb)
 
 
 if __name__ == "__main__":

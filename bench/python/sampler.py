@@ -13,7 +13,7 @@ import tracemalloc
 from collections.abc import Callable
 
 import numpy as np
-from timing import report
+from timing import Show, report
 
 from rankwise.data import Permutation, Sampler
 from rankwise.mesh import Mesh, Replicate, Shard
@@ -44,7 +44,13 @@ def compare_start(samples: int) -> None:
 
     for title, consumed, peer_s in ("The first index", 0, first_s), ("A resume", samples // 2, resume_s):
         ours_s = seconds(lambda consumed=consumed: first_index(consumed), rounds=21)  # type: ignore[misc]
-        report(f"{title}, of {samples:,}", ("Sampler", ours_s), ("DistributedSampler", peer_s), 10_000)
+        report(
+            f"{title}, of {samples:,}",
+            ours_s,
+            "DistributedSampler",
+            peer_s,
+            show="plot" if consumed else "detail",
+        )
 
     # The library itself adds a few hundred bytes of heap, and about 10 KiB of stack.
     tracemalloc.start()
@@ -52,28 +58,28 @@ def compare_start(samples: int) -> None:
     collections.deque(itertools.islice(sampler, 100_000), maxlen=0)
     peak_mib = tracemalloc.get_traced_memory()[1] / 2**20
     tracemalloc.stop()
-    print("  Peak Python and NumPy memory over a resume and 100,000 indices")
-    print(f"    {peak_mib:.2f} MiB; target under 1 MiB: {'met' if peak_mib < 1 else 'MISSED'}")
+    print(f"  Peak Python and NumPy memory over a resume and 100,000 indices: {peak_mib:.2f} MiB")
 
 
-def compare_bulk(samples: int) -> None:
+def compare_bulk(samples: int, show: Show) -> None:
     """Time a whole epoch of indices."""
     rounds = 1 if samples > 10**7 else 5
     calls = max(10**6 // samples, 1)
     ours_s = seconds(lambda: Permutation(samples, 1)[:], rounds, calls)
     generator = np.random.default_rng(1)
     peer_s = seconds(lambda: generator.permutation(samples), rounds, calls)
-    report(f"All {samples:,} indices", ("Permutation[:]", ours_s), ("NumPy's permutation", peer_s), 1)
+    report(f"All {samples:,} indices", ours_s, "NumPy", peer_s, show=show)
 
 
 def compare_calls() -> None:
     """Time small calls, where crossing into the library is most of the cost."""
     permutation, small = Permutation(10**12, 1), np.ones(4)
     mesh, placements = Mesh({"dp": 2, "tp": 4}), [Replicate(), Shard(1)]
-    peer = ("np.add on 4 elements", seconds(lambda: np.add(small, small), 9, 10_000))
-    report("One entry", ("Permutation[5]", seconds(lambda: permutation[5], 9, 10_000)), peer, 0.5)
+    peer_s = seconds(lambda: np.add(small, small), 9, 10_000)
+    entry_s = seconds(lambda: permutation[5], 9, 10_000)
     shard_s = seconds(lambda: mesh.shard((1000, 512), placements, 3), 9, 10_000)
-    report("One shard", ("Mesh.shard", shard_s), peer, None)
+    for case, ours_s in ("Permutation[5]", entry_s), ("Mesh.shard", shard_s):
+        report(case, ours_s, "np.add on 4 elements", peer_s, show="detail")
 
 
 def main() -> None:
@@ -87,7 +93,7 @@ def main() -> None:
     if args.only in (None, "bulk"):
         # Just past a power of two is the slowest kind of size: an index takes two passes on average.
         for samples in 10**4, 2**17 + 1, 10**6, args.samples:
-            compare_bulk(samples)
+            compare_bulk(samples, "detail" if samples in (10**4, 10**6) else "plot")
     if args.only in (None, "calls"):
         compare_calls()
 

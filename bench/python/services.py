@@ -63,7 +63,11 @@ def compare_timers() -> None:
             rounds=1001,
         )
         report(
-            f"1,000 starts and stops {title}", ("Timers", ours_s), ("Megatron's, unsynchronised", peer_s), 2
+            f"1,000 timings in Python, {title}",
+            ours_s,
+            "Megatron",
+            peer_s,
+            show="plot" if title == "by name" else "detail",
         )
 
 
@@ -84,7 +88,7 @@ def compare_scalars() -> None:
         SummaryWriter(f"{directory}/peer", max_queue=1000) as peer,
     ):
         ours_s, peer_s = alternate(lambda: write(ours), lambda: write(peer), rounds=7)
-    report("5,000 scalars, flushed", ("TensorBoard", ours_s), ("SummaryWriter", peer_s), 20)
+    report("5,000 TensorBoard scalars", ours_s, "SummaryWriter", peer_s)
 
 
 def compare_scratch() -> None:
@@ -94,7 +98,7 @@ def compare_scratch() -> None:
         statement("np.empty(2**26, 'u1')[::4096] = 1", 1, np=np),
         rounds=21,
     )
-    report("64 MiB, each page touched", ("Scratch", ours_s), ("np.empty", peer_s), None)
+    report("Scratch of 64 MiB, touched", ours_s, "np.empty", peer_s, show="detail")
 
 
 def main() -> None:

@@ -22,6 +22,7 @@ from pathlib import Path
 from typing import Any
 
 import numpy as np
+from timing import Show, report
 
 from rankwise.text import Tokenizer
 
@@ -35,7 +36,7 @@ HUB = {
     "BERT": "google-bert/bert-base-uncased",
 }
 MODELS = ("GPT-2", "SmolLM2", "Llama 3", "BERT")
-TARGETS = {"gigatoken": 1.0, "tokenizers": 2.0}
+PEERS = ("gigatoken", "tokenizers")
 
 
 def bible() -> str:
@@ -56,11 +57,11 @@ def made_up_words(alphabet: str, count: int) -> str:
 
 
 TEXTS: dict[str, tuple[str, Callable[[], str]]] = {
-    "prose": ("English prose", bible),
-    "code": ("Python source", source_code),
-    "unique": ("Words that do not repeat", lambda: made_up_words(string.ascii_lowercase, 200_000)),
+    "prose": ("prose", bible),
+    "code": ("code", source_code),
+    "unique": ("unique words", lambda: made_up_words(string.ascii_lowercase, 200_000)),
     "cyrillic": (
-        "The same in Cyrillic",
+        "unique Cyrillic words",
         lambda: made_up_words("".join(map(chr, range(0x430, 0x450))), 50_000),
     ),
 }
@@ -150,31 +151,26 @@ def race(
 def compare(model: str, kind: str, loaders: Loaders, args: argparse.Namespace) -> None:
     """Print ours beside each peer that has the model."""
     title, make = TEXTS[kind]
-    text, names = make(), ["rankwise", "tokenizers"] if model == "BERT" else ["rankwise", *TARGETS]
+    text, names = make(), ["rankwise", "tokenizers"] if model == "BERT" else ["rankwise", *PEERS]
     names += ["tiktoken"] if (model, kind) == ("GPT-2", "prose") else []
     megabytes = len(text.encode()) / 1e6
     racers = {name: getattr(loaders, name) for name in names}
-    (ours, ours_s), *peers = race(text, racers, args, "gigatoken" if model == "SmolLM2" else "").items()
-    print(f"  {model}: {title}, {megabytes:.1f} MB\n    {ours:<12} {megabytes / ours_s:8.1f} MB/s")
+    (_, ours_s), *peers = race(text, racers, args, "gigatoken" if model == "SmolLM2" else "").items()
+    show: Show = "detail" if kind == "cyrillic" else "plot"
     for name, peer_s in peers:
-        speed, target = peer_s / ours_s, TARGETS.get(name) if kind in ("prose", "code") else None
-        verdict = f"; target at least {target}x: {'met' if speed >= target else 'MISSED'}" if target else ""
-        print(f"    {name:<12} {megabytes / peer_s:8.1f} MB/s  {speed:.2f}x the speed{verdict}", flush=True)
+        report(f"{model}, {title}", megabytes / ours_s, name, megabytes / peer_s, "MB/s", show=show)
 
 
 def compare_runs(model: str, loaders: Loaders, args: argparse.Namespace) -> None:
     """Ten times as much of one character should take about ten times as long, and not a hundred."""
     encode = loaders.rankwise()
-    growths = {}
+    times_s = {}
     for character in "aA1 \n'\u4e2d":
         texts = (character * (size // len(character.encode())) for size in (10**5, 10**6))
-        short_s, long_s = (race(text, {"": lambda: encode}, args)[""] for text in texts)
-        growths[long_s / short_s] = (
-            f"{character!a}: 0.1 MB in {short_s * 1e3:.2f} ms, 1 MB in {long_s * 1e3:.2f} ms"
-        )
-    worst = max(growths)
-    print(f"  {model}: a run of one character, the worst of seven\n    {growths[worst]}")
-    print(f"    {worst:.1f}x the time; target at most 20x: {'met' if worst <= 20 else 'MISSED'}")
+        times_s[character] = [race(text, {"": lambda: encode}, args)[""] for text in texts]
+    worst = max(times_s, key=lambda character: times_s[character][1] / times_s[character][0])
+    short_s, long_s = times_s[worst]
+    report(f"{model}, 1 MB of {worst!a}, the worst of seven", long_s, "0.1 MB", short_s, show="detail")
 
 
 def main() -> None:
@@ -187,7 +183,7 @@ def main() -> None:
     args = parser.parse_args()
     os.environ.update(TOKENIZERS_PARALLELISM="false", RAYON_NUM_THREADS="1")
 
-    print(", ".join(f"{name} {importlib.metadata.version(name)}" for name in (*TARGETS, "tiktoken")))
+    print(", ".join(f"{name} {importlib.metadata.version(name)}" for name in (*PEERS, "tiktoken")))
     for model in args.model:
         with tempfile.TemporaryDirectory() as scratch:
             loaders = Loaders(model, Path(scratch))

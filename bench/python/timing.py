@@ -1,7 +1,13 @@
-"""What the benchmarks share: taking turns, and printing a comparison as rankwise-bench does."""
+"""What the benchmarks share: taking turns, and reporting a comparison."""
 
+import os
 import statistics
 from collections.abc import Callable
+from typing import Literal
+
+from figures import Figure, quantity
+
+Show = Literal["plot", "table", "detail"]
 
 
 def alternate(ours: Callable[[], float], peer: Callable[[], float], rounds: int) -> tuple[float, float]:
@@ -10,20 +16,25 @@ def alternate(ours: Callable[[], float], peer: Callable[[], float], rounds: int)
     return statistics.median(ours_s), statistics.median(peer_s)
 
 
-def report(title: str, ours: tuple[str, float], peer: tuple[str, float], target: float | None) -> None:
-    """Print two times and their ratio. The target is a multiple of the peer's speed."""
-    print(f"  {title}")
-    for name, spent_s in ours, peer:
-        print(f"    {name:<34} {spent_s * 1e6:12.2f} us")
-    speed = peer[1] / ours[1]
-    verdict = f"; target at least {target:.2f}x: {'met' if speed >= target else 'MISSED'}" if target else ""
-    print(f"    {speed:.2f}x the speed{verdict}", flush=True)
-
-
-def report_ratio(
-    title: str, sides: dict[str, str], ratio: float, target: float | None, of: str = "time"
+def report(
+    case: str,
+    ours: float,
+    peer: str,
+    theirs: float,
+    unit: str = "s",
+    ratio: float | None = None,
+    show: Show = "plot",
 ) -> None:
-    """Print each side's figures, and ours as a multiple of the peer's. The target is the most that it may be."""
-    verdict = f"; target at most {target:.2f}x: {'met' if ratio <= target else 'MISSED'}" if target else ""
-    rows = [f"    {name:<34} {figures}" for name, figures in sides.items()]
-    print(f"  {title}", *rows, f"    {ratio:.3f}x the {of}{verdict}", sep="\n", flush=True)
+    """Print one Figure, and append it to the file that RANKWISE_BENCH_FIGURES names, if any.
+
+    Give `ratio` only where it is the median of paired ratios. Report each of several peers under the same case.
+    """
+    if ratio is None:
+        ratio = ours / theirs if unit.endswith("/s") else theirs / ours
+    print(
+        f"  {case}: {quantity(ours, unit)}; {peer}: {quantity(theirs, unit)}; ratio {quantity(ratio)}",
+        flush=True,
+    )
+    if path := os.environ.get("RANKWISE_BENCH_FIGURES"):
+        with open(path, "a", encoding="utf-8") as file:
+            file.write(Figure(case, ours, peer, theirs, unit, ratio, show).line())

@@ -17,6 +17,7 @@ from pathlib import Path
 from typing import NamedTuple
 
 import zstandard
+from timing import report
 
 ROOT = Path(__file__).resolve().parents[2]
 SHARDS = 10
@@ -71,24 +72,24 @@ def compare_threads(title: str, command: list[str], corpus: Path, text_mb: float
     os.sync()
     runs = [(tokenize(command, corpus, 1), tokenize(command, corpus, 2)) for _ in range(rounds)]
     one, two = (Usage(*map(statistics.median, zip(*side, strict=True))) for side in zip(*runs, strict=True))
-    print(f"  {text_mb:.0f} MB {title}, to a token file in {corpus.parents[1]}")
-    for name, usage in ("two threads", two), ("one thread", one):
-        print(f"    {name:<11} {text_mb / usage.wall_s:8.1f} MB/s, in {usage.cpu_s:.2f} s of CPU")
-    speed = one.wall_s / two.wall_s
-    print(
-        f"    {speed:.2f}x the speed; target at least 1.70x: {'met' if speed >= 1.7 else 'MISSED'}",
-        flush=True,
+    report(
+        f"{text_mb:.0f} MB {title}",
+        text_mb / two.wall_s,
+        "1 thread",
+        text_mb / one.wall_s,
+        "MB/s",
+        show="table",
     )
+    print(f"    {two.cpu_s:.2f} s and {one.cpu_s:.2f} s of CPU, to a token file in {corpus.parents[1]}")
 
 
 def compare_memory(command: list[str], small: Path, large: Path) -> None:
     """Print the peaks on two threads."""
     small_mb, large_mb = small.stat().st_size / 1e6, large.stat().st_size / 1e6
     small_mib, large_mib = (tokenize(command, corpus, 2).peak_mib for corpus in (small, large))
-    growth = large_mib / small_mib
-    print("  Peak memory")
-    print(f"    {small_mib:.1f} MiB for {small_mb:.0f} MB, {large_mib:.1f} MiB for {large_mb:.0f} MB")
-    print(f"    {growth:.2f}x the memory; target at most 1.10x: {'met' if growth <= 1.1 else 'MISSED'}")
+    report(
+        f"Memory for {large_mb:.0f} MB", large_mib, f"for {small_mb:.0f} MB", small_mib, "MiB", show="table"
+    )
 
 
 def main() -> None:
@@ -115,15 +116,13 @@ def main() -> None:
         small = write_corpus(Path(folder, "small"), max(args.copies // 10, 1), args.jsonl)
         large = write_corpus(Path(folder, "large"), args.copies, args.jsonl)
         compare_memory(command, small, large)
-        compare_threads("in one plain file", command, large, large.stat().st_size / 1e6, args.rounds)
+        compare_threads("of plain text", command, large, large.stat().st_size / 1e6, args.rounds)
         large.unlink()
         bible = write_corpus(Path(folder, "bible"), 1, as_json=True)
         # xz is unpacked more slowly than text is encoded, so it gets less.
         for ending, copies, compress in ("zst", args.copies, ZSTD), ("xz", args.copies // 4, lzma.compress):
             text_mb = write_shards(shards := Path(folder, ending), bible, copies, compress)
-            compare_threads(
-                f"in a folder of {SHARDS} .jsonl.{ending} files", command, shards, text_mb, args.rounds
-            )
+            compare_threads(f"in .jsonl.{ending}", command, shards, text_mb, args.rounds)
 
 
 if __name__ == "__main__":

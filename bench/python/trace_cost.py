@@ -35,7 +35,7 @@ def main() -> None:
             lambda: step_seconds(text, args.steps, "--no-trace"),
             args.rounds,
         )
-    report("A step of rankwise-train", ("traced", traced), ("--no-trace", plain), 1 / 1.02)
+    report("The trace, in rankwise-train", traced, "without", plain, show="table")
 
 
 if __name__ == "__main__":

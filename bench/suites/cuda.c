@@ -109,13 +109,12 @@ static rw_status compare_all(void)
     static struct {
         const char *title, *peer_name;
         work ours, peer;
-        double target;
     } cases[] = {
-        {"uniform, 2^28 float32", "device fill", UNIFORM, FILL, 0.9},
-        {"dropout, 2^28 float32", "device copy", DROPOUT, COPY, 0.9},
-        {"digest, 2^28 float32", "device copy", DIGEST, COPY, 0},
-        {"uniform, 2^28 float32", "cuRAND Philox", UNIFORM, CURAND_UNIFORM, 1},
-        {"normal, 2^28 float32", "cuRAND Philox", NORMAL, CURAND_NORMAL, 1},
+        {"uniform, 2^28 float32", "device fill", UNIFORM, FILL},
+        {"dropout, 2^28 float32", "device copy", DROPOUT, COPY},
+        {"digest, 2^28 float32", "device copy", DIGEST, COPY},
+        {"uniform, 2^28 float32", "cuRAND Philox", UNIFORM, CURAND_UNIFORM},
+        {"normal, 2^28 float32", "cuRAND Philox", NORMAL, CURAND_NORMAL},
     };
     rw_status status = rw_random_normal(rw_key_from_seed(2), whole, 0, 1, RW_FLOAT32, in, BYTES, &on_gpu);
     for (size_t i = 0; i < sizeof cases / sizeof cases[0] && status == RW_OK; i++) {
@@ -127,8 +126,7 @@ static rw_status compare_all(void)
                                              .ours = {"rankwise", run_side, &cases[i].ours},
                                              .peer = {cases[i].peer_name, run_side, &cases[i].peer},
                                              .work = LAUNCHES * (double)BYTES / 1e9,
-                                             .unit = "GB/s",
-                                             .min_speed = cases[i].target});
+                                             .unit = "GB/s"});
     }
     if (generator)
         peers.destroy_generator(generator);

@@ -51,18 +51,19 @@ static rw_status run(void)
     uint64_t *table = calloc(BULK_SIZE, sizeof *table);
     if (!table)
         return rw_set_error(RW_ERR_NOMEM, "out of memory");
-    rw_status status = bench_compare(&(bench_case){.title = "A whole permutation of 10^7 items",
+    rw_status status = bench_compare(&(bench_case){.title = "All 10,000,000 indices, in C",
                                                    .ours = {"rw_permutation_read", read_table, table},
-                                                   .peer = {"Fisher-Yates on a table", shuffle_table, table},
+                                                   .peer = {"Fisher-Yates", shuffle_table, table},
                                                    .work = BULK_SIZE / 1e6,
                                                    .unit = "M indices/s",
+                                                   .show = BENCH_PLOT,
                                                    .calls = 1});
     free(table);
     if (status != RW_OK)
         return status;
-    return bench_compare(&(bench_case){.title = "The first 64 indices",
-                                       .ours = {"in epoch 1,000 of 10^12 samples", resume_late, NULL},
-                                       .peer = {"at the start of 1,000 samples", start_small, NULL}});
+    return bench_compare(&(bench_case){.title = "64 indices in epoch 1,000 of 10^12 samples",
+                                       .ours = {"rankwise", resume_late, NULL},
+                                       .peer = {"the first of 1,000 samples", start_small, NULL}});
 }
 
 const bench_suite bench_data = {"the permutation beside a shuffled table", run};

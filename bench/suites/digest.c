@@ -27,12 +27,12 @@ static rw_status run(void)
         return rw_set_error(RW_ERR_NOMEM, "out of memory");
     for (size_t i = 0; i < BYTES / sizeof *data; i++)
         data[i] = (float)i;
-    rw_status status = bench_compare(&(bench_case){.title = "Digest of 64 MiB of float32",
+    rw_status status = bench_compare(&(bench_case){.title = "Digest of 64 MiB",
                                                    .ours = {"rw_digest_array", run_digest, data},
-                                                   .peer = {"XXH3_64bits", run_xxh3, data},
+                                                   .peer = {"XXH3", run_xxh3, data},
                                                    .work = BYTES / 1e9,
                                                    .unit = "GB/s",
-                                                   .min_speed = 0.5});
+                                                   .show = BENCH_PLOT});
     free(data);
     return status;
 }

@@ -36,8 +36,8 @@ static rw_status compare_start(const char *title, char *format, char **environme
     program ours = {{RANKWISE_COMMAND, "env", format}, environment}, peer = {{"/bin/true"}, environment};
     return bench_compare(&(bench_case){.title = title,
                                        .ours = {"rankwise env", run_program, &ours},
-                                       .peer = {"true", run_program, &peer},
-                                       .max_time = 3});
+                                       .peer = {"/bin/true", run_program, &peer},
+                                       .show = format ? BENCH_TABLE : BENCH_DETAIL});
 }
 
 static rw_status load_topology(void *options)
@@ -60,15 +60,14 @@ static rw_status plan_ranks(void *topology)
 static rw_status compare_plan(const char *machine, rw_topology_options options)
 {
     char title[128];
-    snprintf(title, sizeof title, "%d ranks on %s", RANKS, machine);
+    snprintf(title, sizeof title, "Planning %d ranks on %s", RANKS, machine);
     options.struct_size = sizeof options;
     rw_topology *topology;
     rw_status status = rw_topology_create(&options, &topology);
     if (status == RW_OK)
         status = bench_compare(&(bench_case){.title = title,
                                              .ours = {"planning", plan_ranks, topology},
-                                             .peer = {"loading the topology", load_topology, &options},
-                                             .max_time = 1});
+                                             .peer = {"loading the topology", load_topology, &options}});
     rw_topology_destroy(topology);
     return status;
 }
@@ -98,13 +97,13 @@ static rw_status run(void)
                             "SLURM_STEP_NUM_TASKS=4096",
                             "SLURM_STEP_NODELIST=node[0001-0512]",
                             NULL};
-    rw_status status = compare_start("starting alone", NULL, environ);
+    rw_status status = compare_start("rankwise env, alone", NULL, environ);
     if (status == RW_OK)
-        status = compare_start("starting in a Slurm step of 512 nodes, as JSON", "--json", slurm);
+        status = compare_start("rankwise env --json, among 512 nodes", "--json", slurm);
     if (status == RW_OK)
         status = compare_plan("this machine", (rw_topology_options){0});
     if (status == RW_OK)
-        status = compare_plan("2 sockets of 64 cores",
+        status = compare_plan("128 cores",
                               (rw_topology_options){.synthetic = "package:2 numa:4 l3:2 core:8 pu:2"});
     return status == RW_OK ? compare_recorded_plans() : status;
 }

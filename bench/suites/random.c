@@ -82,12 +82,12 @@ static rw_status compare_with_random123(fill job)
 {
     job.kind = BITS;
 #ifdef HAVE_RANDOM123
-    return bench_compare(&(bench_case){.title = "bits, 102,400 words",
+    return bench_compare(&(bench_case){.title = "bits, in C",
                                        .ours = {"rankwise", run_fill, &job},
                                        .peer = {"Random123", run_random123, &job},
                                        .work = (double)job.count / 1e9,
-                                       .unit = "G words/s",
-                                       .min_speed = 3.5});
+                                       .unit = "G/s",
+                                       .show = BENCH_PLOT});
 #else
     puts("  bits: Random123 is absent; install librandom123-dev and build again");
     return RW_OK;
@@ -103,7 +103,7 @@ static rw_status create_columns(int64_t rows, int64_t columns, int64_t column, r
 }
 
 static rw_status compare_fills(const char *what, const char *name, fill ours, const char *peer_name,
-                               fill peer, double min_speed)
+                               fill peer, bench_show show)
 {
     char title[100];
     snprintf(title, sizeof title, "%s, %s", names[ours.kind], what);
@@ -111,8 +111,8 @@ static rw_status compare_fills(const char *what, const char *name, fill ours, co
                                        .ours = {name, run_fill, &ours},
                                        .peer = {peer_name, run_fill, &peer},
                                        .work = (double)ours.count / 1e9,
-                                       .unit = "G elements/s",
-                                       .min_speed = min_speed});
+                                       .unit = "G/s",
+                                       .show = ours.kind == UNIFORM ? show : BENCH_DETAIL});
 }
 
 static rw_status compare_columns(fill contiguous, const char *what, int64_t columns, int64_t column)
@@ -122,7 +122,8 @@ static rw_status compare_columns(fill contiguous, const char *what, int64_t colu
     for (; status == RW_OK && contiguous.kind < DISTRIBUTIONS; contiguous.kind++) {
         fill narrow = contiguous;
         narrow.shard = shard;
-        status = compare_fills(what, "shard", narrow, "contiguous", contiguous, 0.8);
+        status = compare_fills(what, "shard", narrow, "contiguous", contiguous,
+                               column % 4 ? BENCH_TABLE : BENCH_DETAIL);
     }
     rw_shard_destroy(shard);
     return status;
@@ -138,8 +139,8 @@ static rw_status compare_global_sizes(fill job)
     of_small.shard = small;
     of_huge.shard = huge;
     if (status == RW_OK)
-        status =
-            compare_fills("one shard size", "of 2^60 elements", of_huge, "of 1.6 million", of_small, 0.95);
+        status = compare_fills("a shard of 2^60 elements", "shard", of_huge, "of 1.6 million", of_small,
+                               BENCH_DETAIL);
     rw_shard_destroy(small);
     rw_shard_destroy(huge);
     return status;
@@ -156,7 +157,7 @@ static rw_status compare_threads(fill one)
     for (; status == RW_OK && one.kind < DROPOUT; one.kind++) {
         fill two = one;
         two.threads = 2;
-        status = compare_fills("2^24 elements", "2 threads", two, "1 thread", one, 1.8);
+        status = compare_fills("2^24 elements, 2 threads", "2 threads", two, "1 thread", one, BENCH_TABLE);
     }
     return status;
 }

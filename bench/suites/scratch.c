@@ -45,7 +45,8 @@ static rw_status compare(const char *title, request wanted)
 {
     return bench_compare(&(bench_case){.title = title,
                                        .ours = {"rankwise", from_scratch, &wanted},
-                                       .peer = {"aligned_alloc and free", from_heap, &wanted}});
+                                       .peer = {"aligned_alloc", from_heap, &wanted},
+                                       .show = wanted.bytes == PAGE_BYTES ? BENCH_PLOT : BENCH_DETAIL});
 }
 
 static rw_status run(void)
@@ -53,9 +54,9 @@ static rw_status run(void)
     rw_scratch *scratch;
     rw_status status = rw_scratch_create(NULL, &scratch);
     if (status == RW_OK)
-        status = compare("get 4 KiB and touch it", (request){scratch, PAGE_BYTES});
+        status = compare("Scratch of 4 KiB, touched", (request){scratch, PAGE_BYTES});
     if (status == RW_OK)
-        status = compare("get 64 MiB and touch each page", (request){scratch, (size_t)64 << 20});
+        status = compare("Scratch of 64 MiB, touched", (request){scratch, (size_t)64 << 20});
     rw_scratch_destroy(scratch);
     return status;
 }

@@ -43,14 +43,14 @@ static rw_status by_name(void *timers)
     return status;
 }
 
-static rw_status compare(const char *title, bench_side ours, double max_time)
+static rw_status compare(const char *title, bench_side ours, bench_show show)
 {
     return bench_compare(&(bench_case){.title = title,
                                        .ours = ours,
-                                       .peer = {"two clock_gettime calls", read_the_clock, NULL},
+                                       .peer = {"the clock alone", read_the_clock, NULL},
                                        .work = PAIRS * 1e-6,
                                        .unit = "M pairs/s",
-                                       .max_time = max_time,
+                                       .show = show,
                                        .calls = CALLS});
 }
 
@@ -65,10 +65,10 @@ static rw_status run(void)
         status = rw_timers_get(timers, name, 0, &last);
     }
     if (status == RW_OK)
-        status = compare("start and stop by handle", (bench_side){"rankwise", by_handle, last}, 1.25);
+        status = compare("A timer in C", (bench_side){"rankwise", by_handle, last}, BENCH_TABLE);
     if (status == RW_OK)
-        status =
-            compare("start and stop by name, the last of 20", (bench_side){"rankwise", by_name, timers}, 0);
+        status = compare("A timer in C, by name, the last of 20", (bench_side){"rankwise", by_name, timers},
+                         BENCH_DETAIL);
     rw_timers_destroy(timers);
     return status;
 }

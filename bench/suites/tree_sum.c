@@ -36,7 +36,7 @@ static rw_status run_allreduce(void *context)
                : rw_set_error(RW_ERR_COMM, "MPI failed");
 }
 
-static rw_status compare(job *self, int mebibytes, int calls, double max_time)
+static rw_status compare(job *self, int mebibytes, int calls)
 {
     self->elements = mebibytes << 18;
     self->mine = malloc(2 * sizeof(float) * self->elements);
@@ -46,15 +46,15 @@ static rw_status compare(job *self, int mebibytes, int calls, double max_time)
     for (int i = 0; i < self->elements; i++)
         self->mine[i] = (float)(i % 1000);
 
-    char title[96];
-    snprintf(title, sizeof title, "Sum of %d MiB over %d ranks, %s", mebibytes, rw_comm_size(self->comm),
-             rw_comm_name(self->comm));
+    char title[96], peer[64];
+    snprintf(title, sizeof title, "Sum of %d MiB, %d ranks", mebibytes, rw_comm_size(self->comm));
+    snprintf(peer, sizeof peer, "MPI_Allreduce (%s)", rw_comm_name(self->comm));
     rw_status status = rw_tree_sum_create(self->comm, RW_FLOAT32, self->elements, &self->sum);
     if (status == RW_OK)
         status = bench_compare(&(bench_case){.title = title,
                                              .ours = {"tree sum", run_tree_sum, self},
-                                             .peer = {"MPI_Allreduce", run_allreduce, self},
-                                             .max_time = max_time,
+                                             .peer = {peer, run_allreduce, self},
+                                             .show = BENCH_PLOT,
                                              .calls = calls,
                                              .silent = rw_comm_rank(self->comm) > 0});
     rw_tree_sum_destroy(self->sum);
@@ -71,8 +71,8 @@ static rw_status run_as_rank(rw_comm *comm)
     if (!allreduce)
         return rw_set_error(RW_ERR_SYSTEM, dlerror());
     job self = {.comm = comm, .allreduce = *allreduce};
-    rw_status status = compare(&self, 1, 40, 1.25);
-    return status == RW_OK ? compare(&self, 64, 2, 1.0) : status;
+    rw_status status = compare(&self, 1, 40);
+    return status == RW_OK ? compare(&self, 64, 2) : status;
 }
 
 /* Started alone, the suite runs itself on two ranks under each launcher that is installed. */
