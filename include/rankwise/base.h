@@ -31,7 +31,7 @@ extern "C" {
 #define RW_INIT(type) RW_INIT_WITH(type, )
 /* clang-format on */
 
-#define RW_VERSION_STRING "0.1.0"
+#define RW_VERSION_STRING "0.2.0"
 
 /** The version of the library that is loaded, which may be newer than RW_VERSION_STRING. */
 RW_API const char *rw_version(void);
