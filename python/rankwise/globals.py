@@ -2,17 +2,20 @@
 
 from __future__ import annotations
 
+import json
+import os
 from typing import Any
 
 from rankwise.auto_resume import AutoResume
-from rankwise.errors import StateError
-from rankwise.options import Options
-from rankwise.run import Run
+from rankwise.errors import InvalidError, StateError
+from rankwise.options import Option, Options
+from rankwise.run import Run, resolve_options
 from rankwise.signals import SignalHandler
 from rankwise.tensorboard import TensorBoard
 from rankwise.timers import Timers
 
 __all__ = [
+    "WANDB_OPTIONS",
     "get_adlr_autoresume",
     "get_args",
     "get_current_global_batch_size",
@@ -23,6 +26,7 @@ __all__ = [
     "get_tensorboard_writer",
     "get_timers",
     "get_tokenizer",
+    "get_wandb_writer",
     "rebuild_tokenizer",
     "set_args",
     "set_global_variables",
@@ -30,12 +34,21 @@ __all__ = [
     "update_num_microbatches",
 ]
 
+WANDB_OPTIONS = (
+    Option("wandb_project", str, None, "The project to log to. Unset, nothing is.", group="Weights & Biases"),
+    Option("wandb_exp_name", str, None, "The run's name there, which a project needs."),
+    Option("wandb_entity", str, None, "The user or team that owns the project."),
+    Option("wandb_save_dir", str, None, "For the client's files. Unset, wandb/ in --run-dir.", metavar="DIR"),
+)
+"""Megatron's options for `get_wandb_writer`. To take them as flags, give them to `Options.for_run`."""
+
 _run: Run | None = None
+_wandb_run: Any = None
 _signal_handler: SignalHandler | None = None
 
 
 def set_global_variables(args: Options | None = None, /, **arguments: Any) -> Run:
-    """Open the process-wide run, with the arguments of `Run`. Collective."""
+    """Open the process-wide run, with the arguments of `Run` and any of `WANDB_OPTIONS`. Collective."""
     return set_up(Run, args, arguments)
 
 
@@ -43,6 +56,9 @@ def set_up(kind: type[Run], args: Options | None, arguments: dict[str, Any]) -> 
     global _run, _signal_handler
     if _run is not None:
         raise StateError("the global variables are already set up; call unset_global_variables() first")
+    given = args is not None and "wandb_project" in args
+    if not given and any(option.name in arguments for option in WANDB_OPTIONS):
+        args = resolve_options(args, {}).declare(*WANDB_OPTIONS)
     run = _run = kind(args, **arguments)
     if run.options.exit_signal_handler:
         _signal_handler = SignalHandler(*run.options.exit_signal, comm=run.comm)
@@ -51,12 +67,15 @@ def set_up(kind: type[Run], args: Options | None, arguments: dict[str, Any]) -> 
 
 def unset_global_variables() -> None:
     """Close the process-wide run, if there is one, so that another can be set up. Collective."""
-    global _run, _signal_handler
+    global _run, _signal_handler, _wandb_run
     run, handler, _run, _signal_handler = _run, _signal_handler, None, None
+    wandb_run, _wandb_run = _wandb_run, None
     if handler is not None:
         handler.release()
     if run is not None:
         run.close()
+    if wandb_run is not None:
+        wandb_run.finish()
 
 
 def get_run() -> Run:
@@ -97,6 +116,30 @@ def get_tensorboard_writer() -> TensorBoard | None:
     """None on every rank but the last, and without a directory to write to."""
     run = get_run()
     return run.tensorboard if run.rank == run.world_size - 1 else None
+
+
+def get_wandb_writer() -> Any:
+    """The `wandb` module, whose run the first call starts. None on every rank but the last, and without a project.
+
+    The run's options, without credentials, are its config.
+    """
+    global _wandb_run
+    run = get_run()
+    project, name, entity, folder = (getattr(run.options, option.name, None) for option in WANDB_OPTIONS)
+    if project and not name:
+        raise InvalidError("wandb_project is set, but its run has no name; give wandb_exp_name")
+    if not project or run.rank != run.world_size - 1:
+        return None
+    import wandb
+
+    if _wandb_run is None:
+        if not folder and run.options.run_dir:
+            folder = os.path.join(run.options.run_dir, "wandb")
+        if folder:
+            os.makedirs(folder, exist_ok=True)
+        config = {key.replace("-", "_"): value for key, value in json.loads(run.options.to_json()).items()}
+        _wandb_run = wandb.init(entity=entity or None, project=project, name=name, dir=folder, config=config)
+    return wandb
 
 
 def get_global_memory_buffer() -> Any:

@@ -11,7 +11,7 @@ import os
 import signal
 import sys
 import threading
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from typing import TYPE_CHECKING, Any, NamedTuple, Self, SupportsFloat
 
 import numpy as np
@@ -36,6 +36,7 @@ from rankwise.errors import CommError, DeadlineError, MismatchError, StateError,
 from rankwise.handles import wrap
 from rankwise.hyperparameters import Hyperparameters
 from rankwise.key import Key
+from rankwise.loggers import Loggers
 from rankwise.mesh import Mesh, TensorShard
 from rankwise.options import Options
 from rankwise.schedule import Batch, Schedule
@@ -159,7 +160,7 @@ class BaseRun:
         self.key = Key(options.seed)
         """The seed's key, the same on every rank."""
         self.schedule = Schedule.parse(_c.schedule(self._handle))
-        self._sum_order = options.sum_order
+        self._sum_order, self._scalar_interval = options.sum_order, options.tensorboard_log_interval
         self._attached: Attached | None = None
         self._would_lose: str | None = None
         self._last_progress: Progress | None = None
@@ -170,6 +171,8 @@ class BaseRun:
         self._interrupt: KeyboardInterrupt | None = None
         self._owes_trial = options.run_dir is not None and not options.allow_drift
         self._guards = contextlib.ExitStack()
+        self._loggers = Loggers(comm, options.run_dir, self._replays_alike)
+        self._guards.callback(self._loggers.close)
         if options.exit_signal_handler and options.run_dir is not None:
             _outlast_readers(self._guards, self.stop)
         atexit.register(self._close_at_exit)
@@ -302,13 +305,36 @@ class BaseRun:
         _c.keep_alive(self._handle)
 
     def log(self, **scalars: SupportsFloat | None) -> None:
-        """Write values to TensorBoard, at the number of steps completed, counting the one in progress.
+        """Write values to TensorBoard and the loggers, at the number of steps completed, counting the one in progress.
 
         Any rank may call it. Where several give a name at one step, the last of them is heard. None is no value.
         """
-        for tag, value in scalars.items() if self.tensorboard is not None else ():
+        if self.tensorboard is None and not self._loggers.may_listen:
+            return
+        step = Progress(*_c.progress(self._handle)).step + (self._open_step is not None)
+        for tag, value in scalars.items():
             if value is not None:
-                _c.log_scalar(self._handle, tag, float(value.item() if hasattr(value, "item") else value))
+                number = float(value.item() if hasattr(value, "item") else value)
+                _c.log_scalar(self._handle, tag, number)
+                if step % self._scalar_interval == 0:
+                    self._loggers.hold(step, tag, number)
+        if not self._in_loop:
+            self._loggers.pass_on()
+
+    def log_to(self, logger: Callable[[dict[str, float], int], object]) -> None:
+        """Have rank 0 also call `logger(values, step)` with what any rank logs. Call it before the steps.
+
+        `wandb.log` and `mlflow.log_metrics` are such callables. Other ranks' loggers are never called. Values go at
+        the end of their step, or at once if rank 0 logs them outside the loop, and follow `tensorboard_log_interval`.
+
+        A logger hears a name once a step, also when a resume replays steps after a crash. It hears them again if
+        there was no checkpoint to resume from, or if an option that changes results has changed. An exception from
+        a logger's first call is raised, and a later one is only a warning.
+        """
+        self._loggers.add(logger)
+
+    def _replays_alike(self) -> bool:
+        return Progress(*_c.progress(self._handle)).resumed and not self._changed_options
 
     def report_timers(self) -> str:
         """Every timer across ranks, per step since the last report. It resets them. Collective."""
@@ -375,6 +401,7 @@ class BaseRun:
             self._owes_platform = False
             self.set_platform(**self._platform())
         fields = _c.begin_step(self._handle)
+        self._loggers.agree()
         self._owes_hyperparameters = fields is not None
         if fields is not None and (name := self._would_lose):
             self._would_lose = None
@@ -396,6 +423,7 @@ class BaseRun:
 
     def _end_step(self) -> None:
         self._trace_hyperparameters()
+        self._loggers.share()  # Before any save, after which a resume would not log this step again.
         self._open_step = None
         _c.end_step(self._handle)
         if self._owes_trial:
@@ -477,6 +505,7 @@ class BaseRun:
         with contextlib.suppress(CommError, MismatchError):
             try:
                 _c.flush(self._handle)
+                self._loggers.share()
             except DeadlineError as late:
                 logging.getLogger("rankwise").warning("%s", late)
 
