@@ -19,6 +19,7 @@ from collections.abc import Callable, Iterator, Sequence
 from typing import Any, Protocol
 
 import torch
+from torch.utils._pytree import tree_map_only
 
 from rankwise import run as base
 from rankwise._core import run as _c
@@ -26,8 +27,10 @@ from rankwise.comm import Comm
 from rankwise.errors import StateError
 from rankwise.torch.data.loader import to_device
 from rankwise.torch.data.order import first_positions
+from rankwise.torch.generators import preserved
 from rankwise.torch.gradients import GradientSum
 from rankwise.torch.gradients.metrics import Metrics, Tally
+from rankwise.torch.rows import Rows
 from rankwise.torch.seeds import Seeds
 
 __all__ = ["Step"]
@@ -46,6 +49,7 @@ class Watcher(Protocol):
     """What a run does around each pass."""
 
     def passing(self) -> contextlib.AbstractContextManager[None]: ...
+    def previewing(self) -> contextlib.AbstractContextManager[None]: ...
     def after_microbatch(self, number: int | None) -> None: ...
     def news(self) -> int: ...
     def after_sum(self, news: int, is_skipped: bool) -> None: ...
@@ -65,6 +69,7 @@ class Parts:
     trace_sum: Callable[[int], None]
     current: Step | None = None
     is_inside: bool = False
+    is_gathering: bool = False
 
     def check_between_passes(self) -> None:
         if self.is_inside and self.current is not None:
@@ -95,6 +100,14 @@ class Step(base.Step):
 
         Compute it as any other. Its gradients, its statistics, and its calls of `log` and `skip` are dropped.
         """
+
+    @property
+    def rows(self) -> slice:
+        """Where the micro-batch in progress lies in the whole batch, and so in a result of `gather`."""
+        if not self._parts.is_gathering:
+            self._check_inside("rows", "outside it, use the whole batch")
+        start = first_positions(self.batch, len(self))[self._leaf] - self.batch.position
+        return slice(start, start + self.batch.micro_batch_size)
 
     def __len__(self) -> int:
         """This rank's micro-batches, and any filler. Divide a loss by `num_microbatches`, which counts all."""
@@ -142,16 +155,16 @@ class Step(base.Step):
         seeds.update(self.index, self._passes)
         self._passes += 1
 
-    def _check_inside(self, method: str, otherwise: str) -> None:
+    def _check_inside(self, member: str, otherwise: str) -> None:
         if not (self._parts.is_inside and self._parts.current is self):
-            raise StateError(f"step.{method}() belongs inside the loop over micro-batches; {otherwise}")
+            raise StateError(f"step.{member} belongs inside the loop over micro-batches; {otherwise}")
 
     def log(self, *, weight: Any = 1, **values: Any) -> None:
         """Record means over this micro-batch. Their weighted means go to `metrics` and to TensorBoard.
 
         `weight` is what they are means of, such as its tokens. A result of `total` stands for this micro-batch's part.
         """
-        self._check_inside("log", "outside it, use run.log()")
+        self._check_inside("log()", "outside it, use run.log()")
         if self.is_filler:
             return
         weight = next((counts[self._leaf] for total, counts in self._totals if total is weight), weight)
@@ -160,7 +173,7 @@ class Step(base.Step):
 
     def skip(self) -> None:
         """Drop this pass's gradients on every rank, so that `optimizer.step()` changes nothing."""
-        self._check_inside("skip", "outside it, just leave out optimizer.step()")
+        self._check_inside("skip()", "outside it, just leave out optimizer.step()")
         if not self.is_filler:
             self._parts.gradients.skip()
 
@@ -173,6 +186,35 @@ class Step(base.Step):
         for counted in counts:
             tally.next_leaf()
             tally.record("total", counted, 1)
-        total = tally.finish(self.num_microbatches, self.batch.microbatches, False).sums["total"]
+        total: float = tally.finish(self.num_microbatches, self.batch.microbatches, False).sums["total"]
         self._totals.append((total, counts))
         return total
+
+    def gather(self, compute: Callable[[Any], Any]) -> Any:
+        """`compute(batch)` for every rank's micro-batches, joined in order on this rank's device. Collective.
+
+        It serves a loss over the whole batch. `compute` returns what `Run.predict` takes, and must leave its batch as
+        it is. It runs without gradients, leaves the buffers alone, and draws the random numbers that the next pass
+        will draw, so that pass gets the same outputs by making the same calls first. The floating-point tensors of
+        the result are leaves that require gradients: in that pass, give `backward` their `.grad[step.rows]`.
+        """
+        self._check_current()
+        parts, leaves, rows = self._parts, self.batch.microbatches, Rows()
+        parts.is_gathering = True
+        try:
+            with torch.no_grad(), preserved(parts.device), parts.watcher.previewing():
+                for leaf, position in enumerate(first_positions(self.batch, len(self))):
+                    self._leaf, self.is_filler = leaf, leaf >= len(leaves)
+                    parts.seeds.microbatch(position, self._passes)
+                    output = compute(to_device(self._batches[leaf], parts.device))
+                    if not self.is_filler:
+                        rows.add(leaves[leaf], output, self.batch.micro_batch_size)
+                    parts.watcher.after_microbatch(None)
+                    parts.keep_alive()
+        finally:
+            parts.is_gathering = self.is_filler = False
+            torch.clear_autocast_cache()  # Its copies of the weights have no gradient.
+        joined = rows.join(parts.comm, f"gathering step {self.index}'s outputs")
+        return tree_map_only(
+            torch.Tensor, lambda each: each.to(parts.device).requires_grad_(each.is_floating_point()), joined
+        )

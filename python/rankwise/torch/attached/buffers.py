@@ -188,6 +188,18 @@ class Buffers:
                 "neither saved nor shared; attach its module too"
             )
 
+    @contextlib.contextmanager
+    def previewing(self) -> Iterator[None]:
+        """Around micro-batches that a pass will compute again, each followed by `take(None)`. Collective."""
+        with self.passing():
+            slots = [(module, name) for _, module, name in self._other_slots()]
+            found = [(module._buffers[name], module._buffers[name].clone()) for module, name in slots]
+            yield
+        for (module, name), (buffer, values) in zip(slots, found, strict=True):
+            module._buffers[name] = buffer
+            if not torch.equal(buffer, values):
+                buffer.resize_as_(values).copy_(values)
+
     def take(self, number: int | None) -> None:
         """After the step's micro-batch of that number, or with None after a filler, whose changes are dropped."""
         for folded in self._folded:
@@ -215,15 +227,18 @@ class Buffers:
         self._agreed = now
 
     def _others(self) -> dict[str, torch.Tensor]:
-        return {
-            prefix + name: buffer
+        return {prefix + name: module._buffers[name] for prefix, module, name in self._other_slots()}
+
+    def _other_slots(self) -> list[tuple[str, Any, str]]:
+        return [
+            (prefix, module, name)
             for prefix, module in self._modules
             if module._buffers
             for name, buffer in module._buffers.items()
             if buffer is not None
             and name not in getattr(module, "_non_persistent_buffers_set", ())
             and (module, name) not in self._is_folded
-        }
+        ]
 
     def _sets(self) -> dict[str, list[torch.Tensor]]:
         """The folded buffers are many and small, so they are compared in sets."""

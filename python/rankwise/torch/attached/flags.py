@@ -2,12 +2,21 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 
 import torch
 from torch import nn
 
 Flagged = Mapping[str, nn.Module | torch.Tensor]
+
+
+def modules_of(models: Iterable[nn.Module]) -> dict[str, nn.Module]:
+    """Parents come before their children."""
+    return {
+        f"{number}:{path}": module
+        for number, model in enumerate(models)
+        for path, module in model.named_modules()
+    }
 
 
 def read(flagged: Flagged) -> dict[str, bool]:

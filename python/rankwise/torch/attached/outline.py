@@ -28,6 +28,14 @@ class Everything:
 EVERYTHING = Everything()
 
 
+def attributes_of(value: Any) -> Any:
+    """A `state_dict` may copy all that its object holds, so the attributes stand in for it."""
+    has_own = (
+        objects.has_state_dict(value) and not isinstance(value, nn.Module) and hasattr(value, "__dict__")
+    )
+    return vars(value) if has_own else value
+
+
 class Outline:
     """A mark for each place, and a digest for the tensors that `by_content` names.
 

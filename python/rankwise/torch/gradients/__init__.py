@@ -89,6 +89,8 @@ class GradientSum:
 
     Every rank gives the same `parameters` in the same order. A function for them is asked again at each `begin`. If
     `fully_shard` has sharded any, give their `modules` too. Around a pass, `with` takes its hooks off after an error.
+
+    Those that are also `idle`, such as an average's, take no room in the sum until they get a gradient.
     """
 
     def __init__(
@@ -97,11 +99,13 @@ class GradientSum:
         comm: Comm | None = None,
         order: SumOrder = "tree",
         modules: Iterable[nn.Module] = (),
+        idle: Iterable[torch.Tensor] = (),
     ) -> None:
         self._list = parameters if callable(parameters) else list(parameters).copy
         self._comm = comm or Comm.single()
         self._is_serial, self._units = is_serial(order), fsdp.units(modules)
         groups_of(self._units)
+        self._idle = {id(parameter): parameter for parameter in idle}
         self._buckets: Buckets | None = None
         self._to_add: int | None = None
         self._wants_skip = False
@@ -132,9 +136,12 @@ class GradientSum:
                 "to the Order or to Schedule.batch()"
             )
         self.__exit__()
-        if self._buckets is None or self._buckets.signature != Buckets.sign(parameters, dealing):
+        woken = [
+            self._idle.pop(id(slot.parameter)) for slot in (self._buckets.woken if self._buckets else ())
+        ]
+        if self._buckets is None or woken or self._buckets.signature != Buckets.sign(parameters, dealing):
             self._buckets = None  # Its memory goes before the next is made.
-            self._buckets = Buckets(parameters, self._units, self._comm, dealing)
+            self._buckets = Buckets(parameters, self._units, self._comm, dealing, self._idle)
         self._buckets.begin(batch)
         self._to_add = -(-batch.num_microbatches // size) if fillers or is_sharded else batch.local_count
         self._fillers, self._wants_skip = self._to_add - batch.local_count, False

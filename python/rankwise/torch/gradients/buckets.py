@@ -5,7 +5,7 @@ from __future__ import annotations
 import functools
 import weakref
 import zlib
-from collections.abc import Sequence
+from collections.abc import Container, Sequence
 
 import numpy as np
 import torch
@@ -16,37 +16,52 @@ from rankwise.comm import Comm
 from rankwise.errors import MismatchError
 from rankwise.schedule import Batch
 from rankwise.torch.gradients.flat import Dealing
+from rankwise.torch.gradients.idle import Idle, absent_terms
 from rankwise.torch.gradients.lanes import host_lane
 from rankwise.torch.gradients.replicated import Replicated
 from rankwise.torch.gradients.sharded import Sharded
-from rankwise.torch.gradients.slots import DENSE, grad_dtype, lay_out, refuse_unfrozen
+from rankwise.torch.gradients.slots import DENSE, Slot, Term, grad_dtype, lay_out, refuse_unfrozen
 from rankwise.torch.layout import is_dtensor
 from rankwise.torch.tensors import describe, first_gpu
 
 
 class Buckets:
     def __init__(
-        self, parameters: Sequence[torch.Tensor], modules: Sequence[nn.Module], comm: Comm, dealing: Dealing
+        self,
+        parameters: Sequence[torch.Tensor],
+        modules: Sequence[nn.Module],
+        comm: Comm,
+        dealing: Dealing,
+        idle: Container[int],
     ) -> None:
-        """Collective."""
+        """`idle` has the `id` of each parameter that is not expected to get a gradient. Collective."""
         self.signature = self.sign(parameters, dealing)
         self._parameters, self._comm = parameters, comm
         self._frozen = [parameter for parameter in parameters if not parameter.requires_grad]
         slots = lay_out(parameters, dealing.is_serial)
         self._kind_count = len({slot.kind for slot in slots})
+        self._idle_slots = {slot.number: slot for slot in slots if id(slot.parameter) in idle}
         whole = [slot for slot in slots if not is_dtensor(slot.parameter)]
+        self._whole_idle = [slot for slot in whole if slot.number in self._idle_slots]
+        self._idle = Idle(self._whole_idle, comm, dealing)
+        whole = [slot for slot in whole if slot.number not in self._idle_slots]
         cut = [slot for slot in slots if is_dtensor(slot.parameter)]
-        self._sharded = Sharded(cut, modules, comm, dealing) if cut else None
+        self._sharded = Sharded(cut, modules, comm, dealing, self._idle_slots) if cut else None
         # A guess would leave among FSDP's collectives, even a frozen model's, at a point that differs by rank.
         self._replicated = Replicated(whole, comm, dealing, may_guess=not any(map(is_dtensor, parameters)))
         self._parts: list[Replicated | Sharded] = [self._replicated, *filter(None, [self._sharded])]
         self._host = host_lane(comm)
         self._lanes = {self._host, *(lane for part in self._parts for lane in part.lanes)}
         places = [(slot.number, slot.kind.dtype, slot.elements, is_dtensor(slot.parameter)) for slot in slots]
-        layout = zlib.crc32(repr([dealing, places]).encode())
+        layout = zlib.crc32(repr([dealing, places, *self._idle_slots]).encode())
         self._about = f"{len(slots)} gradients whose sizes and dealing hash to {layout:08x}"
         self._usual = np.array([DENSE * parameter.requires_grad for parameter in parameters], np.uint8)
+        self._usual[list(self._idle_slots)] = 0
         self._received = np.zeros_like(self._usual)
+        self.woken: list[Slot] = []
+        """The idle ones that have had a gradient. The next pass needs other buckets, which have room for them."""
+        self._absent: tuple[int, list[int]] = 0, [0] * self._kind_count
+        """How many slots were absent from the last sum, and their digests."""
         self._agreed_departures: list[int] = []
         self.handed_out: weakref.WeakValueDictionary[int, torch.Tensor] = weakref.WeakValueDictionary()
 
@@ -75,6 +90,7 @@ class Buckets:
         self._received.fill(0)
         self._has_leaves = batch.local_count > 0
         self._replicated.begin(batch)
+        self._idle.begin(batch)
         if self._sharded:
             self._sharded.begin(batch, self._received)
 
@@ -90,6 +106,7 @@ class Buckets:
             raise refuse_unfrozen()
         if self._sharded:
             self._sharded.take()
+        self._idle.take(self._received, is_filler)
         if is_filler:
             self._replicated.drop_filler()
         else:
@@ -123,12 +140,25 @@ class Buckets:
                 self._compare_departures(self._sharded)
         self._replicated.end(sums_again)
         self._wait()
+        self.woken = [slot for number, slot in self._idle_slots.items() if received[number]]
+        if late := self._idle.sum_late(received):
+            self._parts.append(late)
+            self._lanes |= late.lanes
+            self._wait()
         for part in () if is_skipped else self._parts:
             for parameter, gradient in part.totals(received):
                 parameter.grad = self.handed_out[id(gradient)] = gradient
 
     def digest_terms(self) -> list[int]:
-        terms = [term for part in self._parts for term in part.terms()]
+        woken = {slot.number for slot in self.woken}
+        absent = [slot for slot in self._whole_idle if slot.number not in woken]
+        absent += self._sharded.idle_slots() if self._sharded else []
+        if len(absent) != self._absent[0]:
+            self._absent = len(absent), self._digest(list(absent_terms(absent, self._comm)))
+        present = self._digest([term for part in self._parts for term in part.terms()])
+        return [sum(pair) % 2**64 for pair in zip(present, self._absent[1], strict=True)]
+
+    def _digest(self, terms: Sequence[Term]) -> list[int]:
         on_gpu = first_gpu(term.values.device for term in terms)
         digests = cuda.digests(
             {str(n): describe(term.values, term.shard, on_gpu) for n, term in enumerate(terms)}
@@ -136,4 +166,4 @@ class Buckets:
         totals = [0] * self._kind_count
         for term, digest in zip(terms, digests.values(), strict=True):
             totals[term.kind.number] += digest
-        return [total % 2**64 for total in totals]
+        return totals

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import json
 import math
-from collections.abc import Mapping, Sequence
+from collections.abc import Container, Mapping, Sequence
 from typing import Any
 
 import numpy as np
@@ -16,7 +16,7 @@ from rankwise.errors import InvalidError
 from rankwise.sums import TreeSum
 
 
-def as_number(name: str, value: Any) -> Any:
+def as_number(name: str, value: Any, otherwise: str = "") -> Any:
     """Check one number, and leave it on its device: reading it now would stall a GPU."""
     if isinstance(value, torch.Tensor) and value.numel() == 1:
         return value.detach().clone()
@@ -24,14 +24,17 @@ def as_number(name: str, value: Any) -> Any:
         return float(value)
     except (TypeError, ValueError, RuntimeError):
         shape = f" of shape {tuple(value.shape)}" if hasattr(value, "shape") else ""
-        raise InvalidError(f"{name} is a {type(value).__name__}{shape}; give one number") from None
+        raise InvalidError(f"{name} is a {type(value).__name__}{shape}; give one number{otherwise}") from None
 
 
 class Metrics(dict[str, float]):
-    """Weighted means by name. `sums` has the weighted sums, and `weights` their divisors."""
+    """Weighted means by name. `sums` has the weighted sums, and `weights` their divisors.
+
+    `sums` also has the tensors that an evaluation was asked to sum.
+    """
 
     def __init__(self, totals: Mapping[str, tuple[float, float]] | None = None) -> None:
-        self.sums = {name: total for name, (total, _) in (totals or {}).items()}
+        self.sums: dict[str, Any] = {name: total for name, (total, _) in (totals or {}).items()}
         self.weights = {name: weight for name, (_, weight) in (totals or {}).items()}
         super().__init__((name, self.sums[name] / w if w else math.nan) for name, w in self.weights.items())
 
@@ -60,17 +63,20 @@ class Tally:
     def next_leaf(self) -> None:
         self._leaves.append([])
 
-    def record(self, name: str, value: Any, weight: Any) -> None:
-        self._leaves[-1].append((name, as_number(f'"{name}"', value), as_number("the weight", weight)))
+    def record(self, name: str, value: Any, weight: Any, otherwise: str = "") -> None:
+        number = as_number(f'"{name}"', value, otherwise)
+        self._leaves[-1].append((name, number, as_number("the weight", weight)))
 
-    def record_all(self, values: Mapping[str, Any], weight: int) -> None:
+    def record_all(self, values: Mapping[str, Any], weight: int, left_out: Container[str] = ()) -> None:
         """A value may be a pair that brings its own weight."""
         if not isinstance(values, Mapping):
             raise InvalidError(
                 f'the measure gave a {type(values).__name__}; return a dict, as in {{"loss": loss}}'
             )
         for name, value in values.items():
-            self.record(name, *(value if isinstance(value, tuple) else (value, weight)))
+            if name not in left_out:
+                mean, own_weight = value if isinstance(value, tuple) else (value, weight)
+                self.record(name, mean, own_weight, ", or name it in sums=, or use run.predict()")
 
     @property
     def has_values(self) -> bool:

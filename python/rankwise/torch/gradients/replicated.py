@@ -49,6 +49,16 @@ def _cut(slots: Sequence[Slot], lanes: Mapping[Kind, Lane]) -> list[list[Slot]]:
     return sorted(buckets, key=lambda bucket: -bucket[0].number)
 
 
+def take_gradient(slot: Slot, received: np.ndarray[Any, Any]) -> torch.Tensor:
+    """Take it out of `.grad`, and note its kind in `received`."""
+    parameter, gradient = slot.parameter, slot.parameter.grad
+    assert gradient is not None
+    parameter.grad = None
+    is_wide = gradient.dtype != parameter.dtype and grad_dtype(parameter) is None
+    received[slot.number] |= (SPARSE if gradient.is_sparse else DENSE) | WIDE * is_wide
+    return gradient
+
+
 class _Mark:
     """Tells whether a gradient is as it was, also if it was written through `.data` or from outside Python."""
 
@@ -134,11 +144,9 @@ class _Bucket:
         self.sum.lane.submit(functools.partial(self.sum.add, [self.sum.piece(0, self.result)]))
 
     def clear(self, received: np.ndarray[Any, Any]) -> None:
-        for number, parameter, *_ in self.slots:
-            if (gradient := parameter.grad) is not None:
-                parameter.grad = None
-                is_wide = gradient.dtype != parameter.dtype and grad_dtype(parameter) is None
-                received[number] |= (SPARSE if gradient.is_sparse else DENSE) | WIDE * is_wide
+        for slot in self.slots:
+            if slot.parameter.grad is not None:
+                take_gradient(slot, received)
 
 
 class Replicated:

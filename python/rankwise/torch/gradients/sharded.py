@@ -8,7 +8,7 @@ from __future__ import annotations
 
 import functools
 import math
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Container, Iterable, Iterator, Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -190,6 +190,9 @@ class _Group:
             if slot is not None:
                 kinds.setdefault((slot.kind, member.sharded_param.device_mesh), []).append((slot, member))
         self.buckets = [_Bucket(members, group.device, comm, dealing) for members in kinds.values()]
+        self.slots = [slot for slot, _ in self.members if slot is not None]
+        self.is_idle = False
+        """Whether it sends nothing, since it is not expected to have a backward pass and has had none."""
         self.reset()
 
     def reset(self) -> None:
@@ -218,7 +221,12 @@ class _Group:
 
 class Sharded:
     def __init__(
-        self, slots: Sequence[Slot], modules: Sequence[nn.Module], comm: Comm, dealing: Dealing
+        self,
+        slots: Sequence[Slot],
+        modules: Sequence[nn.Module],
+        comm: Comm,
+        dealing: Dealing,
+        idle: Container[int],
     ) -> None:
         unclaimed = {id(slot.parameter): slot for slot in slots}
         self._groups = [_Group(group, unclaimed, comm, dealing) for group in groups_of(modules)]
@@ -227,6 +235,8 @@ class Sharded:
                 "a parameter is a DTensor, but none of the modules that were given has it from fully_shard; "
                 "give its module too"
             )
+        for group in self._groups:
+            group.is_idle = bool(group.slots) and all(slot.number in idle for slot in group.slots)
         self._parameters = [slot.parameter for slot in slots]
         self._buckets = [bucket for group in self._groups for bucket in group.buckets]
         self.lanes = {bucket.sum.lane for bucket in self._buckets}
@@ -281,6 +291,11 @@ class Sharded:
         is_last = (self._turn + 1) * self._ranks >= self._batch.num_microbatches
         if not is_filler:
             self._received[list(group.gradients)] = DENSE
+        # Every rank runs the same layers, so all wake an idle group together. It had no gradient in earlier turns.
+        for _ in range(self._turn * group.is_idle):
+            for bucket in group.buckets:
+                bucket.send(self._batch, None, False)
+        group.is_idle = False
         for bucket in group.buckets:
             bucket.send(self._batch, None if is_filler else group.gradients, is_last)
         group.gradients, group.has_left = {}, True
@@ -296,7 +311,7 @@ class Sharded:
         self._has_had_backward = False
         for number, group in reversed(list(enumerate(self._groups))):
             group.collect()
-            if not group.has_left:
+            if not group.has_left and (not group.is_idle or group.forwards or group.gradients):
                 self._send(number)
             group.reset()
         self._turn += 1
@@ -317,6 +332,10 @@ class Sharded:
                     local = bucket.local(cut).data.to(parameter.device, parameter.dtype)
                     yield parameter, cut.member.to_sharded_dtensor(local)
 
+    def idle_slots(self) -> list[Slot]:
+        return [slot for group in self._groups if group.is_idle for slot in group.slots]
+
     def terms(self) -> Iterator[Term]:
-        for bucket in self._buckets:
-            yield from bucket.terms()
+        for group in self._groups:
+            for bucket in () if group.is_idle else group.buckets:
+                yield from bucket.terms()

@@ -93,12 +93,11 @@ host.
 
 from __future__ import annotations
 
-import collections
 import contextlib
 import itertools
 import logging
 import os
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Iterable, Iterator, Mapping
 from typing import Any, SupportsFloat
 
 import torch
@@ -110,20 +109,20 @@ from rankwise.auto_resume import AutoResume
 from rankwise.data import Blend
 from rankwise.errors import InvalidError, StateError
 from rankwise.options import Options
-from rankwise.run import BaseRun, Progress, resolve_options, stop_signals
-from rankwise.schedule import Batch, microbatch_range
-from rankwise.torch import fsdp
-from rankwise.torch.attached import flags
+from rankwise.run import EXIT_STOPPED, BaseRun, Progress, resolve_options, stop_signals
+from rankwise.schedule import Batch
+from rankwise.torch.attached.optimizers import member_ids
 from rankwise.torch.attached.state import TorchAttached
-from rankwise.torch.data.loader import dataset_size, to_device
-from rankwise.torch.data.order import Care, Order, Record, collator, evaluation_batches, needs_filler
+from rankwise.torch.data.loader import dataset_size
+from rankwise.torch.data.order import Care, Order, Record
 from rankwise.torch.data.workers import shielding_other_loaders
-from rankwise.torch.generators import preserved
 from rankwise.torch.gradients import GradientSum
+from rankwise.torch.gradients.idle import copies_among
 from rankwise.torch.gradients.metrics import Metrics, Tally
 from rankwise.torch.promise import Promise
-from rankwise.torch.run import compiled
+from rankwise.torch.run import compiled, preemption
 from rankwise.torch.run.checks import Checks
+from rankwise.torch.run.evaluation import Evaluator, Reading
 from rankwise.torch.run.kernels import describe_platform
 from rankwise.torch.run.progress import ProgressBar
 from rankwise.torch.run.ranks import join
@@ -185,7 +184,8 @@ class Run(BaseRun):
             self._undo = undo.pop_all()
         self._seeds, self._signals = Seeds(self.key, self.device), signals
         self._order: Order | None = None
-        self._evaluations: collections.Counter[object] = collections.Counter()
+        self._evaluator = Evaluator(self.comm, self.device, self._seeds, self._care)
+        self._step_start: preemption.StepStart | None = None
         self.scratch = Scratch(self.device)
         self._first_step, self._is_sharded = 0, False
         self._has_read_progress = False
@@ -209,7 +209,7 @@ class Run(BaseRun):
         return self._is_sharded or self._sum_order == "serial"
 
     def log(self, **scalars: SupportsFloat | None) -> None:
-        """Write values to TensorBoard, at the number of steps completed, counting the one in progress.
+        """Write values to TensorBoard and the loggers, at the number of steps completed, counting the one in progress.
 
         Any rank may call it. Where several give a name at one step, the last of them is heard. None is no value.
         """
@@ -239,9 +239,10 @@ class Run(BaseRun):
             _c.deal_round_robin(self._handle)
         saves = self.options.run_dir is not None
         self._checks = Checks(self._attached, self.comm, self._promise, saves, self._uncut, self._undo)
-        gradients = GradientSum(
-            self._checks.parameters, self.comm, self._sum_order, self._attached.models.values()
-        )
+        self._step_start = preemption.StepStart(self._attached) if saves else None
+        models = self._attached.models.values()
+        copies = copies_among(models, member_ids(*self._attached.optimizers.values()))
+        gradients = GradientSum(self._checks.parameters, self.comm, self._sum_order, models, copies)
         self._parts = Parts(
             self.comm,
             self.device,
@@ -343,7 +344,8 @@ class Run(BaseRun):
         return refusing_sharded_calls(self._promise, lambda: shared() % self.world_size > 0)
 
     def _microbatches_in_pass(self) -> int:
-        return self._open_step.num_microbatches if self._open_step and self._parts.is_inside else 0
+        step = self._open_step
+        return step.num_microbatches if step and (self._parts.is_inside or self._parts.is_gathering) else 0
 
     def _iterate(
         self, dataset: Any, shuffle: bool, shows: bool, loading: Mapping[str, Any], may_be_guarded: bool
@@ -359,6 +361,8 @@ class Run(BaseRun):
                 step = Step(fields, self._parts, self._load(order, fields[0], Batch(*fields[1])))
                 self._open_step = self._parts.current = step
                 self._checks.begin_step(self._is_restored, may_be_guarded)
+                if self._step_start:
+                    self._step_start.note(self._checks.parameters())
                 self._seeds.step(step.index)
                 yield step
                 self._finish_step(step)
@@ -432,6 +436,7 @@ class Run(BaseRun):
         measure: Callable[[Any], Mapping[str, Any]],
         *,
         batch_size: int | None = None,
+        sums: Iterable[str] = (),
         **loading: Any,
     ) -> Metrics:
         """The means of `measure(batch)` over each sample of `dataset`, once. Collective.
@@ -439,62 +444,70 @@ class Run(BaseRun):
         A value is a mean over its batch, or a pair of a mean and its weight, such as a number of tokens. The
         attached modules are in eval mode, without gradients, and training's random numbers are not disturbed.
         With a sharded model, a rank that has one batch fewer measures the first batch too, and drops the result.
+
+        The values that `sums` names are tensors of one shape, such as a confusion matrix, or numbers. They are added
+        up into the result's `sums`, on the CPU: integers as int64, and floats as float64.
+
+        If a signal or the time limit asks a run that saves to stop while over four seconds of this remain, and the
+        step has not changed the state yet, the run saves, and this raises `SystemExit(EXIT_STOPPED)`. A resume begins
+        that step again. Otherwise the stop waits for the step's end. A change is seen by the tensors' versions and a
+        few of their values, so make none through `.data` to only some weights between a step's start and this call.
         """
+        with self._reading(dataset, batch_size, loading) as reading:
+            return self._evaluator.evaluate(reading, measure, sums)
+
+    def predict(
+        self, dataset: Any, compute: Callable[[Any], Any], *, batch_size: int | None = None, **loading: Any
+    ) -> Any:
+        """The outputs of `compute(batch)`, joined in the order of `dataset`, on every rank's CPU. Collective.
+
+        An output is a tensor or an array with a row for each sample, a list with an item for each, such as a text, or
+        a dict or a tuple of those. Arrays come back as tensors. In all else it runs as `evaluate` does.
+        """
+        with self._reading(dataset, batch_size, loading) as reading:
+            return self._evaluator.predict(reading, compute)
+
+    @contextlib.contextmanager
+    def _reading(self, dataset: Any, batch_size: int | None, loading: Mapping[str, Any]) -> Iterator[Reading]:
         with self.comm.together("checking the data set to evaluate"):
-            size = dataset_size(dataset)
+            dataset_size(dataset)
             width = self.schedule.micro_batch_size if batch_size is None else batch_size
             if width < 1:
                 raise InvalidError(f"batch_size is {batch_size}; give 1 or more")
             if self._open_step is not None:
                 self._parts.check_between_passes()
-        starts = range(0, size, width)
-        leaves = microbatch_range(len(starts), self.rank, self.world_size)
-        own = [*starts[leaves.start : leaves.stop]]
-        if self._is_sharded and needs_filler(len(own), len(starts), self.comm):
-            own.append(0)
-        spans = [range(start, min(start + width, size)) for start in own]
-        seeds, tally, collate = self._seeds.for_evaluation(), Tally(self.comm), collator(loading)
-        # Of the evaluations that look alike, the first is read twice, and then ever fewer.
-        kind = type(dataset), size, getattr(collate, "__code__", type(collate))
-        self._evaluations[kind] += 1
-        care = self._care(self._evaluations[kind].bit_count() == 1)
-        with (
-            self._evaluating(),
-            self._without_fillers(starts.__len__),
-            evaluation_batches(dataset, seeds, spans, care, loading) as batches,
-        ):
-            first = list(itertools.islice(batches, 1))
-            usual = self.comm.gather(compiled.shapes_of(first), what="beginning an evaluation")[0]
-            for leaf, (span, batch) in enumerate(zip(spans, itertools.chain(first, batches), strict=True)):
-                self.keep_alive()
-                seeds.measurement(span.start)
-                with compiled.evaluating(compiled.shapes_of([batch]) == usual):
-                    values = measure(to_device(batch, self.device))
-                if leaf < len(leaves):
-                    tally.next_leaf()
-                    tally.record_all(values, len(span))
-        return tally.finish(len(starts), leaves, True)
-
-    @contextlib.contextmanager
-    def _evaluating(self) -> Iterator[None]:
-        models = [] if self._attached is None else list(self._attached.models.values())
-        modules = {
-            f"{number}:{path}": module
-            for number, model in enumerate(models)
-            for path, module in model.named_modules()
-        }
-        modes = flags.read(modules)
         if self._attached is not None:
             self._checks.buffers.settle()
             self._checks.compiled.listen()
-        try:
-            for model in models:
-                model.eval()
-            with torch.no_grad(), preserved(self.device):
-                yield
-        finally:
-            flags.apply(modes, modules)
-            fsdp.reshard(models)
+        lookout = preemption.Lookout(self.comm, lambda: _c.stop_is_urgent(self._handle), self._stop_at_once)
+
+        def before_turn(turn: int, turns: int) -> None:
+            self.keep_alive()
+            if self._step_start and self._open_step:
+                lookout.before_turn(turn, turns)
+
+        models = [] if self._attached is None else list(self._attached.models.values())
+        reading = Reading(dataset, width, loading, models, self._is_sharded, before_turn)
+        with self._without_fillers(lambda: reading.batches):
+            yield reading
+
+    def _stop_at_once(self) -> None:
+        """Take the step back, save and leave, unless the step has changed the state. Collective."""
+        start, step = self._step_start, self._open_step
+        assert start is not None
+        assert step is not None
+        can_go_back = self._in_loop and not self._checks.has_updated and start.is_unchanged()
+        if self.comm.any(not can_go_back, "stopping in an evaluation"):
+            if self.rank == 0:
+                preemption.tell_of_delay(step.index)
+            return
+        start.in_its_modes(lambda: _c.stop_if_urgent(self._handle))
+        if reason := self.progress.stop_reason:
+            self._parts.current, self._saves_after_step, self._wants_finish = None, False, False
+            self._cancel_step()
+            if self.rank == 0:
+                preemption.tell_of_stop(step.index, reason)
+            raise SystemExit(EXIT_STOPPED)
 
     def _wind_down(self, failed: bool) -> None:
         self._close_order()

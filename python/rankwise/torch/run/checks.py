@@ -177,6 +177,21 @@ class Checks:
         if self._habits and not self._is_updating:
             self._habits.count(PASS)
 
+    @contextlib.contextmanager
+    def previewing(self) -> Iterator[None]:
+        """Around micro-batches that leave no trace, each followed by `after_microbatch(None)`. Collective."""
+        self._survey()
+        try:
+            with self.buffers.previewing(), self.compiled.passing():
+                if self._watch:
+                    self._watch.begin()
+                yield
+        finally:
+            self._microbatch = None
+            self._attached.reshard()
+        if self._watch:
+            self._watch.finish(is_pass=False)
+
     def _check_averaged(self) -> None:
         if self._sharded and self._unspent.useful(self._sharded.take_averaged(self._parameters)):
             self._promise.refuse(

@@ -67,9 +67,10 @@ class PassWatch:
     def begin(self) -> None:
         self._before = self._outline()
 
-    def finish(self) -> None:
+    def finish(self, is_pass: bool = True) -> None:
+        """Only passes count, so that each audit covers one."""
         after = self._outline()
-        self._passes += 1
+        self._passes += is_pass
         self._by_content.update(after.misleading(self._before))
         for name in after.changed_since(self._before):
             top = name.partition("/")[0]

@@ -7,12 +7,10 @@ from collections.abc import Iterable
 from typing import Any
 
 import torch
-from torch import nn
 from torch.optim.lr_scheduler import ReduceLROnPlateau
 
-from rankwise.attached import objects
 from rankwise.torch.attached.optimizers import member_ids
-from rankwise.torch.attached.outline import EVERYTHING, Outline
+from rankwise.torch.attached.outline import EVERYTHING, Outline, attributes_of
 from rankwise.torch.attached.state import TorchAttached
 from rankwise.torch.dtensors import local_of
 
@@ -35,13 +33,8 @@ class Habits:
         ]
         counted = [*attached.optimizers.values(), *attached.scalers, *models]
         self._passed_over = set(map(id, counted))
-        # A state_dict may copy all that its object holds, so the attributes stand in for it.
         self._parts = {
-            name: vars(value)
-            if objects.has_state_dict(value)
-            and not isinstance(value, nn.Module)
-            and hasattr(value, "__dict__")
-            else value
+            name: attributes_of(value)
             for name, value in attached.objects.items()
             if id(value) not in self._passed_over
         }
