@@ -41,10 +41,10 @@ static int ascending(const void *a, const void *b)
     return (left > right) - (left < right);
 }
 
-static double median(double values[ROUNDS])
+static double median(double *values, int count)
 {
-    qsort(values, ROUNDS, sizeof *values, ascending);
-    return values[ROUNDS / 2];
+    qsort(values, (size_t)count, sizeof *values, ascending);
+    return values[count / 2];
 }
 
 static void print_side(const bench_case *comparison, const bench_side *side, double call_s)
@@ -81,7 +81,8 @@ rw_status bench_compare(const bench_case *comparison)
         status = calibrate(&comparison->peer, comparison->calls, &peer_calls);
 
     double ours_s[ROUNDS], peer_s[ROUNDS], speeds[ROUNDS];
-    for (int round = 0; round < ROUNDS && status == RW_OK; round++) {
+    int rounds = comparison->rounds > 0 && comparison->rounds < ROUNDS ? comparison->rounds : ROUNDS;
+    for (int round = 0; round < rounds && status == RW_OK; round++) {
         status = time_call(&comparison->ours, our_calls, &ours_s[round]);
         if (status == RW_OK)
             status = time_call(&comparison->peer, peer_calls, &peer_s[round]);
@@ -92,9 +93,10 @@ rw_status bench_compare(const bench_case *comparison)
         return status;
 
     printf("  %s\n", comparison->title);
-    print_side(comparison, &comparison->ours, median(ours_s));
-    print_side(comparison, &comparison->peer, median(peer_s));
-    printf("    %.2fx the speed\n", median(speeds));
+    double our_s = median(ours_s, rounds), their_s = median(peer_s, rounds), speed = median(speeds, rounds);
+    print_side(comparison, &comparison->ours, our_s);
+    print_side(comparison, &comparison->peer, their_s);
+    printf("    %.2fx the speed\n", speed);
     fflush(stdout);
-    return record(comparison, median(ours_s), median(peer_s), median(speeds));
+    return record(comparison, our_s, their_s, speed);
 }

@@ -30,6 +30,7 @@ typedef struct bench_case {
     const char *unit; /* Such as "GB/s". */
     bench_show show;
     int calls;   /* Calls in a round; 0 calibrates. Collective cases must fix it. */
+    int rounds;  /* Fewer than the usual 31, for calls that take seconds. */
     bool silent; /* Run but print nothing, as ranks other than 0 do. */
 } bench_case;
 

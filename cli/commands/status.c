@@ -20,7 +20,8 @@ const cli_command cli_status = {
     .summary = "show whether a run is running, stopped, finished or failed",
     .help = "usage: rankwise status [--json] RUN_DIR\n"
             "\n"
-            "Shows a run's state, its step, its rate, its last save and why it stopped. It changes nothing.\n"
+            "Shows a run's state, its step, its rate, its last save and why it stopped, and each source's\n"
+            "share and epochs. It changes nothing.\n"
             "\n"
             "  --json  print one JSON object\n",
     .run = run,

@@ -1,9 +1,10 @@
 /** @file
- *  A run as seen from outside its job: how it stands, and asking it to stop. See docs/monitoring.md. */
+ *  A run as seen from outside its job: how it stands, what a step read, and asking it to stop. See
+ * docs/monitoring.md. */
 #ifndef RANKWISE_JOB_H
 #define RANKWISE_JOB_H
 
-#include <rankwise/base.h>
+#include <rankwise/text.h>
 
 #ifdef __cplusplus
 extern "C" {
@@ -33,6 +34,23 @@ typedef struct rw_job_status {
 /** Changes nothing. RW_ERR_NOT_FOUND if no run has used the directory. */
 RW_API RW_NODISCARD rw_status rw_job_status_read(const char *run_dir, rw_job_status **out);
 RW_API void rw_job_status_destroy(rw_job_status *status);
+
+/** Only the library allocates one, so fields may be added at the end. */
+typedef struct rw_job_samples {
+    const char *page; /**< For people. */
+    /** The `step`, its `samples`, and `notes` on what could not be shown. A sample has its `position`,
+     *  `microbatch`, `source`, `sample` and `epoch`, and for token files its `documents`. Each of those has
+     * its `file`, `document` and `length`, and the `offset`, `tokens` and `text` of the part in the sample.
+     */
+    const char *json;
+} rw_job_samples;
+
+/** The samples of a step, which counts from 1 and has at most 2^20. It need not be saved, or even taken yet.
+ *  `tokenizer` may be NULL, which leaves the text out. Token files that have gone or changed give a note.
+ *  Changes nothing. RW_ERR_NOT_FOUND if no run has described its data in the directory. */
+RW_API RW_NODISCARD rw_status rw_job_samples_read(const char *run_dir, uint64_t step,
+                                                  const rw_tokenizer *tokenizer, rw_job_samples **out);
+RW_API void rw_job_samples_destroy(rw_job_samples *samples);
 
 /** Has the job that holds `run_dir` save and stop after its current step, and not ask to be resumed. It does
  *  not wait. RW_ERR_STATE if no job is running there. */

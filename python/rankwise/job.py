@@ -1,11 +1,14 @@
-"""A run as seen from outside its job: `rankwise status` and `rankwise stop`."""
+"""A run as seen from outside its job: `rankwise status`, `rankwise samples` and `rankwise stop`."""
 
 import os
-from typing import Literal, NamedTuple
+from typing import TYPE_CHECKING, Any, Literal, NamedTuple
 
 from rankwise._core import job as _c
 
-__all__ = ["Status", "status", "stop"]
+if TYPE_CHECKING:
+    from rankwise.text import Tokenizer
+
+__all__ = ["Samples", "Status", "samples", "status", "stop"]
 
 
 class Status(NamedTuple):
@@ -34,6 +37,8 @@ class Status(NamedTuple):
     """Such as `NaN in "model/w"`, if training has left NaN or infinity in the last save."""
     last_finite_step: int | None = None
     """Then the last save before that, which retention keeps."""
+    sources: list[dict[str, Any]] | None = None
+    """Each one's `name`, `size`, present `share`, and the `samples` and `epochs` read. A plain data set has no name."""
 
     def __str__(self) -> str:
         return self.page
@@ -45,6 +50,28 @@ def status(run_dir: str | os.PathLike[str]) -> Status:
 
     page, text = _c.read_status(os.fsencode(run_dir))
     return Status(page=page, **json.loads(text))
+
+
+class Samples(NamedTuple):
+    """Prints as the command's page."""
+
+    step: int
+    samples: list[dict[str, Any]]
+    """Each one's `position`, `microbatch`, `source`, `sample` and `epoch`, and for token files its `documents`."""
+    notes: list[str]
+    """What could not be shown, and why."""
+    page: str
+
+    def __str__(self) -> str:
+        return self.page
+
+
+def samples(run_dir: str | os.PathLike[str], step: int, tokenizer: "Tokenizer | None" = None) -> Samples:
+    """What a step read, with the documents' text if there is a tokenizer. Steps count from 1, as in the logs."""
+    import json
+
+    page, text = _c.read_samples(os.fsencode(run_dir), step, tokenizer)
+    return Samples(page=page, **json.loads(text))
 
 
 def stop(run_dir: str | os.PathLike[str]) -> None:

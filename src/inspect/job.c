@@ -9,6 +9,7 @@
 #include "base/printable.h"
 #include "checkpoint/directory.h"
 #include "checkpoint/divergence.h"
+#include "inspect/run_data.h"
 #include "run/files.h"
 
 #include <inttypes.h>
@@ -36,6 +37,7 @@ typedef struct facts {
     bool stop_requested;
     char diverged[sizeof((rwi_divergence *)0)->text];
     json_int_t last_finite_step;
+    json_t *sources;
 } facts;
 
 static json_int_t integer_in(const json_t *report, const char *key)
@@ -179,6 +181,7 @@ static void print_page(FILE *page, const facts *known)
         fprintf(page, "the last finite save is step %lld", known->last_finite_step);
     else if (known->diverged[0])
         fputs("no save is finite", page);
+    rwi_sources_print(page, known->sources);
     fputs(known->stop_requested ? "\nA stop has been requested, by the file \"" RWI_STOP_FILE "\".\n" : "\n",
           page);
 }
@@ -210,7 +213,7 @@ static char *make_json(const facts *known)
     const rw_lease_holder *holder = &known->holder;
     /* clang-format off */
     json_t *object = json_pack(
-        "{s:s, s:s?, s:s?, s:I, s:o, s:o, s:o, s:o, s:o, s:o, s:o, s:o, s:o, s:o, s:b, s:o, s:o}",
+        "{s:s, s:s?, s:s?, s:I, s:o, s:o, s:o, s:o, s:o, s:o, s:o, s:o, s:o, s:o, s:b, s:O?, s:o, s:o}",
         "state", state_names[known->state],
         "stop", known->stop,
         "reason", known->reason,
@@ -226,6 +229,7 @@ static char *make_json(const facts *known)
         "host", holder->held ? rwi_json_message(holder->host) : json_null(),
         "pid", integer_or_null(holder->held ? holder->pid : -1),
         "stop_requested", known->stop_requested,
+        "sources", known->sources,
         "diverged", known->diverged[0] ? rwi_json_message(known->diverged) : json_null(),
         "last_finite_step", integer_or_null(known->last_finite_step));
     /* clang-format on */
@@ -266,7 +270,10 @@ rw_status rw_job_status_read(const char *run_dir, rw_job_status **out)
     if (status == RW_OK)
         status = find_divergence(run_dir, &known);
     if (status == RW_OK)
+        status = rwi_sources_read(run_dir, (uint64_t)known.step, &known.sources);
+    if (status == RW_OK)
         status = publish(&known, out);
+    json_decref(known.sources);
     json_decref(known.report);
     return status;
 }

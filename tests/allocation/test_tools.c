@@ -7,13 +7,14 @@
 #include <rankwise/inspect.h>
 #include <rankwise/job.h>
 
-static const char *one, *other, *exported;
+static const char *one, *other, *exported, *on_tokens;
 
 static int set_up(void **state)
 {
     (void)state;
     one = testing_path("one");
     other = testing_path("other");
+    on_tokens = testing_path("on_tokens");
     exported = testing_path("model.safetensors");
     small_run_prepare(one, "1", "2");
     small_run_prepare(other, "2", "2");
@@ -92,6 +93,55 @@ TEST(status)
     fail_each_allocation((scenario){.attempt = read_status});
 }
 
+static rw_status name_samples(rw_comm *unused)
+{
+    (void)unused;
+    rw_tokenizer_options options = RW_TOKENIZER_OPTIONS_INIT;
+    options.type = "NullTokenizer";
+    options.vocab_size = 10;
+    MAKE(rw_tokenizer, tokenizer, rw_tokenizer_create(&options, &tokenizer), rw_tokenizer_destroy);
+    MAKE(rw_job_samples, samples, rw_job_samples_read(on_tokens, 1, tokenizer, &samples),
+         rw_job_samples_destroy);
+    observe_text(samples->page);
+    observe_text(samples->json);
+    return RW_OK;
+}
+
+static rw_status begin_a_run_on_tokens(rw_comm *comm)
+{
+    const char *prefix = testing_path("tokens");
+    MAKE(rw_token_writer, writer, rw_token_writer_create(prefix, RW_TOKENS_MEGATRON, 10, &writer),
+         rw_token_writer_destroy);
+    for (int i = 0; i < 2; i++)
+        RWI_TRY(rw_token_writer_add(writer, (int32_t[]){1, 2, 3}, 3));
+    RWI_TRY(rw_token_writer_finish(writer));
+    MAKE(rw_tokens, file, rw_tokens_open(prefix, &file), rw_tokens_close);
+    rw_token_dataset_options cut = RW_TOKEN_DATASET_OPTIONS_INIT;
+    cut.seq_length = 4;
+    MAKE(rw_token_dataset, dataset, rw_token_dataset_create((const rw_tokens *[]){file}, 1, &cut, &dataset),
+         rw_token_dataset_destroy);
+    MAKE(char, origin, rw_token_dataset_describe(dataset, &origin), rw_free);
+    const rw_source source = {.name = "web", .size = 1, .origin = origin};
+    MAKE(rw_blend, blend, rw_blend_create(&source, 1, NULL, 0, &blend), rw_blend_destroy);
+
+    const char *arguments[] = {"--run-dir", on_tokens, "--micro-batch-size=1"};
+    MAKE(rw_options, options, rw_run_options_create(&options), rw_options_destroy);
+    RWI_TRY(rw_options_parse(options, arguments, RWI_COUNT(arguments), RW_PARSE_NO_ENVIRONMENT));
+    rw_run_setup setup = RW_RUN_SETUP_INIT;
+    setup.comm = comm;
+    MAKE(rw_run, run, rw_run_open(options, &setup, &run), rw_run_close);
+    RWI_TRY(rw_run_attach(run, NULL, 0));
+    RWI_TRY(rw_run_set_blend(run, blend));
+    const rw_step *step;
+    return rw_run_begin_step(run, &step);
+}
+
+TEST(samples)
+{
+    run_undisturbed((scenario){.attempt = begin_a_run_on_tokens, .ranks = 1});
+    fail_each_allocation((scenario){.attempt = name_samples});
+}
+
 static rw_status examine(rw_comm *comm)
 {
     rw_doctor_options options = RW_DOCTOR_OPTIONS_INIT;
@@ -113,6 +163,7 @@ TEST(doctor)
 int main(void)
 {
     const struct CMUnitTest tests[] = {cmocka_unit_test(checkpoint), cmocka_unit_test(diff),
-                                       cmocka_unit_test(status), cmocka_unit_test(doctor)};
+                                       cmocka_unit_test(status), cmocka_unit_test(samples),
+                                       cmocka_unit_test(doctor)};
     return cmocka_run_group_tests(tests, set_up, NULL);
 }

@@ -85,7 +85,7 @@ def _make_token_files(folder):
 def _make(folder):
     folder.mkdir(parents=True)
     _make_token_files(folder)
-    vectors = "stream.tsv", "distributions.tsv", "data_order.tsv"
+    vectors = "stream.tsv", "distributions.tsv", "data_order.tsv", "blend_order.tsv"
     answers = {
         "vectors": {name: sha256((VECTORS / name).read_bytes()) for name in vectors},
         "digests": digests(),

@@ -10,9 +10,16 @@ import rankwise as rw
 import rankwise.torch as rwt
 
 
+def rows_of(word):
+    return [{"text": f"{word} {n}", "label": n % 2} for n in range(6)]
+
+
 def train(run_dir, word="rain", **options):
+    return train_on(run_dir, rows_of(word), **options)
+
+
+def train_on(run_dir, rows, **options):
     """The batches that it trained on."""
-    rows = [{"text": f"{word} {n}", "label": n % 2} for n in range(6)]
     with rwt.Run(micro_batch_size=2, train_iters=3, run_dir=run_dir, **options) as run:
         run.attach(weight=torch.zeros(1))
         return [batch["text"] for step in run.steps(rows) for batch in step]

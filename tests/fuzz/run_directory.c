@@ -3,6 +3,7 @@
 
 #include "checkpoint/checksum.h"
 #include "checkpoint/manifest.h"
+#include "data/blend.h"
 #include "metrics/trace.h"
 
 #include <rankwise/diff.h>
@@ -140,4 +141,27 @@ FUZZ_TARGET(status)
     bool has_stepped = status->step > 0;
     rw_job_status_destroy(status);
     return has_stepped;
+}
+
+FUZZ_TARGET(run_data)
+{
+    fuzz_write("blended/data.json", input);
+    rw_job_samples *samples;
+    bool accepted = fuzz_accepts(rw_job_samples_read(fuzz_path("blended"), 70, NULL, &samples));
+    rw_job_samples_destroy(samples);
+    json_t *stored = json_loadb(input.data, input.bytes, 0, NULL);
+    rw_blend *past, *wanted, *blend = NULL;
+    const rw_source sources[] = {{.name = "code", .size = 30},
+                                 {.name = "new", .size = 1000, .fingerprint = 1}};
+    fuzz_expect(rw_blend_create(sources, RWI_COUNT(sources), NULL, 0, &wanted) == RW_OK);
+    if (fuzz_accepts(rwi_blend_unpack(json_object_get(stored, "blend"), &past)) &&
+        fuzz_accepts(rw_blend_continue(past, 600, wanted, true, &blend))) {
+        rw_pick picks[100];
+        fuzz_expect(rw_blend_read(blend, rw_key_from_seed(1), 550, picks, RWI_COUNT(picks)) == RW_OK);
+    }
+    rw_blend_destroy(blend);
+    rw_blend_destroy(wanted);
+    rw_blend_destroy(past);
+    json_decref(stored);
+    return accepted;
 }

@@ -55,6 +55,25 @@ static PyObject *read_status(PyObject *Py_UNUSED(module), PyObject *args)
     return result;
 }
 
+static PyObject *read_samples(PyObject *Py_UNUSED(module), PyObject *args)
+{
+    const char *run_dir;
+    uint64_t step;
+    PyObject *given;
+    if (!PyArg_ParseTuple(args, "yO&O", &run_dir, py_to_position, &step, &given))
+        return NULL;
+    const rw_tokenizer *tokenizer = NULL;
+    if (given != Py_None && !(tokenizer = py_unwrap_handle(given, "rw_tokenizer")))
+        return NULL;
+    rw_job_samples *found;
+    rw_status status;
+    PY_WITHOUT_GIL(status, rw_job_samples_read(run_dir, step, tokenizer, &found));
+    PyObject *result =
+        status == RW_OK ? Py_BuildValue("Ns", py_from_text(found->page), found->json) : py_raise(status);
+    rw_job_samples_destroy(found);
+    return result;
+}
+
 static PyObject *request_stop(PyObject *Py_UNUSED(module), PyObject *args)
 {
     const char *run_dir;
@@ -66,7 +85,11 @@ static PyObject *request_stop(PyObject *Py_UNUSED(module), PyObject *args)
 }
 
 PyMethodDef py_job_methods[] = {
-    {"diff_runs", diff_runs, METH_VARARGS, NULL},       {"rewind_trace", rewind_trace, METH_VARARGS, NULL},
-    {"append_trace", append_trace, METH_VARARGS, NULL}, {"read_status", read_status, METH_VARARGS, NULL},
-    {"request_stop", request_stop, METH_VARARGS, NULL}, {NULL, NULL, 0, NULL},
+    {"diff_runs", diff_runs, METH_VARARGS, NULL},
+    {"rewind_trace", rewind_trace, METH_VARARGS, NULL},
+    {"append_trace", append_trace, METH_VARARGS, NULL},
+    {"read_status", read_status, METH_VARARGS, NULL},
+    {"read_samples", read_samples, METH_VARARGS, NULL},
+    {"request_stop", request_stop, METH_VARARGS, NULL},
+    {NULL, NULL, 0, NULL},
 };
