@@ -71,11 +71,16 @@ class Training:
     """
 
     def __init__(
-        self, settings: Settings, device: torch.device, seed: int | None = None, catches_signal: bool = True
+        self,
+        settings: Settings,
+        device: torch.device,
+        seed: int | None = None,
+        catches_signal: bool = True,
+        more_signals: Sequence[int] = (),
     ) -> None:
-        """Without a `seed`, rank 0's `torch.initial_seed()` serves."""
+        """Without a `seed`, rank 0's `torch.initial_seed()` serves. `more_signals` ask for a stop too."""
         self.settings, self.device = settings, device
-        self._signals = [signal.SIGTERM] if catches_signal else []
+        self._signals = [signal.SIGTERM, *more_signals] if catches_signal else []
         with contextlib.ExitStack() as undo:
             self.comm = undo.enter_context(rwt.process_group_comm())
             self._handler = undo.enter_context(rw.SignalHandler(*self._signals)) if catches_signal else None
@@ -174,6 +179,7 @@ class Training:
         *,
         trains: bool = True,
         is_sharded: bool = False,
+        generators: Sequence[torch.Generator] = (),
     ) -> rwt.Dealer:
         """For a loader that was made for one process. The one that `trains` becomes part of the state."""
         dealer = rwt.Dealer(
@@ -185,6 +191,7 @@ class Training:
             round_robin=not trains or is_sharded or self.settings.sum_order == "serial",
             stop_signals=self._signals,
             refuse=self.passes.refuse,
+            generators=generators,
         )
         if trains:
             dealer.load_state_dict(self._dealer.state_dict() if self._dealer else self._stored.get("dealer"))
@@ -225,7 +232,7 @@ class Training:
 
     def begin(self, hand: rwt.Hand) -> None:
         self._hand, self._results = hand, list[tuple[Any, Any]]()
-        self._outside = self._outside or rwt.generator_states(self.device)
+        self.hold_generators()
         self.passes.begin(hand.batch)
 
     def enter(self, turn: int) -> None:
@@ -262,7 +269,7 @@ class Training:
     def end_step(self) -> None:
         """After the update."""
         self.passes.end_step()
-        self._leave_step()
+        self.release_generators()
         self.step += 1
         if self._trace:
             samples = self.step * (self.count or 1) * (self._micro_batch_size or 1)
@@ -270,7 +277,12 @@ class Training:
         if self.step % _STEPS_BETWEEN_DIGESTS == 0:
             self.compare_weights()
 
-    def _leave_step(self) -> None:
+    def hold_generators(self) -> None:
+        """Set the trainer's own generators aside until the step ends, as `begin` does. Not collective."""
+        self._outside = self._outside or rwt.generator_states(self.device)
+
+    def release_generators(self) -> None:
+        """Give them back. Not collective."""
         if self._outside:
             rwt.set_generator_states(self._outside, self.device)
         self._outside = None
@@ -307,7 +319,7 @@ class Training:
 
     def __exit__(self, kind: Any, error: BaseException | None, traceback: Any) -> None:
         """After an error, the other ranks' waits end with its message."""
-        self._leave_step()
+        self.release_generators()
         if isinstance(error, SystemExit) and error.code == rw.EXIT_STOPPED:
             kind = error = traceback = None
         self._undo.__exit__(kind, error, traceback)

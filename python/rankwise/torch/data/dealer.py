@@ -133,7 +133,8 @@ class Dealer:
 
     Each batch is a micro-batch. A rank reads only its own, seeded by their place in the epoch, unless the data set is
     iterable: then every rank reads all of it. `set_epoch` is called before each epoch. Unless it `trains`, every
-    epoch has the same seeds. Workers outlast `stop_signals`.
+    epoch has the same seeds. Workers outlast `stop_signals`. `generators` are those that a stream draws from, beside
+    the global ones and any `generator` of the loader, its samplers or its data set.
     """
 
     def __init__(
@@ -147,6 +148,7 @@ class Dealer:
         round_robin: bool = True,
         stop_signals: Sequence[int] = (),
         refuse: Callable[[str], None] | None = None,
+        generators: Sequence[torch.Generator] = (),
     ) -> None:
         if not isinstance(loader, DataLoader):
             raise InvalidError(
@@ -164,12 +166,16 @@ class Dealer:
             )
         if self._is_stream and not getattr(loader, "in_order", True):
             raise InvalidError("batches that arrive out of order differ by rank; leave in_order=True")
+        self._more_generators = generators
         self._start: dict[str, Any] | None = None
         self._resumed: Mapping[str, Any] | None = None
 
     def _generators(self) -> list[torch.Generator]:
         found = (getattr(part, "generator", None) for part in (*_parts_of(self.loader), self.loader.dataset))
-        return [each for each in found if isinstance(each, torch.Generator)]
+        return [each for each in (*found, *self._more_generators) if isinstance(each, torch.Generator)]
+
+    def _own_states(self) -> list[str]:
+        return list(map(state_of, self._generators()))
 
     def _length(self) -> int | None:
         sized: Any = self.loader.dataset if self._is_stream else self.loader
@@ -209,11 +215,11 @@ class Dealer:
 
     def _begin(self, epoch: int, limit: int | None) -> _Source:
         # Rank 0 stands for the one process, whatever the others have drawn.
-        mine = {"global": generator_states(), "own": list(map(state_of, self._generators()))}
+        mine = {"global": generator_states(), "own": self._own_states()}
         offer = json.dumps(mine).encode() if self._comm.rank == 0 else b""
         start = json.loads(self._comm.gather(offer, what="beginning an epoch")[0])
         self._restore(start)
-        is_first = epoch == 0 if self._trains else self._start is None
+        is_first = epoch == 0 and (self._trains or self._start is None)
         source = self._open(epoch, limit, is_first)
         self._start = start | {"epoch": epoch, "length": self._length(), "order": self._digest(source.first)}
         return source
@@ -236,14 +242,18 @@ class Dealer:
         self._start = dict(start)
         return source
 
-    def _source(self, epoch: int, skip: int, limit: int | None) -> _Source:
+    def _moves_own_generators(self) -> bool:
+        """Whether the rest of an epoch may. Reading a stream to its end is dear, so it needs some sign of that."""
+        return not self._is_stream or self._own_states() != (self._start or {})["own"]
+
+    def _source(self, epoch: int, goes_on: bool, limit: int | None) -> _Source:
         resumed, self._resumed = self._resumed, None
-        if resumed and skip and resumed["epoch"] == epoch:
+        if resumed and goes_on and resumed["epoch"] == epoch:
             return self._replay(resumed, limit)
         # The last epoch has moved the sampler's own generator. Another length is new data, which starts afresh.
         if resumed and resumed["epoch"] < epoch and resumed["length"] == self._length():
             earlier = self._replay(resumed, limit)
-            collections.deque(() if self._is_stream else earlier, maxlen=0)
+            collections.deque(earlier if self._moves_own_generators() else (), maxlen=0)
         return self._begin(epoch, limit)
 
     def compare(self, orders: Sequence[int]) -> None:
@@ -254,9 +264,14 @@ class Dealer:
                 "loader as for one process, without regard to the rank, and seed any generator of their own"
             )
 
-    def deal(self, epoch: int, count: int, skip: int = 0, limit: int | None = None) -> Generator[Hand]:
-        """An epoch's steps of `count` micro-batches, after the first `skip` and up to `limit`. Collective."""
-        source = self._source(epoch, skip, limit)
+    def deal(
+        self, epoch: int, count: int, skip: int = 0, limit: int | None = None, *, goes_on: bool = False
+    ) -> Generator[Hand]:
+        """An epoch's steps of `count` micro-batches, after the first `skip` and up to `limit`. Collective.
+
+        With a `skip`, or if it `goes_on`, an epoch that the loaded state had begun keeps its order.
+        """
+        source = self._source(epoch, goes_on or skip > 0, limit)
         assert self._start is not None
         self.compare(
             self._comm.allgather([self._start["order"] >> 1], "comparing the loaders")[:, 0].tolist()
