@@ -4,6 +4,7 @@ python gpt2.py --data TEXT --run-dir out
 torchrun --nproc-per-node 4 gpt2.py --data TEXT --run-dir out
 torchrun --nproc-per-node 2 gpt2.py --data TEXT --run-dir out --shard
 mpirun -n 3 python gpt2.py --data TOKENS.bin --vocab-file vocab.json --merge-file merges.txt --run-dir out
+python gpt2.py --data-path 0.7 WEB 0.3 CODE --run-dir out
 """
 
 import sys
@@ -21,31 +22,39 @@ import rankwise.torch as rwt
 
 def parse_options(arguments: list[str]) -> rw.Options:
     options = rw.Options.for_run(
-        rw.Option("data", str, None, "A text, or a token file.", group="Model", required=True, per_rank=True),
-        rw.Option("hidden-size", int, 128, "The model's width.", changes_results=True, min=4),
+        rw.Option("hidden-size", int, 128, "The model's width.", group="Model", changes_results=True, min=4),
         rw.Option("num-layers", int, 4, "Transformer blocks.", changes_results=True, min=1),
         rw.Option("lr", float, 0.002, "The learning rate at its peak.", changes_results=True, above=0),
         rw.Option("recompute", bool, None, "Checkpoints activations, to save memory."),
         rw.Option("shard", bool, None, "Shards the model across the ranks with FSDP2."),
         rw.Option("num-workers", int, 0, "Loader processes for each rank.", min=0),
-    )
+    ).declare_data()
     options.set_defaults(
         train_iters=200, global_batch_size=24, micro_batch_size=2, seq_length=64, log_interval=10
     )
     return options.parse(arguments, heading=__doc__).check_required()
 
 
-def load_samples(args: rw.Options, tokenizer: rw.Tokenizer | None) -> tuple[Any, int]:
-    """Rows of seq_length + 1 ids, and the vocabulary's size. Without a tokenizer, a text's ids are its bytes."""
-    if rw.tokens.is_token_file(args.data):
-        vocab_size = tokenizer.vocab_size if tokenizer else rw.tokens.TokenFile(args.data).max_id() + 1
-        return rw.TokenDataset(args.data, args.seq_length), vocab_size
-    text = rw.tokens.read_corpus(args.data, must_be_utf8=tokenizer is not None)
+def read_text(path: str, seq_length: int, tokenizer: rw.Tokenizer | None) -> torch.Tensor:
+    """Without a tokenizer, a text's ids are its bytes."""
+    text = rw.tokens.read_corpus(path, must_be_utf8=tokenizer is not None)
     ids = tokenizer.encode(text) if tokenizer else np.frombuffer(text, np.uint8)
-    if len(ids) <= args.seq_length:
-        sys.exit(f"{args.data} holds {len(ids)} tokens, too few for one sample; lower --seq-length")
-    rows = torch.from_numpy(ids.astype(np.int64)).unfold(0, args.seq_length + 1, args.seq_length)
-    return rows, tokenizer.vocab_size if tokenizer else 256
+    if len(ids) <= seq_length:
+        sys.exit(f"{path} holds {len(ids)} tokens, too few for one sample; lower --seq-length")
+    return torch.from_numpy(ids.astype(np.int64)).unfold(0, seq_length + 1, seq_length)
+
+
+def load_samples(args: rw.Options, tokenizer: rw.Tokenizer | None) -> tuple[Any, int]:
+    """Rows of seq_length + 1 ids from texts or token files, and the vocabulary's size."""
+    samples = rw.tokens.open_data(
+        args, open_text=lambda path: read_text(path, args.seq_length, tokenizer)
+    ).training
+    if tokenizer:
+        return samples, tokenizer.vocab_size
+    sources = samples.datasets if isinstance(samples, rw.Blend) else [samples]
+    return samples, max(
+        each.file.max_id() + 1 if isinstance(each, rw.TokenDataset) else 256 for each in sources
+    )
 
 
 def build_model(args: rw.Options, vocab_size: int) -> GPT2LMHeadModel:

@@ -16,7 +16,6 @@ static rw_status open_token_file(corpus *self, const char *path, const rw_tokeni
         FAIL(RW_ERR_INVALID,
              "%s holds the id %" PRId64 ", but the tokenizer has %" PRId64 "; name the one that made it",
              path, largest_id, self->vocab_size);
-    self->fingerprint = rw_tokens_fingerprint(self->file);
     *count = rw_tokens_count(self->file);
     return RW_OK;
 }
@@ -52,7 +51,28 @@ static rw_status open_text(corpus *self, const char *path, const rw_tokenizer *t
     return status;
 }
 
-rw_status corpus_open(corpus *self, const char *path, const rw_tokenizer *tokenizer, size_t seq_length)
+rw_token_dataset_options corpus_training_options(size_t seq_length, const double split[RW_SPLIT_PARTS])
+{
+    rw_token_dataset_options options = RW_TOKEN_DATASET_OPTIONS_INIT;
+    options.seq_length = seq_length;
+    memcpy(options.split, split, sizeof options.split);
+    return options;
+}
+
+static rw_status cut_token_file(corpus *self, const double split[RW_SPLIT_PARTS])
+{
+    rw_token_dataset_options options = corpus_training_options(self->seq_length, split);
+    const rw_tokens *file = self->file;
+    TRY(rw_token_dataset_create(&file, 1, &options, &self->training));
+    self->sample_count = rw_token_dataset_size(self->training);
+    self->fingerprint = rw_token_dataset_fingerprint(self->training);
+    /* Under a path that is not UTF-8 it trains all the same; only `rankwise samples` cannot find it. */
+    rw_status status = rw_token_dataset_describe(self->training, &self->origin);
+    return status == RW_ERR_INVALID ? RW_OK : status;
+}
+
+rw_status corpus_open(corpus *self, const char *path, const rw_tokenizer *tokenizer, size_t seq_length,
+                      const double split[RW_SPLIT_PARTS])
 {
     *self = (corpus){.seq_length = seq_length};
     size_t count = 0;
@@ -64,12 +84,21 @@ rw_status corpus_open(corpus *self, const char *path, const rw_tokenizer *tokeni
         FAIL(RW_ERR_INVALID,
              "%s holds %zu tokens, but one sample takes %zu; give a longer text or lower --seq-length", path,
              count, seq_length + 1);
+    if (self->file)
+        return cut_token_file(self, split);
+    if (split[RW_SPLIT_VALIDATION] > 0 || split[RW_SPLIT_TEST] > 0)
+        FAIL(RW_ERR_INVALID,
+             "%s is a text, which has no documents for --split to share out; make a token file of it with "
+             "rankwise tokenize",
+             path);
     self->sample_count = (count - 1) / seq_length;
     return RW_OK;
 }
 
 void corpus_close(corpus *self)
 {
+    rw_free(self->origin);
+    rw_token_dataset_destroy(self->training);
     rw_tokens_close(self->file);
     free(self->ids);
 }
@@ -77,7 +106,7 @@ void corpus_close(corpus *self)
 rw_status corpus_read(const corpus *self, uint64_t index, int32_t *tokens)
 {
     if (self->file)
-        return rw_tokens_sample(self->file, self->seq_length, index, RW_INT32, tokens);
+        return rw_token_dataset_read(self->training, index, RW_INT32, tokens);
     memcpy(tokens, self->ids + index * self->seq_length, (self->seq_length + 1) * sizeof *tokens);
     return RW_OK;
 }

@@ -3,7 +3,7 @@
  * Read it from main() upward. Nothing here depends on which rank does what: initial weights are parts of
  * global tensors, samples and dropout follow from positions in the run, and every sum has a fixed order. */
 #include "check.h"
-#include "corpus.h"
+#include "mixture.h"
 #include "model.h"
 #include "optimizer.h"
 
@@ -16,6 +16,7 @@
     "usage: rankwise-train --data TEXT --run-dir DIR --train-iters N --global-batch-size G\n"                \
     "                      --micro-batch-size M [OPTIONS]\n\n"                                               \
     "Trains a small language model, alone or under mpirun, and resumes by itself.\n"                         \
+    "Its data are texts, or token files from rankwise tokenize; --data-path blends several.\n"               \
     "The thresholds of --step-batch-size-schedule always count tokens here, so it needs --seq-length.\n"     \
     "Exits 0 when finished, 75 when stopped early and saved, and 1 on failure."
 
@@ -23,9 +24,8 @@
 
 /* clang-format off */
 static const rw_option own_options[] = {
-    {"data", RW_OPTION_TEXT, NULL, "A text, or a token file from rankwise tokenize.",
-     .group = "Model", .marks = RW_OPTION_REQUIRED | RW_OPTION_PER_RANK, .aliases = "data-path", .metavar = "FILE"},
-    {"hidden-size", RW_OPTION_INTEGER, "64", "The model's width.", .marks = RESULTS, .min = "16", .max = "16384"},
+    {"hidden-size", RW_OPTION_INTEGER, "64", "The model's width.",
+     .group = "Model", .marks = RESULTS, .min = "16", .max = "16384"},
     {"num-layers", RW_OPTION_INTEGER, "2", "Residual blocks.", .marks = RESULTS, .min = "1", .max = "1000"},
     {"hidden-dropout", RW_OPTION_REAL, "0.1", "The chance of dropping a unit.", .marks = RESULTS, .min = "0", .below = "1"},
     {"lr", RW_OPTION_REAL, "0.01", "The learning rate at its peak.", .marks = RESULTS, .above = "0"},
@@ -47,7 +47,8 @@ typedef struct trainer {
     rw_comm *comm;
     rw_options *options;
     rw_run *run;
-    corpus data;
+    rw_data_list *data_list;
+    mixture data;
     model network;
     optimizer adamw;
     rw_tree_sum *gradient_sum;
@@ -62,6 +63,7 @@ typedef struct trainer {
 static rw_status read_options(trainer *self, int argc, char **argv)
 {
     TRY(rw_run_options_create(&self->options));
+    TRY(rw_data_options_declare(self->options));
     TRY(RW_OPTIONS_DECLARE(self->options, own_options));
     for (size_t i = 0; i < sizeof own_defaults / sizeof *own_defaults; i++)
         TRY(rw_options_set_default(self->options, own_defaults[i][0], own_defaults[i][1]));
@@ -69,6 +71,7 @@ static rw_status read_options(trainer *self, int argc, char **argv)
     if (rw_options_wants_help(self->options))
         return RW_OK;
     TRY(rw_options_check(self->options));
+    TRY(rw_data_list_create(self->options, &self->data_list));
 
     int64_t stages;
     TRY(rw_options_integer(self->options, "pipeline-model-parallel-size", &stages));
@@ -89,11 +92,9 @@ static rw_status read_options(trainer *self, int argc, char **argv)
 
 static rw_status build_model(trainer *self)
 {
-    const char *path;
     int64_t multiple;
     model_config shape;
     optimizer_config rule;
-    TRY(rw_options_text(self->options, "data", &path));
     TRY(rw_options_integer(self->options, "make-vocab-size-divisible-by", &multiple));
     TRY(rw_options_integer(self->options, "hidden-size", &shape.width));
     TRY(rw_options_integer(self->options, "num-layers", &shape.layers));
@@ -106,7 +107,7 @@ static rw_status build_model(trainer *self)
     TRY(rw_options_real(self->options, "clip-grad", &rule.max_norm));
 
     rw_run *run = self->run;
-    TRY(corpus_open(&self->data, path, rw_run_tokenizer(run), (size_t)shape.seq_length));
+    TRY(mixture_open(&self->data, self->data_list, rw_run_tokenizer(run), (size_t)shape.seq_length));
     /* The vocabulary is not cut across ranks, so its padding does not follow their number. */
     TRY(rw_padded_vocab_size(self->data.vocab_size, multiple, 1, &shape.vocab_size));
     TRY(model_create(&self->network, shape, rw_run_mesh(run), rw_comm_rank(self->comm), rw_run_tp_comm(run),
@@ -150,9 +151,10 @@ static rw_status differentiate(trainer *self, const rw_batch *batch, uint64_t po
     TRY(rw_scratch_get_flat(rw_run_scratch(self->run), "tokens", RW_INT32,
                             batch->micro_batch_size * (seq_length + 1), &tokens));
     for (int64_t i = 0; i < batch->micro_batch_size; i++) {
-        uint64_t index;
-        TRY(rw_sample_indices(key, self->data.sample_count, position + (uint64_t)i, &index, 1));
-        TRY(corpus_read(&self->data, index, (int32_t *)tokens + i * (seq_length + 1)));
+        rw_pick pick;
+        TRY(rw_blend_read(rw_run_blend(self->run), key, position + (uint64_t)i, &pick, 1));
+        TRY(corpus_read(&self->data.corpora[pick.source], pick.index,
+                        (int32_t *)tokens + i * (seq_length + 1)));
     }
     TRY(rw_run_trace_samples(self->run, position, tokens,
                              (size_t)(batch->micro_batch_size * (seq_length + 1)) * sizeof(int32_t)));
@@ -259,7 +261,7 @@ static rw_status train(trainer *self)
     TRY(rw_comm_agree(self->comm, "building the model", build_model(self)));
     TRY(rw_comm_agree(self->comm, "listing the state", list_state(self)));
     TRY(rw_run_attach(self->run, self->state, self->state_count));
-    TRY(rw_run_set_dataset(self->run, self->data.sample_count, self->data.fingerprint));
+    TRY(rw_run_set_blend(self->run, self->data.blend));
     openblas_set_num_threads(rw_run_threads(self->run));
     TRY(rw_run_set_platform(self->run, "BLAS", openblas_get_config()));
     TRY(rw_run_set_platform(self->run, "BLAS kernels", openblas_get_corename()));
@@ -321,7 +323,8 @@ int main(int argc, char **argv)
     rw_tree_sum_destroy(self.gradient_sum);
     optimizer_destroy(&self.adamw);
     model_destroy(&self.network);
-    corpus_close(&self.data);
+    mixture_close(&self.data);
+    rw_data_list_destroy(self.data_list);
     rw_run_close(self.run);
     free(self.state);
     free(self.state_names);

@@ -104,7 +104,11 @@ static rw_status add_expanded(owned_list *self, const char *start, size_t bytes)
 
 static rw_status add_line(owned_list *self, const char *at, const char *end)
 {
-    while ((at += rwi_leading_white_bytes((const uint8_t *)at, (size_t)(end - at))) < end && *at != '#') {
+    while ((at += rwi_leading_white_bytes((const uint8_t *)at, (size_t)(end - at))) < end) {
+        if (*at == '#') {
+            at += strcspn(at, "\r\n");
+            continue;
+        }
         bool is_quoted = *at == '"' || *at == '\'';
         const char *stop = is_quoted ? memchr(at + 1, *at, (size_t)(end - at - 1)) : at;
         if (!stop)

@@ -113,6 +113,39 @@ TEST(token_files)
     fail_each_allocation((scenario){.attempt = tokenize_corpus, .inspect = find_tokens_whole});
 }
 
+static rw_status open_listed_data(rw_comm *unused)
+{
+    (void)unused;
+    MAKE(rw_options, options, rw_options_create(&options), rw_options_destroy);
+    RWI_TRY(rw_data_options_declare(options));
+    RWI_TRY(rw_options_set(options, "data-args-path", first_file));
+    MAKE(rw_data_list, list, rw_data_list_create(options, &list), rw_data_list_destroy);
+    observe_text(list->paths[1].name);
+    MAKE(rw_tokens, file, rw_tokens_open(list->paths[0].path, &file), rw_tokens_close);
+    rw_token_dataset_options shape = {sizeof shape, 1, {1, 1}, RW_SPLIT_VALIDATION};
+    const rw_tokens *files[] = {file, file};
+    MAKE(rw_token_dataset, first, rw_token_dataset_create(files, 2, &shape, &first),
+         rw_token_dataset_destroy);
+    MAKE(char, origin, rw_token_dataset_describe(first, &origin), rw_free);
+    MAKE(rw_token_dataset, again, rw_token_dataset_reopen(origin, &again), rw_token_dataset_destroy);
+    observe_text(origin);
+    observe_number(rw_token_dataset_size(again));
+    return RW_OK;
+}
+
+TEST(token_data_sets)
+{
+    rw_token_writer *writer;
+    assert_ok(rw_token_writer_create(testing_path("listed"), RW_TOKENS_MEGATRON, 9, &writer));
+    for (int document = 0; document < 2; document++)
+        assert_ok(rw_token_writer_add(writer, (int32_t[]){1, 2, 3}, 3));
+    assert_ok(rw_token_writer_finish(writer));
+    rw_token_writer_destroy(writer);
+    setenv("LISTED", testing_path("listed"), 1);
+    first_file = testing_write("list.txt", "1 $LISTED\n2 .\n");
+    fail_each_allocation((scenario){.attempt = open_listed_data});
+}
+
 static rw_status count_ids(void *writer, const rw_corpus_text *texts, size_t count)
 {
     observe(texts->data, texts->bytes);
@@ -283,10 +316,15 @@ TEST(merges_paths_and_credentials)
 int main(void)
 {
     const struct CMUnitTest tests[] = {
-        cmocka_unit_test(base),        cmocka_unit_test(text),
-        cmocka_unit_test(token_files), cmocka_unit_test(a_folder_of_archives),
-        cmocka_unit_test(hw),          cmocka_unit_test(metrics),
-        cmocka_unit_test(options),     cmocka_unit_test(merges_paths_and_credentials),
+        cmocka_unit_test(base),
+        cmocka_unit_test(text),
+        cmocka_unit_test(token_files),
+        cmocka_unit_test(token_data_sets),
+        cmocka_unit_test(a_folder_of_archives),
+        cmocka_unit_test(hw),
+        cmocka_unit_test(metrics),
+        cmocka_unit_test(options),
+        cmocka_unit_test(merges_paths_and_credentials),
     };
     return cmocka_run_group_tests(tests, NULL, NULL);
 }

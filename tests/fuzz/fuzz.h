@@ -21,7 +21,7 @@ typedef struct fuzz_text {
         each(mesh) each(schedule) each(flags) each(options_file) each(streams) each(vocab_json)              \
             each(vocab_txt) each(tokenizer_json) each(ranks) each(pattern) each(tokenizer_image)             \
                 each(encode) each(json_line) each(corpus) each(token_file) each(manifest) each(rank_file)    \
-                    each(lease) each(run_record) each(trace) each(status) each(run_data)
+                    each(lease) each(run_record) each(trace) each(status) each(data_list) each(run_data)
 
 /* Returns whether the parser accepted the input. */
 #define FUZZ_TARGET(name) bool fuzz_##name(fuzz_text input)

@@ -119,6 +119,24 @@ FUZZ_TARGET(options_file)
     return finish_options(options, rw_options_read_file(options, fuzz_write("options.yaml", input)));
 }
 
+/* The file of --data-args-path, and then a split. */
+FUZZ_TARGET(data_list)
+{
+    rw_options *options;
+    rw_data_list *list = NULL;
+    fuzz_expect(rw_options_create(&options) == RW_OK && rw_data_options_declare(options) == RW_OK);
+    fuzz_expect(rw_options_set(options, "data-args-path", fuzz_write("list", fuzz_part(&input))) == RW_OK);
+    bool accepted = fuzz_accepts(rw_options_set(options, "split", input.data)) &&
+                    fuzz_accepts(rw_data_list_create(options, &list));
+    for (size_t i = 0; accepted && i < list->count; i++) {
+        fuzz_expect(list->paths[i].weight >= 0 && list->split[0] + list->split[1] + list->split[2] > 0);
+        fuzz_expect(i == 0 || strcmp(list->paths[i].name, list->paths[0].name) != 0);
+    }
+    rw_data_list_destroy(list);
+    rw_options_destroy(options);
+    return accepted;
+}
+
 FUZZ_TARGET(streams)
 {
     rw_streams *streams;

@@ -167,6 +167,24 @@ FUZZ_TARGET(json_line)
     return accepted;
 }
 
+static void read_second_half(const rw_tokens *tokens)
+{
+    rw_token_dataset_options options = {sizeof options, 2, {1, 1}, RW_SPLIT_VALIDATION};
+    rw_token_dataset *dataset;
+    if (!fuzz_accepts(rw_token_dataset_create(&tokens, 1, &options, &dataset)))
+        return;
+    for (uint64_t i = 0; i < rw_token_dataset_size(dataset); i++) {
+        int64_t positions[2];
+        float mask[2];
+        int32_t starts[3];
+        rw_sample_place place;
+        fuzz_expect(rw_token_dataset_locate(dataset, i, &place) == RW_OK &&
+                    place.first_document + place.document_count <= rw_tokens_document_count(tokens));
+        fuzz_accepts(rw_token_dataset_boundaries(dataset, i, RW_EOD_FROM_INDEX, positions, mask, starts));
+    }
+    rw_token_dataset_destroy(dataset);
+}
+
 static bool read_tokens(const char *path)
 {
     rw_tokens *tokens;
@@ -184,6 +202,7 @@ static bool read_tokens(const char *path)
     if (rw_tokens_sample_count(tokens, 2) > 0)
         fuzz_accepts(rw_tokens_sample(tokens, 2, rw_tokens_sample_count(tokens, 2) - 1, RW_INT32, ids));
     rw_tokens_fingerprint(tokens);
+    read_second_half(tokens);
     rw_tokens_close(tokens);
     return true;
 }

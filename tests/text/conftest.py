@@ -6,16 +6,15 @@ import ctypes.util
 import itertools
 import json
 import random
-import runpy
 import shutil
 import subprocess
-import types
 import unicodedata
 from pathlib import Path
 
 import pytest
 
 import harness
+import token_formats
 from rankwise.text import Tokenizer
 
 SCRIPTS = Path(__file__).with_name("scripts.txt").read_text("utf-8")
@@ -130,7 +129,7 @@ def wordpiece(small_wordpiece_file):
 
 @pytest.fixture(scope="session")
 def formats():
-    return types.SimpleNamespace(**runpy.run_path(Path(__file__).with_name("token_formats.py")))
+    return token_formats
 
 
 @pytest.fixture(scope="session")

@@ -140,6 +140,21 @@ def test_a_token_file_trains_like_the_same_ids_from_text(tmp_path):
     assert weights(tmp_path / "tokens") == weights(tmp_path / "text")
 
 
+def test_a_blend_of_texts_that_a_resume_reweights_has_one_digest_on_one_and_three_ranks(tmp_path):
+    with rw.TokenWriter(tmp_path / "code", 256) as writer:
+        writer.add(list(gpt2_jobs.EXAMPLE.read_bytes()))
+
+    def phases(name, weights=(0.7, 0.1)):
+        for steps, weight in zip((3, 6), weights, strict=True):
+            data = ["--data-path", str(weight), str(ROOT / "LICENSE"), "0.3", str(tmp_path / "code")]
+            yield name, flags(tmp_path / name, *data, "--allow-change=data", steps=steps)[1:]
+
+    (tmp_path / "jobs.json").write_text(json.dumps(list(phases("three"))))
+    run(*launcher("fork", 3), sys.executable, gpt2_jobs.__file__, tmp_path / "jobs.json", timeout=550)
+    gpt2_jobs.run_jobs([*phases("one"), *phases("unchanged", (0.7, 0.7))])
+    assert weights(tmp_path / "three") == weights(tmp_path / "one") != weights(tmp_path / "unchanged")
+
+
 def test_gpt2_reads_a_text_as_tokenize_does(tmp_path):
     def samples(content):
         (tmp_path / "text").write_bytes(content)

@@ -21,7 +21,7 @@ static rw_status write_leaves(const char *path)
 {
     rw_key key = rw_key_from_seed(1234);
     model_config shape = {.width = 32, .layers = 2, .samples = MICRO, .seq_length = LENGTH, .dropout = 0.1};
-    TRY(corpus_open(&data, path, NULL, LENGTH));
+    TRY(corpus_open(&data, path, NULL, LENGTH, (double[]){1, 0, 0}));
     TRY(rw_padded_vocab_size(data.vocab_size, 128, 1, &shape.vocab_size));
     TRY(rw_comm_create_single(&comm));
     TRY(rw_mesh_create((rw_mesh_axis[]){{"tp", 1}}, 1, &mesh));

@@ -18,7 +18,7 @@ so that a mistyped path never becomes a document.
 
 from __future__ import annotations
 
-import copy
+import functools
 import operator
 import os
 from collections.abc import Callable, Iterable, Iterator, Sequence
@@ -26,6 +26,7 @@ from typing import TYPE_CHECKING, Any, Literal, NamedTuple, Self, SupportsIndex
 
 import numpy as np
 
+import rankwise
 from rankwise._core import corpus as _c_corpus
 from rankwise._core import token_dataset as _c_dataset
 from rankwise._core import tokens as _c
@@ -46,6 +47,7 @@ __all__ = [
     "TokenWriter",
     "TokenizeReport",
     "is_token_file",
+    "open_data",
     "read_corpus",
     "tokenize",
 ]
@@ -320,11 +322,10 @@ class TokenDataset:
                 "ends them as eod"
             )
 
-    def _cut(self, shares: _Shares, part: int) -> Self:
+    def _cut(self, shares: _Shares, part: int) -> None:
         self._handle, self._count, fingerprint = _c_dataset.create(self.files, self.seq_length, shares, part)
         self._shares, self._part = shares, part
         vars(self).setdefault("fingerprint", fingerprint)
-        return self
 
     def split(self, shares: str | Sequence[float]) -> Splits:
         """Cut each file's documents as Megatron's `--split` does, by shares such as "90,5,5" or (0.99, 0.01).
@@ -334,14 +335,7 @@ class TokenDataset:
         if self._shares != _WHOLE:
             raise InvalidError("this data set is a part of a split already; split the whole one")
         parsed = _c_dataset.parse_split(shares if isinstance(shares, str) else ",".join(map(str, shares)))
-        return Splits(*(self._part_of(parsed, part) for part in range(3)))
-
-    def _part_of(self, shares: _Shares, part: int) -> Self | None:
-        if not shares[part]:
-            return None
-        twin = copy.copy(self)
-        del twin.fingerprint
-        return twin._cut(shares, part)
+        return Splits(*(_part_of(self, parsed, part) if parsed[part] else None for part in range(3)))
 
     def locate(self, index: SupportsIndex) -> tuple[TokenFile, range]:
         """The file that a sample comes from, and the numbers there of the documents that it touches."""
@@ -389,5 +383,58 @@ class TokenDataset:
 
     def __repr__(self) -> str:
         files = repr(self.file.path) if len(self.files) == 1 else f"<{len(self.files)} files>"
-        part = "" if self._shares == _WHOLE else f".split({self._shares}).{Splits._fields[self._part]}"
+        part = "" if self._shares == _WHOLE else f".split({self._shares})[{self._part}]"
         return f"TokenDataset({files}, {self.seq_length}){part}"
+
+
+def _part_of(whole: TokenDataset, shares: _Shares, part: int) -> TokenDataset:
+    state = whole.__getstate__() | {"_shares": shares, "_part": part}
+    del state["fingerprint"]
+    twin = type(whole).__new__(type(whole))
+    twin.__setstate__(state)
+    return twin
+
+
+def open_data(
+    options: rankwise.Options | None = None,
+    /,
+    *,
+    boundaries: bool = False,
+    eod: int | None = None,
+    open_text: Callable[[str], Any] | None = None,
+    **values: object,
+) -> Splits:
+    """The data that `data`, `data_path` or `data_args_path` names, cut by `split` into samples of `seq_length`.
+
+    They are `options` on which `declare_data` was called, or `values`, as in data_path=[0.7, "web", 0.3, "code"].
+    The training part is a `Blend` of the files, or a `TokenDataset` for one file with no weight. Each other part is
+    a `TokenDataset` with all the files' samples, once each, whatever the weights.
+
+    `open_text` makes a data set of a path that is not a token file. Without it, such a path is refused.
+    """
+    if options is None:
+        options = rankwise.Options(rankwise.Option("seq-length", int)).declare_data()
+    options = options.copy().update(**values)
+    paths, has_weights, shares = _c_dataset.read_list(options)
+    if options.seq_length is None:
+        raise InvalidError("the samples have no length; give seq_length")
+    dataset_of = functools.partial(
+        TokenDataset, seq_length=options.seq_length, boundaries=boundaries, eod=eod
+    )
+    files, sources = [], {}
+    for name, path, weight in paths:
+        if open_text is None or is_token_file(path):
+            files.append(TokenFile(path))
+            source = _part_of(dataset_of(files[-1]), shares, 0) if shares[0] else None
+        elif any(shares[1:]):
+            raise InvalidError(
+                f"{path} is a text, which has no documents for the split to share out; make a token file of it "
+                "with rankwise tokenize"
+            )
+        else:
+            source = open_text(path)
+        if source is not None:
+            sources[name] = source, weight if has_weights else len(source)
+    is_plain = len(paths) == 1 and not has_weights
+    held_out = (_part_of(dataset_of(files), shares, part) if shares[part] else None for part in (1, 2))
+    return Splits(source if is_plain or not sources else rankwise.Blend(sources), *held_out)

@@ -11,6 +11,7 @@ from rankwise.torch.distributed import (
     is_initialized,
     local_device,
 )
+from rankwise.torch.documents import collate_documents
 from rankwise.torch.generators import generator_states, preserved, seed_all, set_generator_states
 from rankwise.torch.gpu import time_on_gpu
 from rankwise.torch.gradients import GradientSum
@@ -50,6 +51,7 @@ __all__ = [
     "Seeds",
     "Step",
     "clip_grad_norm_",
+    "collate_documents",
     "determinate_rng",
     "dropout",
     "enable_auto_rand_ctrl",
