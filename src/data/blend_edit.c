@@ -155,6 +155,10 @@ static rw_status match_plain(edit *self)
     const rw_source *now = &self->wanted->sources[0].given, *before = &self->past->sources[0].given;
     bool was_plain = rwi_blend_is_plain(self->past);
     bool is_same = was_plain && has_content_of(now, before) && now->in_order == before->in_order;
+    bool is_stream = now->size == RW_MAX_SAMPLES;
+    if (was_plain && !self->allow_change && is_stream != (before->size == RW_MAX_SAMPLES))
+        return rwi_fail(RW_ERR_MISMATCH, "the data is %s stream, unlike what the run has trained on; " REMEDY,
+                        is_stream ? "a" : "no");
     if (was_plain && !self->allow_change && now->size != before->size)
         return rwi_fail(RW_ERR_MISMATCH,
                         "the data set has %" PRIu64 " samples, but the run has trained on one of %" PRIu64

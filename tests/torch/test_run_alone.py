@@ -213,16 +213,12 @@ def test_progress_is_lines_in_a_log_and_a_bar_on_a_terminal(capsys, monkeypatch)
         assert re.search(r"\rstep 6/6  \|\S{20}\|  loss ", shown.decode())
 
 
-class Endless(torch.utils.data.IterableDataset):
-    def __iter__(self):
-        return iter(int, 1)
-
-
 @pytest.mark.parametrize(
     ("dataset", "options", "words"),
     [
-        (Endless(), {}, "has no length"),
-        ((n for n in range(3)), {}, "has no length"),
+        (object(), {}, "has no length"),
+        ({1, 2}, {}, "has no length"),
+        (iter(()), {}, "stream is empty"),
         ([], {}, "is empty"),
         (torch.utils.data.DataLoader([1]), {}, "give it the loader's data set"),
         ([1], {"batch_size": 2}, "leave out batch_size"),

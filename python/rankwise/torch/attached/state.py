@@ -142,6 +142,8 @@ class TorchAttached(Attached):
         """What has changed in every step so far."""
         self.first_values: dict[str, Any] | None = None
         """The plain values in the state when the run took its first step."""
+        self.stream: dict[str, Any] | None = None
+        """Where the last iterable data set that the run has read stands."""
         self.lost: str | None = None
         """A trained parameter that the restored checkpoint lacks."""
         self._trained &= {id(value) for value in self._loose_by_name().values() if value.requires_grad}
@@ -352,6 +354,7 @@ class TorchAttached(Attached):
             "flags": self.flags.changes(self.flagged(listing)),
             "habits": self.habits,
             "first_values": self.first_values,
+            "stream": self.stream,
         }
 
     def flagged(self, listing: Listing | None = None) -> dict[str, nn.Module | torch.Tensor]:
@@ -480,6 +483,7 @@ class TorchAttached(Attached):
         self._find_held_parameters(self.walk())
         self.settings.note_resume(notes.get("settings"))
         self.habits, self.first_values = notes.get("habits"), notes.get("first_values")
+        self.stream = notes.get("stream")
         # Version 0.1 saved such parameters only if some object's state_dict copied them.
         missing = {name: value for name, value in self._loose_by_name().items() if value.requires_grad}
         if "initial" not in notes and missing and digests(missing).items() <= self._initial.items():

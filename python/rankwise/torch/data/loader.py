@@ -36,6 +36,16 @@ def dataset_size(dataset: Any) -> int:
     return len(dataset)
 
 
+@contextlib.contextmanager
+def on_one_thread() -> Iterator[None]:
+    """A worker has one thread, and kernels round by their number."""
+    with contextlib.ExitStack() as undo:
+        if (threads := torch.get_num_threads()) > 1:
+            undo.callback(torch.set_num_threads, threads)
+            torch.set_num_threads(1)
+        yield
+
+
 class _Results(Dataset[Any]):
     """Its indices are tasks."""
 
@@ -84,6 +94,10 @@ class Loader:
     def is_open(self) -> bool:
         return self._results is not None
 
+    @property
+    def has_workers(self) -> bool:
+        return not self._in_process
+
     def start(self, tasks: Iterable[Task]) -> None:
         """Drop what was read ahead, and begin on these."""
         self.close()
@@ -105,10 +119,7 @@ class Loader:
         assert self._results is not None
         with contextlib.ExitStack() as undo:
             if self._in_process:
-                # A worker has one thread, and kernels round by their number.
-                if (threads := torch.get_num_threads()) > 1:
-                    undo.callback(torch.set_num_threads, threads)
-                    torch.set_num_threads(1)
+                undo.enter_context(on_one_thread())
                 for generator in torch_generators(self.reader.seeds.device)[1:]:
                     undo.callback(generator.set_state, generator.get_state())
             return [next(self._results) for _ in range(count)]

@@ -22,6 +22,7 @@ from rankwise.torch.data.fingerprint import compare_ranks, compare_with_record, 
 from rankwise.torch.data.loader import Loader, Task, dataset_size, to_device
 from rankwise.torch.data.probe import Probe, probed_indices
 from rankwise.torch.data.reading import Reader, Reading
+from rankwise.torch.data.stream import Stream, is_stream
 from rankwise.torch.data.unreadable import UnreadableError
 from rankwise.torch.generators import Device, preserved
 from rankwise.torch.promise import Promise
@@ -53,6 +54,8 @@ class Record(NamedTuple):
     """The size and the fingerprint of a plain data set, each 0 if it is unknown."""
     carry_on: Callable[[Stages], Stages]
     """Gives the stages with which the data goes on, or refuses it."""
+    stream: Mapping[str, Any] | None = None
+    """Where the last stream that was read stands."""
 
 
 def collator(options: Mapping[str, Any]) -> Callable[[Any], Any]:
@@ -125,6 +128,10 @@ class Order:
     same, the whole state is `consumed`. To carry on with other weights, sources or data, as a run does, save
     `state_dict()` and give the next order `allow_change=["data"]`.
 
+    An iterable data set is a stream: every rank reads all of it, in its own order whatever `shuffle` says, and
+    workers only collate. To come to `consumed` it is read from its start, unless a loaded `state_dict()` holds a
+    state of the stream's own that gives the same samples again.
+
     `round_robin` deals as a serial sum and a sharded model need. With `fillers`, which a sharded model needs too,
     a rank that has one micro-batch fewer than others gets a copy of a real one, after its `batch.local_count`.
     `care` is how a `Run` adjusts the checks; leave it out.
@@ -148,6 +155,10 @@ class Order:
     ) -> None:
         comm = self._comm = comm or Comm.single()
         care = self._care = care or Care()
+        self.stream = Stream.of(dataset, key, comm) if is_stream(dataset) else None
+        """How a `Run` follows an iterable data set; leave it alone."""
+        if self.stream is not None:
+            dataset, shuffle = self.stream.dataset, False
         self._dataset, self._schedule = dataset, schedule
         self._device = torch.device(device or "cpu")
         dataset_size(dataset)
@@ -185,6 +196,8 @@ class Order:
             with contextlib.suppress(MismatchError):
                 likely = likely.after(record.stages, record.position, allow_change=True)
         self._follow(likely)
+        if self.stream is not None and (record.stages is not None or record.plain[0]):
+            self.stream.follow(record.stream, record.position, record.plain[0], self._allows_change)
 
     def _follow(self, stages: Stages) -> None:
         self._stages = self._sampler.stages = self._whole.stages = stages
@@ -193,7 +206,8 @@ class Order:
     def state_dict(self) -> dict[str, Any]:
         """The samples consumed and the data's stages, as JSON values that serve every rank."""
         unread = self._record and self._record.stages
-        return self._whole.state_dict(self.consumed) | {"stages": str(unread or self._stages)}
+        state = self._whole.state_dict(self.consumed) | {"stages": str(unread or self._stages)}
+        return state if self.stream is None else state | {"stream": self.stream.state_dict()}
 
     def load_state_dict(self, state: Mapping[str, Any]) -> None:
         """Carry on from a `state_dict`, on any layout. Reading raises `MismatchError` if the data has changed."""
@@ -203,7 +217,7 @@ class Order:
         carry_on = functools.partial(
             Stages.after, past=past, position=self.consumed, allow_change=self._allows_change
         )
-        self.carry_on_from(Record(self.consumed, past, past.plain, carry_on))
+        self.carry_on_from(Record(self.consumed, past, past.plain, carry_on, state.get("stream")))
 
     def _batch(self, position: int) -> Batch:
         return self._schedule.batch(position, self._comm.rank, self._comm.size, self._sampler.round_robin)
@@ -218,6 +232,8 @@ class Order:
             # It is read afresh, since no copy of a batch of any type is sure to escape changes in place.
             if self._has_filler(self._batch(position)):
                 own.append(own[0] if own else next(_of_step(self._whole, position)))
+            if self.stream is not None:
+                own = self.stream.fill(self._batch(position), own, travels=self._loader.has_workers)
             yield from own or [None]
 
     def _probes(self, positions: Iterable[int]) -> dict[str, Probe]:
@@ -236,7 +252,7 @@ class Order:
         return probes
 
     def _check(self, record: Record, probed: Collection[str]) -> Stages:
-        found = dict(zip(probed, self._loader.take(len(probed)), strict=True))
+        found = dict(zip(probed, self._loader.take(len(probed)), strict=True)) if probed else {}
         with self._comm.together("checking the data set"):
             _refuse_unsteady(
                 self._care, [field for each in found.values() for field in each.unsteady], "training"
@@ -245,12 +261,25 @@ class Order:
         ours = compare_ranks(self._comm, self._dataset, found, shuffle)
         return compare_with_record(self._dataset, ours, shuffle, record.plain, record.carry_on)
 
+    def _start_stream(self, stream: Stream) -> None:
+        """Other data is refused before any is skipped, which may take long."""
+        self.close()
+        stream.compare_heads()
+        if self._record is not None:
+            self._follow(self._check(self._record, ()))
+            self._record = None
+        stream.start(self._next)
+
     def expect(self, positions: Iterable[int]) -> None:
         """Read ahead for the steps that begin at these positions. The first call checks the data, and is collective."""
         self._expected, ahead, tried, again = itertools.tee(positions, 4)
         self._next = next(self._expected, None)
+        if self.stream is not None:
+            self._start_stream(self.stream)
         probes = {} if self._record is None else self._probes(tried)
-        self._loader.start(itertools.chain(probes.values(), tasks_for(self._microbatches(ahead), self._checked)))
+        self._loader.start(
+            itertools.chain(probes.values(), tasks_for(self._microbatches(ahead), self._checked))
+        )
         if self._record is not None:
             upcoming, self._next, likely = self._next, None, self._stages
             self._follow(self._check(self._record, probes))
@@ -269,7 +298,12 @@ class Order:
                 itertools.accumulate(itertools.repeat(1), self._schedule.advance, initial=batch.position)
             )
         self._next, self.consumed = next(self._expected, None), batch.end
-        return take_readings(self._loader, self._care, batch.local_count + self._has_filler(batch), occasion)
+        readings = take_readings(
+            self._loader, self._care, batch.local_count + self._has_filler(batch), occasion
+        )
+        if self.stream is not None:
+            self.stream.check(batch, occasion)
+        return readings
 
     def __iter__(self) -> Iterator[tuple[Batch, list[tuple[int, Any]]]]:
         while True:

@@ -115,6 +115,7 @@ from rankwise.torch.attached.optimizers import member_ids
 from rankwise.torch.attached.state import TorchAttached
 from rankwise.torch.data.loader import dataset_size
 from rankwise.torch.data.order import Care, Order, Record
+from rankwise.torch.data.stream import EndedError, is_stream
 from rankwise.torch.data.workers import shielding_other_loaders
 from rankwise.torch.gradients import GradientSum
 from rankwise.torch.gradients.idle import copies_among
@@ -273,11 +274,13 @@ class Run(BaseRun):
     ) -> Iterator[Step]:
         """The steps that remain. Between them the run saves and stops when it is time. Collective.
 
+        `dataset` has an index, or is a `Blend`, or is iterable: a stream, which every rank reads whole.
         `loading` goes to a DataLoader: `num_workers`, `collate_fn`, `pin_memory` and so on. With `progress`,
         rank 0 shows a bar on a terminal, and otherwise a line every `log_interval`.
         """
         with self.comm.together("checking the data set"):
-            dataset_size(dataset)
+            if not is_stream(dataset):
+                dataset_size(dataset)
             if self._attached is None:
                 raise StateError("the run has no model; call run.attach(model=..., optimizer=...) first")
         may_be_guarded = self._has_read_progress
@@ -302,14 +305,18 @@ class Run(BaseRun):
         return (position for index, position in zip(indices, positions, strict=False) if index not in skipped)
 
     def _open_order(self, dataset: Any, shuffle: bool, loading: Mapping[str, Any]) -> Order:
-        total = self.progress.total_steps
+        assert self._attached is not None
+        total, last = self.progress.total_steps, self._order and self._order.stream
         care = self._care()._replace(
-            rereads=total is None
-            or isinstance(dataset, Blend)
-            or total > self.schedule.count_steps(0, len(dataset))
+            rereads=not is_stream(dataset)
+            and (
+                total is None
+                or isinstance(dataset, Blend)
+                or total > self.schedule.count_steps(0, len(dataset))
+            )
         )
         self._order = Order(
-            dataset,
+            last if last and last.source is dataset else dataset,
             self.key,
             self.schedule,
             self.comm,
@@ -317,11 +324,18 @@ class Run(BaseRun):
             device=self.device,
             round_robin=self._deals_round_robin,
             fillers=self._is_sharded,
+            allow_change=self.options.allow_change or (),
             care=care,
             **loading,
         )
         self._order.carry_on_from(
-            Record(self.progress.samples, self._stages, self._known_dataset, self._set_stages)
+            Record(
+                self.progress.samples,
+                self._stages,
+                self._known_dataset,
+                self._set_stages,
+                self._attached.stream,
+            )
         )
         return self._order
 
@@ -332,7 +346,17 @@ class Run(BaseRun):
     def _load(self, order: Order, index: int, batch: Batch) -> list[Any]:
         if not order.expects(batch.position):
             order.expect(self._positions())  # The run has not gone as foreseen.
-        readings = order.read(batch, f"step {index}")
+        try:
+            readings = order.read(batch, f"step {index}")
+        except EndedError:
+            self._cancel_step()
+            if (
+                self.options.run_dir is not None
+                and self.progress.step > self._first_step
+                and not self.progress.saved
+            ):
+                self.save()
+            raise
         for number, reading in zip(batch.microbatches, readings[: batch.local_count], strict=True):
             _trace.samples(self._handle, batch.positions(number).start, reading.digest)
         return [reading.batch for reading in readings]
@@ -379,6 +403,8 @@ class Run(BaseRun):
         if "loss" in step.metrics:
             _trace.loss(self._handle, step.metrics["loss"])
         self._checks.end_step()
+        if self._attached and self._order and self._order.stream:
+            self._attached.stream = self._order.stream.state_dict()
         self._end_step()
 
     def _leave_loop(self) -> None:
