@@ -82,10 +82,24 @@ RW_API RW_NODISCARD rw_status rw_checkpoint_list(const char *run_dir, uint64_t *
 RW_API RW_NODISCARD rw_status rw_checkpoint_list_orphans(const char *run_dir, uint64_t **steps,
                                                          size_t *count);
 
-/** Opens `step`, or RW_NEWEST_STEP, of the run directory `path`, which may also be one step's directory.
+#define RW_TAG_BYTES 64
+
+/** A name that rw_run_save_tagged() has given to a step. */
+typedef struct rw_tag {
+    char name[RW_TAG_BYTES];
+    uint64_t step;
+} rw_tag;
+
+/** The tags of a run directory, by name. rw_free() `*tags`. RW_ERR_FORMAT if one is damaged. */
+RW_API RW_NODISCARD rw_status rw_checkpoint_list_tags(const char *run_dir, rw_tag **tags, size_t *count);
+
+/** Opens `step`, or RW_NEWEST_STEP, of the run directory `path`, which may also be one step's directory, or a
+ *  tag's file, RUN_DIR/checkpoints/tags/TAG.
  *  Reads only the manifest. RW_ERR_NOT_FOUND without such a step, RW_ERR_FORMAT if it is damaged, and
  *  RW_ERR_UNSUPPORTED if its format is newer than this library. */
 RW_API RW_NODISCARD rw_status rw_checkpoint_open(const char *path, uint64_t step, rw_checkpoint **out);
+RW_API RW_NODISCARD rw_status rw_checkpoint_open_tagged(const char *run_dir, const char *tag,
+                                                        rw_checkpoint **out);
 RW_API void rw_checkpoint_close(rw_checkpoint *checkpoint);
 
 /** These results last until the checkpoint is closed. The info's strings are never NULL. */
@@ -110,6 +124,11 @@ RW_API size_t rw_checkpoint_tensor_count(const rw_checkpoint *checkpoint);
 RW_API const rw_saved_tensor *rw_checkpoint_tensor_at(const rw_checkpoint *checkpoint, size_t index);
 RW_API const rw_saved_tensor *rw_checkpoint_find_tensor(const rw_checkpoint *checkpoint, const char *name);
 
+/** The tensors that a run had never changed, as a JSON object of names and hexadecimal digests, for
+ * rw_free(). With --no-save-frozen they were not written, and rw_checkpoint_find_tensor() does not find them.
+ */
+RW_API RW_NODISCARD rw_status rw_checkpoint_frozen(const rw_checkpoint *checkpoint, char **json);
+
 /** Fills each tensor's shard, whatever layout saved it. Reads only the blocks that hold those elements, and
  *  checks each against its checksum. RW_ERR_NOT_FOUND for an unknown name, and RW_ERR_MISMATCH for another
  *  type or global shape, before any data changes. RW_ERR_FORMAT for damage, after some may have. */
@@ -129,6 +148,15 @@ typedef struct rw_export_options {
     const char *object;
     /** Writes tensors that shared memory under each of their names, and not just the first. */
     bool untie;
+    /** Unless it is 0, DIR/model.safetensors becomes Hugging Face's shards of at most this much data,
+     *  DIR/model-00001-of-0000N.safetensors, and DIR/model.safetensors.index.json. A larger tensor has a
+     * shard to itself. An earlier export of that name is removed, and the index is written last. */
+    uint64_t max_shard_bytes;
+    /** As `trainable`, with the names that PEFT's file gives this adapter's tensors. Its first is "default".
+     */
+    const char *adapter;
+    /** Leaves out the tensors of rw_checkpoint_frozen(). */
+    bool trainable;
 } rw_export_options;
 #define RW_EXPORT_OPTIONS_INIT RW_INIT(rw_export_options)
 

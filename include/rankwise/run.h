@@ -54,7 +54,7 @@ typedef struct rw_run_setup {
  *  `setup` may be NULL. It fails on every rank or on none. Collective. */
 RW_API RW_NODISCARD rw_status rw_run_open(const rw_options *options, const rw_run_setup *setup, rw_run **out);
 
-/** Saves nothing. Calls rw_run_request_resume(), and only logs its failure. In a forked child it only frees
+/** Begins no save. Calls rw_run_request_resume(), and only logs its failure. In a forked child it only frees
  *  memory. Collective if the run created its communicator. */
 RW_API void rw_run_close(rw_run *run);
 
@@ -131,6 +131,11 @@ typedef struct rw_state_listing {
     /** Lets tensors be in this stream's GPU's memory, where they are digested, and from which they are saved
      * a bufferful at a time. It starts as NULL. Every rank gives one, or none does. */
     const rw_cuda_stream *cuda;
+    /** For each tensor, whether the program does not train it. One that also still has the values that the
+     * run first attached is frozen. With --no-save-frozen, a step then holds only its digest: the program
+     * makes it again before attaching, and its `load` passes over what rw_checkpoint_find_tensor() does not
+     * find. It starts as NULL. Every rank gives one, or none does. */
+    const bool *frozen;
 } rw_state_listing;
 
 /** For state whose tensors come and go. Neither function may make a collective call. */
@@ -184,6 +189,19 @@ RW_API RW_NODISCARD rw_status rw_run_digest(rw_run *run, const char *prefix, uin
 /** Saves now, between steps. If this step is saved already it writes nothing, and gives RW_ERR_STATE if any
  *  of the state has changed since. Collective. */
 RW_API RW_NODISCARD rw_status rw_run_save(rw_run *run);
+
+/** Likewise, and moves `tag` to the step as that is committed. Retention spares a tagged step. Inside a step,
+ *  it has rw_run_end_step() save so. A tag is up to 63 letters, digits, '.', '_' and '-'. Collective. */
+RW_API RW_NODISCARD rw_status rw_run_save_tagged(rw_run *run, const char *tag);
+
+/** With --async-save, a save at an interval copies this rank's share of the state, and the ends of later
+ * steps take it to its commit, or give its failure. This waits for that. So do the next save, a stop, the
+ * run's end and rw_run_flush(). rw_run_close() does only on one rank, or if it is collective and no failure
+ * was noted; otherwise the step is lost. Collective. */
+RW_API RW_NODISCARD rw_status rw_run_wait_for_save(rw_run *run);
+
+/** Gives the step of such a save, the same on every rank, or returns false. `step` may be NULL. */
+RW_API bool rw_run_is_saving(const rw_run *run, uint64_t *step);
 
 /** Where the run stands, as JSON for rw_free(), for programs that save by other means. */
 RW_API RW_NODISCARD rw_status rw_run_export_progress(const rw_run *run, char **json);

@@ -95,9 +95,17 @@ class Checkpoint:
     tensors: dict[str, SavedTensor]
     """In the order that they were saved."""
 
-    def __init__(self, path: _Path, step: int | None = None) -> None:
-        """Open a step, by default the newest, of a run directory. `path` may also be one step's directory."""
-        self._adopt(_c.open_checkpoint(os.fsencode(path), *(() if step is None else (step,))))
+    def __init__(self, path: _Path, step: int | None = None, *, tag: str | None = None) -> None:
+        """Open a step of a run directory: by its number, by its tag, or else the newest.
+
+        `path` may also be one step's directory, or a tag's file, `RUN_DIR/checkpoints/tags/TAG`.
+        """
+        if tag is None:
+            self._adopt(_c.open_checkpoint(os.fsencode(path), *(() if step is None else (step,))))
+        elif step is None:
+            self._adopt(_c.open_tagged(os.fsencode(path), tag))
+        else:
+            raise InvalidError(f'step={step} and tag="{tag}" both choose a step; keep one')
 
     def _adopt(self, handle: object) -> None:
         self._handle: object | None = handle
@@ -107,6 +115,7 @@ class Checkpoint:
         self.step, self.samples, self.seed, self.schedule, self._metadata = found[1:6]
         self.world_size, self.nbytes = found[6:8]
         self.tensors = {fields[0]: SavedTensor(*fields) for fields in found[8]}
+        self._frozen = _c.frozen(handle)
 
     def _call(self, function: Callable[..., None], *arguments: object) -> None:
         with self._lock:
@@ -120,6 +129,13 @@ class Checkpoint:
         import json  # Slow to import.
 
         return json.loads(self._metadata)
+
+    @property
+    def frozen(self) -> dict[str, int]:
+        """The digests of the tensors that the run had never changed. With `save_frozen=False`, `tensors` lacks them."""
+        import json  # Slow to import.
+
+        return {name: int(digits, 16) for name, digits in json.loads(self._frozen).items()}
 
     def read(self, name: str, shard: TensorShard | None = None) -> NDArray[Any]:
         """A new array with a tensor, or a shard of it. Types that NumPy lacks come as unsigned bits."""
@@ -148,12 +164,24 @@ class Checkpoint:
         """Check every byte, and raise `FormatError` at the first damage."""
         self._call(_c.verify)
 
-    def export(self, path: _Path, object: str = "model", *, untie: bool = False) -> None:
+    def export(
+        self,
+        path: _Path,
+        object: str = "model",
+        *,
+        untie: bool = False,
+        trainable: bool = False,
+        adapter: str | None = None,
+        max_shard_bytes: int | None = None,
+    ) -> None:
         """Write the tensors named "OBJECT/NAME", as NAME, to one safetensors file; "" writes them all.
 
-        Tied weights are written once, as `safetensors.torch.load_model` expects, unless `untie`.
+        Tied weights are written once, as `safetensors.torch.load_model` expects, unless `untie`. `trainable` leaves
+        out the `frozen` ones. So does `adapter`, such as "default", which also gives the names that PEFT loads.
+        With `max_shard_bytes`, Hugging Face's shards and their index take the place of the one file.
         """
-        self._call(_c.export, os.fsencode(path), object, untie)
+        limit = _as_count("max_shard_bytes", max_shard_bytes)
+        self._call(_c.export, os.fsencode(path), object, untie, trainable, adapter, limit)
 
     def __reduce__(self) -> tuple[Any, ...]:
         return Checkpoint, (self.path,)

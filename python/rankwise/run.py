@@ -231,7 +231,7 @@ class BaseRun:
         """
         with self.comm.together("checking the state"):
             attached = self._make_attached(objects)
-        attached.is_saved = lambda: Progress(*_c.progress(self._handle)).saved
+        attached.is_saved = functools.partial(_state.is_sealed, self._handle)
         _state.attach(self._handle, (attached.listing, attached.load))
         self._attached = attached
         if attached.dropped and self.progress.saved:
@@ -263,15 +263,21 @@ class BaseRun:
         prefix = "" if name is None or self._attached is None else self._attached.prefix_of(name)
         return _state.digest(self._handle, prefix)
 
-    def save(self) -> None:
-        """Save now or, inside a step, at its end. What cannot be saved is an error. Collective."""
-        if self._open_step is not None and self.options.run_dir is not None:
-            if self._in_loop:
-                self._saves_after_step = True
-                return
+    def save(self, tag: str | None = None) -> None:
+        """Save now or, inside a step, at its end, and wait for that. What cannot be saved is an error. Collective.
+
+        A `tag`, such as "best", moves to this step. Retention spares a tagged step, and `Checkpoint` and
+        `load_weights` take the tag in place of its number.
+        """
+        is_later = self._open_step is not None and self.options.run_dir is not None
+        if is_later and not self._in_loop:
+            is_later = False
             self._settle_abandoned_step()
-        _c.save(self._handle)
-        self._saves_after_step = False
+        if tag is not None:
+            _state.save_tagged(self._handle, tag)
+        elif not is_later:
+            _c.save(self._handle)
+        self._saves_after_step = is_later
 
     def _settle_abandoned_step(self) -> None:
         """Count or cancel the step in which the loop was left. Only a subclass can tell which is right."""
@@ -433,6 +439,7 @@ class BaseRun:
         # Any save has been made, so a script that is mended can go on from it.
         reason = self._attached and self.options.run_dir is not None and self._attached.unrestorable
         if reason and not self.finished:
+            _state.wait_for_save(self._handle)
             self._refuse(reason)
         if self._saves_after_step:
             self._saves_after_step = False
@@ -468,6 +475,8 @@ class BaseRun:
         if is_exit or error is self._interrupt:
             error = None
         try:
+            if error is None:
+                _state.wait_for_save(self._handle)
             self._wind_down(error is not None)
             if error is None:
                 self._leave_in_order()

@@ -59,9 +59,7 @@ rwi_path rwi_step_path(const char *run_dir, uint64_t step)
     return rwi_path_join(run_dir, "checkpoints/step-%09" PRIu64, step);
 }
 
-typedef rw_status (*name_visitor)(void *context, const char *name);
-
-static rw_status visit_names(const char *directory, name_visitor visit, void *context)
+rw_status rwi_visit_names(const char *directory, rwi_name_visitor visit, void *context)
 {
     DIR *listing = opendir(directory);
     if (!listing)
@@ -113,7 +111,7 @@ rw_status rwi_list_numbered(const char *directory, const char *prefix, const cha
     *numbers = NULL;
     *count = 0;
     numbered_names found = {.prefix = prefix, .suffix = suffix};
-    rw_status status = visit_names(directory, collect_number, &found);
+    rw_status status = rwi_visit_names(directory, collect_number, &found);
     if (status != RW_OK) {
         free(found.numbers);
         return status;
@@ -158,7 +156,7 @@ static rw_status classify(const char *step_dir, rwi_step_kind *kind)
     /* No save makes a link. It may lead to a disk that is not mounted. */
     if (S_ISLNK(info.st_mode))
         *kind = RWI_STEP_ORPHANED;
-    return S_ISDIR(info.st_mode) ? visit_names(step_dir, note_data, kind) : RW_OK;
+    return S_ISDIR(info.st_mode) ? rwi_visit_names(step_dir, note_data, kind) : RW_OK;
 }
 
 rw_status rwi_classify_step(const char *step_dir, rwi_step_kind *kind)
@@ -216,7 +214,7 @@ rw_status rw_checkpoint_list_orphans(const char *run_dir, uint64_t **steps, size
     return rwi_list_steps_checked(run_dir, RWI_STEP_ORPHANED, steps, count);
 }
 
-static rw_status remove_file(const char *path)
+rw_status rwi_remove_file(const char *path)
 {
     if (unlink(path) != 0 && errno != ENOENT)
         return rwi_fail_errno(RW_ERR_IO, "cannot remove %s", path);
@@ -227,7 +225,7 @@ static rw_status remove_if_ours(void *directory, const char *name)
 {
     if (fnmatch(RANK_FILES, name, 0) != 0 && fnmatch(RWI_MANIFEST_NAME ".tmp-*", name, 0) != 0)
         return RW_OK;
-    return remove_file(rwi_path_join(directory, "%s", name).text);
+    return rwi_remove_file(rwi_path_join(directory, "%s", name).text);
 }
 
 rw_status rwi_remove_step(const char *run_dir, uint64_t step)
@@ -238,17 +236,17 @@ rw_status rwi_remove_step(const char *run_dir, uint64_t step)
         return errno == ENOENT ? RW_OK : rwi_fail_errno(RW_ERR_IO, "cannot look at %s", directory.text);
     /* A link's files belong to some other run. */
     if (S_ISLNK(info.st_mode))
-        return remove_file(directory.text);
+        return rwi_remove_file(directory.text);
 
     rwi_path manifest = rwi_path_join(directory.text, RWI_MANIFEST_NAME);
     rwi_path mark = rwi_path_join(directory.text, RWI_UNFINISHED_NAME);
     if (rename(manifest.text, mark.text) != 0 && errno != ENOENT)
         return rwi_fail_errno(RW_ERR_IO, "cannot retire %s", manifest.text);
     RWI_TRY(rwi_sync_directory(directory.text));
-    RWI_TRY(visit_names(directory.text, remove_if_ours, directory.text));
+    RWI_TRY(rwi_visit_names(directory.text, remove_if_ours, directory.text));
     /* Data that outlived the mark would pass for a step that has lost its manifest. */
     RWI_TRY(rwi_sync_directory(directory.text));
-    RWI_TRY(remove_file(mark.text));
+    RWI_TRY(rwi_remove_file(mark.text));
     if (rmdir(directory.text) != 0 && errno != ENOTEMPTY && errno != EEXIST)
         return rwi_fail_errno(RW_ERR_IO, "cannot remove %s", directory.text);
     return RW_OK;

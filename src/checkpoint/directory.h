@@ -28,6 +28,11 @@ rwi_path rwi_path_join(const char *directory, const char *format, ...) __attribu
 rwi_path rwi_steps_path(const char *run_dir);
 rwi_path rwi_step_path(const char *run_dir, uint64_t step);
 
+typedef rw_status (*rwi_name_visitor)(void *context, const char *name);
+
+/* A missing directory has no names. */
+RW_NODISCARD rw_status rwi_visit_names(const char *directory, rwi_name_visitor visit, void *context);
+
 /* The numbers N, ascending, for which `directory` has the name `prefix` N `suffix`, with N padded to nine
  * digits. A missing directory has none. free() `*numbers`. */
 RW_NODISCARD rw_status rwi_list_numbered(const char *directory, const char *prefix, const char *suffix,
@@ -47,6 +52,9 @@ RW_NODISCARD rw_status rwi_list_steps(const char *run_dir, unsigned kinds, uint6
 /* Likewise in a directory that a user has named, which must exist. */
 RW_NODISCARD rw_status rwi_list_steps_checked(const char *run_dir, unsigned kinds, uint64_t **steps,
                                               size_t *count);
+
+/* One that is missing is no failure. */
+RW_NODISCARD rw_status rwi_remove_file(const char *path);
 
 /* Uncommits a step durably, and then removes its files. Files that no save wrote stay. */
 RW_NODISCARD rw_status rwi_remove_step(const char *run_dir, uint64_t step);

@@ -1,11 +1,15 @@
+/* Writing an export, as one file or as shards with an index. */
+#include "checkpoint/export.h"
+
 #include "base/file.h"
 #include "base/memory.h"
+#include "base/printable.h"
 #include "checkpoint/directory.h"
 #include "checkpoint/parts.h"
 #include "checkpoint/process.h"
-#include "checkpoint/safetensors.h"
 
 #include <fcntl.h>
+#include <fnmatch.h>
 #include <libgen.h>
 #include <stdio.h>
 #include <stdlib.h>
@@ -14,79 +18,17 @@
 #include <unistd.h>
 
 #define WINDOW_BYTES ((size_t)32 << 20)
+#define SUFFIX ".safetensors"
+#define INDEX_SUFFIX ".index.json"
 
 typedef struct exporter {
     rw_checkpoint *checkpoint;
-    const rwi_manifest *manifest;
-    rwi_safetensor *entries;
-    size_t count;
-    const char **first_names; /* By stored tensor: the name that it has been exported under. */
-    json_t *metadata;
+    rwi_export_list list;
     char *window;
+    rwi_path destination;
+    /* For shards: the first entry of each, and then the count of all. */
+    size_t *starts, shard_count;
 } exporter;
-
-static bool is_within(const char *object, const char *name)
-{
-    size_t length = strlen(object);
-    return length == 0 || (strncmp(name, object, length) == 0 && name[length] == '/');
-}
-
-static rw_status no_such_object(const exporter *job, const char *object)
-{
-    char objects[400] = "";
-    size_t length = 0;
-    rwi_table seen = {0};
-    for (size_t i = 0; i < job->manifest->tensor_count && length < sizeof objects; i++) {
-        const char *name = job->manifest->tensors[i].view.name, *slash = strchr(name, '/');
-        size_t known = seen.count, number;
-        if (slash && rwi_table_add(&seen, name, (size_t)(slash - name), &number) == RW_OK && number == known)
-            length += (size_t)snprintf(objects + length, sizeof objects - length, "\"%s\", ",
-                                       (const char *)seen.keys[number].data);
-    }
-    rwi_table_clear(&seen);
-    return rwi_fail(RW_ERR_NOT_FOUND,
-                    "%s has no tensors in the object \"%s\"; choose %s%s\"\" for every tensor",
-                    rw_checkpoint_path(job->checkpoint), object, objects, length ? "or " : "");
-}
-
-/* A name left out is recorded as safetensors' own save_model() does it: as a key for the name kept. */
-static rw_status add_entry(exporter *job, size_t number, const char *name, bool untie)
-{
-    const rwi_listed_tensor *tensor = &job->manifest->tensors[number];
-    const char **first_name = &job->first_names[tensor->stored];
-    if (strcmp(name, RWI_SAFETENSORS_METADATA) == 0)
-        return rwi_fail(RW_ERR_INVALID, "safetensors reserves the name \"%s\"; export the object \"\"", name);
-    if (*first_name && !untie && !json_object_get(job->metadata, name)) {
-        bool added = json_object_set_new(job->metadata, name, json_string(*first_name)) == 0;
-        return added ? RW_OK : rwi_fail(RW_ERR_NOMEM, "out of memory for the name \"%s\"", name);
-    }
-    *first_name = name;
-    const rw_saved_tensor *view = &tensor->view;
-    uint64_t bytes = (uint64_t)job->manifest->layouts[tensor->layout].elements * rw_dtype_size(view->dtype);
-    job->entries[job->count++] = (rwi_safetensor){name, view->dtype, view->ndim, view->shape, bytes, number};
-    return RW_OK;
-}
-
-static rw_status choose_tensors(exporter *job, const rw_export_options *options)
-{
-    job->entries = rwi_calloc(job->manifest->tensor_count, sizeof *job->entries);
-    job->first_names = rwi_calloc(job->manifest->tensor_count, sizeof *job->first_names);
-    job->window = rwi_calloc(WINDOW_BYTES, 1);
-    /* Transformers refuses a file whose metadata names no framework. */
-    job->metadata = json_pack("{s:s}", "format", "pt");
-    if (!job->entries || !job->first_names || !job->window || !job->metadata)
-        return rwi_fail(RW_ERR_NOMEM, "out of memory for an export");
-    const char *object = options->object ? options->object : "model";
-    for (size_t i = 0; i < job->manifest->tensor_count; i++) {
-        const char *name = job->manifest->tensors[i].view.name;
-        if (is_within(object, name))
-            RWI_TRY(add_entry(job, i, *object ? name + strlen(object) + 1 : name, options->untie));
-    }
-    if (job->count == 0 && *object)
-        return no_such_object(job, object);
-    rwi_safetensors_sort(job->entries, job->count);
-    return RW_OK;
-}
 
 static rw_status stream_tensor(exporter *job, const rwi_safetensor *entry, rwi_output *output)
 {
@@ -104,24 +46,136 @@ static rw_status stream_tensor(exporter *job, const rwi_safetensor *entry, rwi_o
     return RW_OK;
 }
 
-static rw_status stream(exporter *job, rwi_output *output)
+static rw_status stream(exporter *job, rwi_safetensor *entries, size_t count, rwi_output *output)
 {
     char *header;
     size_t bytes;
-    RWI_TRY(rwi_safetensors_header(job->entries, job->count, job->metadata, &header, &bytes));
+    rwi_safetensors_sort(entries, count);
+    RWI_TRY(rwi_safetensors_header(entries, count, job->list.metadata, &header, &bytes));
     rw_status status = rwi_output_write(output, header, bytes);
     free(header);
-    for (size_t i = 0; i < job->count && status == RW_OK; i++)
-        status = stream_tensor(job, &job->entries[i], output);
+    for (size_t i = 0; i < count && status == RW_OK; i++)
+        status = stream_tensor(job, &entries[i], output);
     return status;
 }
 
-static rw_status publish(exporter *job, const char *path, const char *temporary)
+static rwi_path draft_of(const char *path)
 {
-    rwi_output output = {.fd = open(temporary, O_WRONLY | O_CREAT | O_TRUNC | O_CLOEXEC, 0666), .path = path};
+    return rwi_path_join("", "%s.tmp-%.64s-%ld", path + 1, rwi_process_self().host, (long)gettid());
+}
+
+static rw_status write_draft(exporter *job, const char *path, size_t first, size_t end)
+{
+    rwi_output output = {.fd = open(draft_of(path).text, O_WRONLY | O_CREAT | O_TRUNC | O_CLOEXEC, 0666),
+                         .path = path};
     if (output.fd < 0)
         return rwi_fail_errno(RW_ERR_IO, "cannot create %s", path);
-    return rwi_commit_draft(temporary, path, rwi_finish_file(output.fd, path, stream(job, &output)));
+    return rwi_finish_file(output.fd, path, stream(job, job->list.entries + first, end - first, &output));
+}
+
+/* The length of the path of model.safetensors without that suffix. */
+static int stem_length(const char *path)
+{
+    size_t length = strlen(path), suffix = strlen(SUFFIX);
+    return (int)(length > suffix && strcmp(path + length - suffix, SUFFIX) == 0 ? length - suffix : length);
+}
+
+static rwi_path shard_path(const exporter *job, size_t shard)
+{
+    const char *path = job->destination.text;
+    return rwi_path_join("", "%.*s-%05zu-of-%05zu" SUFFIX, stem_length(path) - 1, path + 1, shard + 1,
+                         job->shard_count);
+}
+
+/* A tensor is never split, so one that is past the limit has a shard to itself. */
+static rw_status plan_shards(exporter *job, uint64_t limit_bytes)
+{
+    if (!(job->starts = rwi_calloc(job->list.count + 2, sizeof *job->starts)))
+        return RW_ERR_NOMEM;
+    uint64_t bytes = 0;
+    job->shard_count = 1;
+    for (size_t i = 0; i < job->list.count; i++) {
+        uint64_t own = job->list.entries[i].bytes;
+        if (bytes > 0 && bytes + own > limit_bytes) {
+            job->starts[job->shard_count++] = i;
+            bytes = 0;
+        }
+        bytes += own;
+    }
+    job->starts[job->shard_count] = job->list.count;
+    return RW_OK;
+}
+
+/* free() `*text`. */
+static rw_status make_index(const exporter *job, char **text)
+{
+    json_t *files = json_object();
+    uint64_t bytes = 0;
+    bool built = files != NULL;
+    for (size_t shard = 0; shard < job->shard_count && built; shard++) {
+        rwi_path path = shard_path(job, shard);
+        for (size_t i = job->starts[shard]; i < job->starts[shard + 1] && built; i++) {
+            const rwi_safetensor *entry = &job->list.entries[i];
+            built = json_object_set_new(files, entry->name, json_string(strrchr(path.text, '/') + 1)) == 0;
+            bytes += entry->bytes;
+        }
+    }
+    json_t *index =
+        built ? json_pack("{s:{s:I}, s:O}", "metadata", "total_size", (json_int_t)bytes, "weight_map", files)
+              : NULL;
+    *text = json_dumps(index, JSON_INDENT(2));
+    json_decref(index);
+    json_decref(files);
+    return *text ? RW_OK : rwi_fail(RW_ERR_NOMEM, "out of memory for an export's index");
+}
+
+static rw_status remove_if_a_shard(void *context, const char *name)
+{
+    rwi_path path = ((const exporter *)context)->destination;
+    const char *own = strrchr(path.text, '/') + 1;
+    size_t stem = (size_t)stem_length(own);
+    if (strncmp(name, own, stem) != 0 ||
+        fnmatch("-[0-9][0-9][0-9][0-9][0-9]-of-[0-9][0-9][0-9][0-9][0-9]" SUFFIX, name + stem, 0) != 0)
+        return RW_OK;
+    return rwi_remove_file(rwi_path_join(dirname(path.text), "%s", name).text);
+}
+
+/* An earlier export goes once the new shards are durable, and its index first, so that no reader ever gets
+ * shards of both. Transformers would prefer a single file to the index, so that goes too. */
+static rw_status replace_earlier(exporter *job, const char *index)
+{
+    const char *path = job->destination.text;
+    rwi_path index_path = rwi_path_join("", "%s" INDEX_SUFFIX, path + 1), parent = job->destination;
+    const char *directory = dirname(parent.text);
+    RWI_TRY(rwi_remove_file(index_path.text));
+    RWI_TRY(rwi_sync_directory(directory));
+    RWI_TRY(rwi_visit_names(directory, remove_if_a_shard, job));
+    RWI_TRY(rwi_remove_file(path));
+    for (size_t shard = 0; shard < job->shard_count; shard++) {
+        rwi_path final = shard_path(job, shard);
+        RWI_TRY(rwi_commit_draft(draft_of(final.text).text, final.text, RW_OK));
+    }
+    return rwi_publish_file(index_path.text, index, strlen(index));
+}
+
+static rw_status write_shards(exporter *job, uint64_t limit_bytes)
+{
+    if (!rwi_is_utf8(strrchr(job->destination.text, '/')))
+        return rwi_fail(RW_ERR_INVALID,
+                        "an index cannot hold the name of %s, which is not UTF-8; choose another",
+                        job->destination.text);
+    char *index;
+    RWI_TRY(plan_shards(job, limit_bytes));
+    RWI_TRY(make_index(job, &index));
+    rw_status status = RW_OK;
+    for (size_t shard = 0; shard < job->shard_count && status == RW_OK; shard++)
+        status = write_draft(job, shard_path(job, shard).text, job->starts[shard], job->starts[shard + 1]);
+    if (status == RW_OK)
+        status = replace_earlier(job, index);
+    for (size_t shard = 0; shard < job->shard_count && status != RW_OK; shard++)
+        unlink(draft_of(shard_path(job, shard).text).text);
+    free(index);
+    return status;
 }
 
 /* The rename must replace a link's target and not the link, and never a device or a step's own file. */
@@ -150,19 +204,22 @@ rw_status rw_checkpoint_export(rw_checkpoint *checkpoint, const char *path, cons
     RWI_REQUIRE(path);
     rw_export_options opts = RW_EXPORT_OPTIONS_INIT;
     RWI_TRY(rwi_copy_options(&opts, sizeof opts, options));
-    rwi_path destination;
-    RWI_TRY(resolve_destination(path, &destination));
+    exporter job = {.checkpoint = checkpoint};
+    RWI_TRY(resolve_destination(path, &job.destination));
+    /* Shards belong beside the name that was given, wherever a link of that name leads. */
+    if (opts.max_shard_bytes)
+        RWI_TRY(rwi_path_absolute(path, &job.destination));
 
-    exporter job = {.checkpoint = checkpoint, .manifest = &checkpoint->manifest};
-    char *temporary =
-        rwi_format("%s.tmp-%.64s-%ld", destination.text, rwi_process_self().host, (long)gettid());
-    rw_status status = temporary ? choose_tensors(&job, &opts) : RW_ERR_NOMEM;
-    if (status == RW_OK)
-        status = publish(&job, destination.text, temporary);
-    free(temporary);
-    free(job.entries);
-    free((void *)job.first_names);
+    const char *whole = job.destination.text;
+    rw_status status = rwi_export_list_make(checkpoint, &opts, &job.list);
+    if (status == RW_OK && !(job.window = rwi_calloc(WINDOW_BYTES, 1)))
+        status = RW_ERR_NOMEM;
+    if (status == RW_OK && opts.max_shard_bytes)
+        status = write_shards(&job, opts.max_shard_bytes);
+    else if (status == RW_OK)
+        status = rwi_commit_draft(draft_of(whole).text, whole, write_draft(&job, whole, 0, job.list.count));
+    rwi_export_list_clear(&job.list);
     free(job.window);
-    json_decref(job.metadata);
+    free(job.starts);
     return status;
 }

@@ -20,6 +20,7 @@ void rwi_manifest_clear(rwi_manifest *manifest)
     free((void *)manifest->info.schedule);
     free((void *)manifest->info.metadata);
     rwi_table_clear(&manifest->names);
+    json_decref(manifest->frozen);
     *manifest = (rwi_manifest){0};
 }
 

@@ -9,6 +9,8 @@
 #include "checkpoint/region.h"
 #include "checkpoint/table.h"
 
+#include <jansson.h>
+
 #define RWI_MANIFEST_MAX_BYTES ((size_t)1 << 30)
 #define RWI_BLOCK_BYTES ((size_t)256 << 10)
 
@@ -60,6 +62,9 @@ typedef struct rwi_manifest {
     rwi_listed_tensor *tensors;
     size_t tensor_count;
     rwi_table names; /* Numbered like the tensors. */
+    /* The digests, by name, of the tensors that training has left alone. Those that `tensors` lacks were not
+     * written. NULL if the save did not say. */
+    json_t *frozen;
 } rwi_manifest;
 
 void rwi_manifest_clear(rwi_manifest *manifest);

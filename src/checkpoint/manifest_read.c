@@ -250,6 +250,22 @@ static rw_status parse_tensors(const json_t *root, rwi_manifest *out)
     return RW_OK;
 }
 
+static rw_status parse_frozen(const json_t *root, rwi_manifest *out)
+{
+    out->frozen = json_incref(json_object_get(root, "frozen"));
+    if (out->frozen && !json_is_object(out->frozen))
+        return malformed("\"frozen\" is not an object");
+    const char *name;
+    const json_t *digest;
+    json_object_foreach(out->frozen, name, digest)
+    {
+        if (json_string_length(digest) != RWI_CHECKSUM_DIGITS ||
+            !rwi_checksum_parse(json_string_value(digest), &(uint64_t){0}))
+            return malformed("the frozen tensor \"%.200s\" has no digest", name);
+    }
+    return RW_OK;
+}
+
 static rw_status parse_file(const json_t *file, int64_t lowest_rank, int world_size, rwi_listed_file *out)
 {
     const char *name, *checksum;
@@ -316,6 +332,7 @@ static rw_status parse_root(const json_t *root, const char *path, rwi_manifest *
     RWI_TRY(parse_info(root, out));
     RWI_TRY(parse_layouts(root, out));
     RWI_TRY(parse_tensors(root, out));
+    RWI_TRY(parse_frozen(root, out));
     return parse_files(root, out);
 }
 

@@ -106,6 +106,15 @@ static void print_tensors(printer *out, const rwi_manifest *manifest)
     put(out, "],\n");
 }
 
+static void print_frozen(printer *out, const rwi_manifest *manifest)
+{
+    if (!manifest->frozen)
+        return;
+    put(out, "\"frozen\": ");
+    out->failed |= json_dumpf(manifest->frozen, out->file, JSON_INDENT(1)) != 0;
+    put(out, ",\n");
+}
+
 static void print_files(printer *out, const rwi_manifest *manifest)
 {
     put(out, "\"files\": [");
@@ -130,6 +139,7 @@ static void print_body(printer *out, const rwi_manifest *manifest)
     put(out, "%s", manifest->has_counts ? "\"counts_nonfinite\": true,\n" : "");
     print_layouts(out, manifest);
     print_tensors(out, manifest);
+    print_frozen(out, manifest);
     print_files(out, manifest);
 }
 

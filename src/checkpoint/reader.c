@@ -2,6 +2,7 @@
 #include "checkpoint/reader.h"
 
 #include "base/memory.h"
+#include "checkpoint/tags.h"
 
 #include <stdlib.h>
 #include <string.h>
@@ -86,6 +87,29 @@ static rw_status choose_step(const char *run_dir, uint64_t *step)
     return RW_OK;
 }
 
+static rw_status open_by_tag(const char *run_dir, const char *tag, uint64_t wanted, rw_checkpoint **out)
+{
+    uint64_t step;
+    RWI_TRY(rwi_tag_read(run_dir, tag, &step));
+    if (wanted != RW_NEWEST_STEP && wanted != step)
+        return rwi_fail(RW_ERR_NOT_FOUND, "the tag \"%s\" is step %" PRIu64 "; name %s to open step %" PRIu64,
+                        tag, step, run_dir, wanted);
+    rw_status status = rwi_checkpoint_open_step(run_dir, step, out);
+    if (status == RW_ERR_NOT_FOUND)
+        rwi_record("the tag \"%s\" names step %" PRIu64 ", which %s no longer has", tag, step, run_dir);
+    return status;
+}
+
+rw_status rw_checkpoint_open_tagged(const char *run_dir, const char *tag, rw_checkpoint **out)
+{
+    RWI_REQUIRE(out);
+    *out = NULL;
+    RWI_REQUIRE(run_dir);
+    rwi_path absolute;
+    RWI_TRY(rwi_path_absolute(run_dir, &absolute));
+    return open_by_tag(absolute.text, tag, RW_NEWEST_STEP, out);
+}
+
 rw_status rw_checkpoint_open(const char *path, uint64_t step, rw_checkpoint **out)
 {
     RWI_REQUIRE(out);
@@ -93,6 +117,10 @@ rw_status rw_checkpoint_open(const char *path, uint64_t step, rw_checkpoint **ou
     RWI_REQUIRE(path);
     rwi_path absolute;
     RWI_TRY(rwi_path_absolute(path, &absolute));
+    rwi_path run_dir;
+    const char *tag = rwi_tag_at(&absolute, &run_dir);
+    if (tag)
+        return open_by_tag(run_dir.text, tag, step, out);
     if (access(rwi_path_join(absolute.text, RWI_MANIFEST_NAME).text, F_OK) == 0 &&
         access(rwi_steps_path(absolute.text).text, F_OK) != 0)
         return open_by_own_directory(&absolute, step, out);
@@ -153,4 +181,14 @@ const rw_saved_tensor *rw_checkpoint_find_tensor(const rw_checkpoint *checkpoint
     size_t index;
     bool found = name && rwi_table_find(&checkpoint->manifest.names, name, strlen(name), &index);
     return found ? rw_checkpoint_tensor_at(checkpoint, index) : NULL;
+}
+
+rw_status rw_checkpoint_frozen(const rw_checkpoint *checkpoint, char **json)
+{
+    RWI_REQUIRE(json);
+    *json = NULL;
+    RWI_REQUIRE(checkpoint);
+    const json_t *frozen = checkpoint->manifest.frozen;
+    *json = frozen ? json_dumps(frozen, JSON_COMPACT) : rwi_strdup("{}");
+    return *json ? RW_OK : rwi_fail(RW_ERR_NOMEM, "out of memory for the names of the frozen tensors");
 }

@@ -3,6 +3,8 @@
 #include "base/log.h"
 #include "checkpoint/parts.h"
 
+#include <stdlib.h>
+
 /* So many of the newest steps are looked at after every save, and older ones once in a job. */
 #define STEPS_CHECKED_AGAIN 4
 
@@ -51,12 +53,27 @@ static uint64_t last_finite_before(const rwi_manifest *newest, uint64_t step)
     return latest;
 }
 
+static bool is_tagged(const rw_tag *tags, size_t count, uint64_t step)
+{
+    for (size_t i = 0; i < count; i++) {
+        if (tags[i].step == step)
+            return true;
+    }
+    return false;
+}
+
 void rwi_store_prune(rw_store *store)
 {
     const rw_store_options *keep = &store->options;
     rwi_step_index *index = &store->index;
     if (keep->keep_last == 0 || index->count <= keep->keep_last)
         return;
+    rw_tag *tags;
+    size_t tag_count;
+    if (rw_checkpoint_list_tags(store->run_dir.text, &tags, &tag_count) != RW_OK) {
+        rwi_log(RW_LOG_WARNING, "old steps stay for now: %s", rw_last_error());
+        return;
+    }
     uint64_t whole = 0, finite = last_finite_before(&store->latest, RWI_NO_STEP);
     for (size_t place = index->count; place-- > 0;) {
         uint64_t step = index->steps[place];
@@ -67,7 +84,7 @@ void rwi_store_prune(rw_store *store)
                 continue;
             whole++;
             finite = is_last_finite ? last_finite_before(&store->latest, step) : finite;
-        } else if (keep->keep_every && step % keep->keep_every == 0) {
+        } else if ((keep->keep_every && step % keep->keep_every == 0) || is_tagged(tags, tag_count, step)) {
             continue;
         } else if (retire(store, step) == RW_OK) {
             rwi_step_index_remove(index, place);
@@ -76,4 +93,5 @@ void rwi_store_prune(rw_store *store)
             index->is_current = false;
         }
     }
+    free(tags);
 }

@@ -55,7 +55,7 @@ rw_status rwi_stage_visit(const rwi_stage *stage, const rw_tensor *tensor, rw_ra
     size_t size = rw_dtype_size(tensor->dtype), at = (size_t)share.start * size,
            end = (size_t)share.stop * size;
     if (!rwi_stage_holds(stage, tensor))
-        return visit(context, (const char *)tensor->data + at, end - at);
+        return visit(context, (const char *)tensor->data + (stage->has_only_shares ? 0 : at), end - at);
     for (; at < end; at += stage->bytes) {
         size_t bytes = RWI_MIN(stage->bytes, end - at);
         RWI_TRY(

@@ -7,7 +7,9 @@
 typedef struct rwi_stage {
     rw_staging given;
     char *buffer;
-    size_t bytes; /* A whole number of blocks. */
+    size_t bytes;         /* A whole number of blocks. */
+    bool has_only_shares; /* Each tensor's `data` is a snapshot, which begins with the share that is visited.
+                           */
 } rwi_stage;
 
 /* `given` may be NULL. Close `out` whatever the result. */

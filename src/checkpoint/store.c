@@ -115,6 +115,7 @@ static void let_go(rw_store *store)
     rwi_lease_release(store->lease);
     rwi_step_index_clear(&store->index);
     rwi_manifest_clear(&store->latest);
+    rwi_snapshot_clear(&store->snapshot);
 }
 
 static rw_status join(rw_store *store, rw_status local)

@@ -2,6 +2,7 @@
 #include <rankwise/digest.h>
 
 #include "base/error.h"
+#include "comm/digest_ranks.h"
 #include "comm/kernels/kernels.h"
 #include "mesh/cursor.h"
 
@@ -30,6 +31,26 @@ rw_status rw_digest_array(rw_dtype dtype, const void *data, size_t elements, uin
     return RW_OK;
 }
 
+rw_status rwi_digest_range(const rw_shard *shard, rw_dtype dtype, rw_range range, const void *data,
+                           uint64_t *digest)
+{
+    const rwi_comm_kernels *kernels;
+    RWI_TRY(rwi_comm_kernels_current(&kernels));
+    size_t element_bytes = rw_dtype_size(dtype);
+    rwi_cursor cursor;
+    rwi_runs runs;
+    *digest = 0;
+    rwi_cursor_start(&cursor, shard, range.start, range.stop);
+    while (rwi_cursor_next(&cursor, &runs)) {
+        for (int64_t i = 0; i < runs.count; i++) {
+            size_t offset = (size_t)(runs.offset - range.start + i * runs.length);
+            *digest += kernels->digest((const char *)data + offset * element_bytes, element_bytes,
+                                       (uint64_t)(runs.first + i * runs.stride), (size_t)runs.length);
+        }
+    }
+    return RW_OK;
+}
+
 rw_status rw_digest_shard(const rw_shard *shard, rw_dtype dtype, const void *data, uint64_t *digest)
 {
     RWI_REQUIRE(shard);
@@ -38,21 +59,7 @@ rw_status rw_digest_shard(const rw_shard *shard, rw_dtype dtype, const void *dat
         return rwi_fail(RW_ERR_INVALID,
                         "partial values depend on the layout, so have no digest; sum them first");
     RWI_TRY(check_elements(dtype, data, (size_t)rw_shard_local_count(shard)));
-    const rwi_comm_kernels *kernels;
-    RWI_TRY(rwi_comm_kernels_current(&kernels));
-
-    size_t element_bytes = rw_dtype_size(dtype);
-    rwi_cursor cursor;
-    rwi_runs runs;
-    *digest = 0;
-    rwi_cursor_start(&cursor, shard, 0, rw_shard_local_count(shard));
-    while (rwi_cursor_next(&cursor, &runs)) {
-        for (int64_t i = 0; i < runs.count; i++)
-            *digest +=
-                kernels->digest((const char *)data + (size_t)(runs.offset + i * runs.length) * element_bytes,
-                                element_bytes, (uint64_t)(runs.first + i * runs.stride), (size_t)runs.length);
-    }
-    return RW_OK;
+    return rwi_digest_range(shard, dtype, (rw_range){0, rw_shard_local_count(shard)}, data, digest);
 }
 
 uint64_t rw_digest_named(const char *name, uint64_t digest)

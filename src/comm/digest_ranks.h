@@ -19,6 +19,10 @@ typedef struct rwi_term {
     int32_t is_faulty;
 } rwi_term;
 
+/* The term in rw_digest_shard() of the local elements `range`, the first of which is at `data`. */
+RW_NODISCARD rw_status rwi_digest_range(const rw_shard *shard, rw_dtype dtype, rw_range range,
+                                        const void *data, uint64_t *digest);
+
 /* rw_digest_tensors() after local work, which may have made the shards' digests `known`. Collective. */
 RW_NODISCARD rw_status rwi_digest_tensors(rw_comm *comm, rw_status local, const rw_tensor *tensors,
                                           const uint64_t *known, size_t count, uint64_t *each,

@@ -48,6 +48,7 @@ rw_status rwi_run_relay_logs(rw_run *run)
 rw_status rw_run_flush(rw_run *run)
 {
     RWI_REQUIRE(run);
+    RWI_TRY(rw_run_wait_for_save(run));
     if (!run->tensorboard)
         return RW_OK;
     RWI_TRY(rwi_run_share_interrupts(run, "leaving the loop"));

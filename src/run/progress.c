@@ -157,6 +157,9 @@ rw_status rw_run_import_progress(rw_run *run, const char *json)
     RWI_REQUIRE(json);
     if (run->in_step)
         return rwi_fail(RW_ERR_STATE, "cannot restore a run's progress inside a step; do it before the loop");
+    if (run->in_flight)
+        return rwi_fail(RW_ERR_STATE,
+                        "cannot restore a run's progress while a save is in flight; do it before the loop");
     return rwi_run_read_record(run, json, "the saved progress", NULL);
 }
 

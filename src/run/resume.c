@@ -130,6 +130,8 @@ static rw_status load_step(rw_run *run, rw_checkpoint *checkpoint, bool is_own)
         status = rwi_run_move_to(run, run->progress.step, run->progress.samples);
     }
     if (status == RW_OK)
+        status = rwi_run_recall_frozen(run, checkpoint);
+    if (status == RW_OK)
         status = run->state.load(run->state.context, checkpoint, state_json);
     free(state_json);
     return status;

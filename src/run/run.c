@@ -30,6 +30,8 @@ static rw_status read_limits(rw_run *run)
     }
     run->seed = settings->seed;
     run->sums_serially = strcmp(settings->sum_order, "serial") == 0;
+    run->saves_async = settings->async_save;
+    run->saves_frozen = settings->save_frozen;
     run->limits = (rwi_run_limits){
         .save_interval = (uint64_t)settings->save_interval,
         .exit_interval = (uint64_t)settings->exit_interval,
@@ -226,6 +228,7 @@ void rw_run_close(rw_run *run)
         return;
     char error[RWI_MESSAGE_BYTES];
     snprintf(error, sizeof error, "%s", rw_last_error());
+    rwi_run_close_async_save(run);
     rwi_run_write_status(run, true);
     rwi_run_keep_trace(run);
     rwi_run_destroy_trace(run->trace);
@@ -252,6 +255,9 @@ void rw_run_close(rw_run *run)
     rw_options_destroy(run->in_force);
     json_decref(run->own_platform);
     json_decref(run->platform);
+    json_decref(run->untouched);
+    json_decref(run->unwritten);
+    rwi_table_clear(&run->owed_tags);
     free(run->loaded_from);
     free(run->stored_options);
     free(run->directory);

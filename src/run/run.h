@@ -5,6 +5,7 @@
 #include <rankwise/run.h>
 
 #include "base/error.h"
+#include "checkpoint/table.h"
 #include "metrics/relay.h"
 #include "run/interrupts.h"
 #include "run/settings.h"
@@ -48,6 +49,7 @@ typedef struct rwi_state_digest {
 } rwi_state_digest;
 
 typedef struct rwi_run_trace rwi_run_trace;
+typedef struct rwi_run_save rwi_run_save;
 
 struct rw_run {
     rw_options *options;
@@ -55,7 +57,7 @@ struct rw_run {
     rwi_run_settings settings; /* Of `options`. */
     rwi_run_limits limits;
     uint64_t seed;
-    bool sums_serially;
+    bool sums_serially, saves_async, saves_frozen;
     int64_t start_ns;
     pid_t owner;
     char *directory; /* Absolute, since the program may change its own. NULL without a store. */
@@ -80,6 +82,11 @@ struct rw_run {
     rw_state_listing fixed_state;
     rw_cuda_stream fixed_stream; /* What rw_run_attach() was given. */
     rwi_state_digest last_digest;
+    rwi_run_save *in_flight;
+    rwi_table owed_tags; /* For the next save. */
+    /* Digests by name: of the tensors that may still be as the run first attached them, and of those that the
+     * step it resumed from did not write. */
+    json_t *untouched, *unwritten;
     rwi_dataset dataset;
     rw_blend *blend;  /* NULL until the data is described or recalled. */
     json_t *starts;   /* See starts.h. */
@@ -145,8 +152,23 @@ const rw_options *rwi_run_options_in_force(const rw_run *run);
 /* resume.c. Loads the step that the run starts from, if there is one. Collective. */
 RW_NODISCARD rw_status rwi_run_resume(rw_run *run);
 
-/* unchanged.c. Checking gives RW_ERR_STATE if the state differs from what was remembered. Collective. */
-RW_NODISCARD rw_status rwi_run_remember_state(rw_run *run, const rw_state_listing *listing);
+/* async_save.c. All but the news are collective, and closing is where rw_run_close() is. Checking waits for
+ * the digests of a save in flight, compares the replicas, and completes that step's line of the trace. */
+RW_NODISCARD rw_status rwi_run_begin_async_save(rw_run *run);
+uint8_t rwi_run_async_save_news(const rw_run *run);
+RW_NODISCARD rw_status rwi_run_follow_async_save(rw_run *run, uint8_t due);
+RW_NODISCARD rw_status rwi_run_check_async_save(rw_run *run);
+void rwi_run_close_async_save(rw_run *run);
+
+/* frozen.c. Neither is collective. `each` has the digests of the checked tensors, as they were just attached.
+ */
+RW_NODISCARD rw_status rwi_run_recall_frozen(rw_run *run, const rw_checkpoint *checkpoint);
+RW_NODISCARD rw_status rwi_run_survey_frozen(rw_run *run, const rw_state_listing *listing,
+                                             const uint64_t *each);
+
+/* unchanged.c. Checking is collective, and gives RW_ERR_STATE if the state differs from what was remembered.
+ * `shards` is as from rwi_run_digest_shards(). */
+void rwi_run_remember_state(rw_run *run, const rw_state_listing *listing, const uint64_t *shards);
 RW_NODISCARD rw_status rwi_run_check_unchanged(rw_run *run);
 
 /* services.c. Neither is collective. The second needs the run directory's lease. */
@@ -162,6 +184,8 @@ enum {
     RWI_DUE_SAVE = 2,
     RWI_DUE_TRACE = 4,
     RWI_DUE_LOGS = 8,
+    RWI_DUE_SAVE_BUSY = 32, /* The save in flight is not ready for its next phase. */
+    RWI_DUE_SAVE_FAILED = 64,
     RWI_DUE_FINISH = 128
 };
 
@@ -179,15 +203,24 @@ void rwi_run_remove_stop_file(const rw_run *run);
 RW_NODISCARD rw_status rwi_run_start_auto_resume(rw_run *run, const rw_auto_resume *given);
 bool rwi_run_termination_requested(const rw_run *run);
 
-/* state.c. Collective. */
+/* state.c. Only the second is collective. */
+RW_NODISCARD rw_status rwi_run_list_own_state(rw_run *run, rw_state_listing *listing);
 RW_NODISCARD rw_status rwi_run_list_state(rw_run *run, rw_state_listing *listing);
 
 /* Shows the store a new run's state, so that its first save can tell a mask from divergence. Collective. */
 RW_NODISCARD rw_status rwi_run_note_start(rw_run *run);
 
-/* rw_digest_tensors() over the checked tensors of a listing, wherever they lie. Collective. */
-RW_NODISCARD rw_status rwi_run_digest_listing(rw_run *run, const rw_state_listing *listing, uint64_t *each,
-                                              uint64_t *total);
+/* The rw_digest_shard() of the tensors from `first` to before `end`, wherever they lie, into those places. */
+RW_NODISCARD rw_status rwi_run_digest_shards(const rw_state_listing *listing, size_t first, size_t end,
+                                             uint64_t *shards);
+
+/* Lists the state, and digests all of it likewise. free() `*shards`, whatever the result. Collective. */
+RW_NODISCARD rw_status rwi_run_list_and_digest(rw_run *run, rw_state_listing *listing, uint64_t **shards);
+
+/* rw_digest_tensors() over the checked tensors of a listing, wherever they lie. `shards` is NULL, or has the
+ * digests of this rank's shards. Collective. */
+RW_NODISCARD rw_status rwi_run_digest_listing(rw_run *run, const rw_state_listing *listing,
+                                              const uint64_t *shards, uint64_t *each, uint64_t *total);
 
 /* trace.c and trace_tensors.c. Rewinding, flushing and tracing tensors are collective. */
 RW_NODISCARD rw_status rwi_run_create_trace(rw_run *run);
@@ -197,7 +230,17 @@ RW_NODISCARD rw_status rwi_run_end_traced_step(rw_run *run, bool skipped, uint8_
 void rwi_run_forget_traced_step(rw_run *run);
 RW_NODISCARD rw_status rwi_run_flush_trace(rw_run *run, bool durably);
 void rwi_run_keep_trace(rw_run *run); /* Writes what is pending without the other ranks, if it can. */
-RW_NODISCARD rw_status rwi_run_trace_tensors(rw_run *run, const rw_state_listing *listing);
+RW_NODISCARD rw_status rwi_run_flush_trace_before(rw_run *run, uint64_t step, bool durably);
+RW_NODISCARD rw_status rwi_run_trace_state(rw_run *run);
+RW_NODISCARD rw_status rwi_run_trace_tensors(rw_run *run, const rw_state_listing *listing,
+                                             const uint64_t *shards, uint64_t step);
+
+/* Names and digests as a JSON object, for json_decref(). Gathering is collective, and gives rank 0 all
+ * ranks'. */
+RW_NODISCARD rw_status rwi_describe_digests(const rw_tensor *tensors, const uint64_t *digests, size_t count,
+                                            json_t **out);
+RW_NODISCARD rw_status rwi_gather_digests(rw_comm *comm, const char *what, const rw_tensor *tensors,
+                                          const uint64_t *digests, size_t count, json_t **out);
 
 /* status_file.c. A status is only for people, so its failures are warnings. */
 void rwi_run_recall_status(rw_run *run);

@@ -13,7 +13,7 @@
     INTEGER(tensor_model_parallel_size) INTEGER(pipeline_model_parallel_size) TEXT(bind) \
     REAL(timeout) FLAG(watchdog) REAL(watchdog_timeout) \
     TEXT(run_dir) TEXT(load) INTEGER(save_interval) REAL(save_interval_in_mins) \
-    INTEGER(keep_last) INTEGER(keep_every) \
+    INTEGER(keep_last) INTEGER(keep_every) FLAG(async_save) FLAG(save_frozen) \
     FLAG(exit_signal_handler) INTEGER(exit_interval) REAL(exit_duration_in_mins) \
     FLAG(exit_before_time_limit) REAL(end_time) REAL(exit_margin) \
     FLAG(adlr_autoresume) INTEGER(adlr_autoresume_interval) INTEGER(max_restarts_without_progress) \

@@ -1,13 +1,13 @@
-/* The program's state: attaching, saving and digesting it. */
+/* The program's state: attaching, listing and digesting it. */
 #include "run/run.h"
 
 #include "base/clock.h"
 #include "base/memory.h"
 #include "checkpoint/store.h"
+#include "comm/digest_ranks.h"
 
 #include <rankwise/cuda_digest.h>
 
-#include <inttypes.h>
 #include <stdlib.h>
 #include <string.h>
 
@@ -45,13 +45,28 @@ static rw_status check_attachable(const rw_run *run, const rw_run_state *given, 
     return RW_OK;
 }
 
+static rw_status survey_listing(rw_run *run, const rw_state_listing *listing, const uint64_t *shards,
+                                uint64_t *each)
+{
+    run->last_digest.is_common = true;
+    RWI_TRY(rwi_run_digest_listing(run, listing, shards, each, &run->last_digest.common));
+    rwi_run_remember_state(run, listing, shards);
+    return rw_comm_agree(run->comm, "checking the frozen tensors",
+                         each ? rwi_run_survey_frozen(run, listing, each) : RW_ERR_NOMEM);
+}
+
 static rw_status survey_state(rw_run *run)
 {
     rw_state_listing listing;
-    RWI_TRY(rwi_run_list_state(run, &listing));
-    run->last_digest.is_common = true;
-    RWI_TRY(rwi_run_digest_listing(run, &listing, NULL, &run->last_digest.common));
-    return run->progress.saved ? rwi_run_remember_state(run, &listing) : RW_OK;
+    uint64_t *shards, *each = NULL;
+    rw_status status = rwi_run_list_and_digest(run, &listing, &shards);
+    if (status == RW_OK) {
+        each = rwi_calloc(listing.count, sizeof *each);
+        status = survey_listing(run, &listing, shards, each);
+    }
+    free(each);
+    free(shards);
+    return status;
 }
 
 rw_status rw_run_attach_state(rw_run *run, const rw_run_state *state)
@@ -96,7 +111,7 @@ rw_status rw_run_attach_cuda(rw_run *run, rw_cuda_stream stream, const rw_tensor
     return attach_fixed(run, &stream, tensors, count);
 }
 
-static rw_status list_state(rw_run *run, rw_state_listing *listing)
+rw_status rwi_run_list_own_state(rw_run *run, rw_state_listing *listing)
 {
     *listing = (rw_state_listing){0};
     if (!run->attached)
@@ -114,16 +129,42 @@ static rw_status list_state(rw_run *run, rw_state_listing *listing)
 
 rw_status rwi_run_list_state(rw_run *run, rw_state_listing *listing)
 {
-    return rw_comm_agree(run->comm, "listing the state", list_state(run, listing));
+    return rw_comm_agree(run->comm, "listing the state", rwi_run_list_own_state(run, listing));
 }
 
-rw_status rwi_run_digest_listing(rw_run *run, const rw_state_listing *listing, uint64_t *each,
-                                 uint64_t *total)
+rw_status rwi_run_digest_shards(const rw_state_listing *listing, size_t first, size_t end, uint64_t *shards)
+{
+    if (listing->cuda && first < end)
+        return rw_cuda_digest_shards(*listing->cuda, listing->tensors + first, end - first, shards + first);
+    for (size_t i = first; i < end; i++) {
+        const rw_tensor *tensor = &listing->tensors[i];
+        rw_status status = rw_digest_shard(tensor->shard, tensor->dtype, tensor->data, &shards[i]);
+        if (status != RW_OK)
+            return rwi_fail(status, "\"%s\": %s", tensor->name, rw_last_error());
+    }
+    return RW_OK;
+}
+
+static rw_status list_and_digest(rw_run *run, rw_state_listing *listing, uint64_t **shards)
+{
+    *shards = NULL;
+    RWI_TRY(rwi_run_list_own_state(run, listing));
+    *shards = rwi_calloc(listing->count, sizeof **shards);
+    return *shards ? rwi_run_digest_shards(listing, 0, listing->count, *shards) : RW_ERR_NOMEM;
+}
+
+rw_status rwi_run_list_and_digest(rw_run *run, rw_state_listing *listing, uint64_t **shards)
+{
+    return rw_comm_agree(run->comm, "listing the state", list_and_digest(run, listing, shards));
+}
+
+rw_status rwi_run_digest_listing(rw_run *run, const rw_state_listing *listing, const uint64_t *shards,
+                                 uint64_t *each, uint64_t *total)
 {
     size_t count = listing->count - listing->unchecked_count;
-    return listing->cuda
-               ? rw_cuda_digest_tensors(run->comm, *listing->cuda, listing->tensors, count, each, total)
-               : rw_digest_tensors(run->comm, listing->tensors, count, each, total);
+    if (!shards && listing->cuda)
+        return rw_cuda_digest_tensors(run->comm, *listing->cuda, listing->tensors, count, each, total);
+    return rwi_digest_tensors(run->comm, RW_OK, listing->tensors, shards, count, each, total);
 }
 
 /* `out` lists `*selected`, which the caller frees. */
@@ -131,7 +172,7 @@ static rw_status select_tensors(rw_run *run, const char *prefix, rw_tensor **sel
 {
     RWI_REQUIRE(prefix);
     rw_state_listing listing;
-    RWI_TRY(list_state(run, &listing));
+    RWI_TRY(rwi_run_list_own_state(run, &listing));
     if (!(*selected = rwi_calloc(listing.count, sizeof **selected)))
         return RW_ERR_NOMEM;
     *out = (rw_state_listing){.tensors = *selected, .cuda = listing.cuda};
@@ -153,7 +194,7 @@ rw_status rw_run_digest(rw_run *run, const char *prefix, uint64_t *digest)
     rw_status status =
         rw_comm_agree(run->comm, "listing the state", select_tensors(run, prefix, &selected, &listing));
     if (status == RW_OK)
-        status = rwi_run_digest_listing(run, &listing, NULL, digest);
+        status = rwi_run_digest_listing(run, &listing, NULL, NULL, digest);
     free(selected);
     return status;
 }
@@ -171,60 +212,4 @@ rw_status rwi_run_note_start(rw_run *run)
             rwi_store_note_start(run->store, listing.tensors, listing.count, staging, !run->progress.resumed);
     rw_cuda_staging_destroy(staging);
     return status;
-}
-
-static rw_status prepare_save(rw_run *run, rw_state_listing *listing, char **record, rw_staging **staging)
-{
-    if (!run->store)
-        return rwi_fail(RW_ERR_STATE, "there is nowhere to save; give --run-dir");
-    if (run->in_step)
-        return rwi_fail(RW_ERR_STATE,
-                        "cannot save inside step %" PRIu64 ", which is not counted yet; save between steps",
-                        run->step.index);
-    RWI_TRY(list_state(run, listing));
-    RWI_TRY(make_staging(listing, staging));
-    return rwi_run_write_record(run, listing->json, record);
-}
-
-/* Replicas are compared first, since they share the writing. The trace is made durable before the step is,
- * so that a resume finds no gap in it. */
-static rw_status save(rw_run *run, char **record, rw_staging **staging)
-{
-    rw_state_listing listing = {0};
-    RWI_TRY(rw_comm_agree(run->comm, "preparing a save", prepare_save(run, &listing, record, staging)));
-    /* A resume will not write these points again. */
-    RWI_TRY(rwi_run_relay_logs(run));
-    RWI_TRY(rw_comm_agree(run->comm, "syncing TensorBoard's file", rw_tensorboard_sync(run->tensorboard)));
-    RWI_TRY(rwi_run_trace_tensors(run, &listing));
-    RWI_TRY(rwi_run_remember_state(run, &listing));
-    RWI_TRY(rwi_run_flush_trace(run, true));
-    rw_checkpoint_info info = {.struct_size = sizeof info,
-                               .step = run->progress.step,
-                               .samples = run->progress.samples,
-                               .seed = run->seed,
-                               .schedule = rw_schedule_text(run->schedule),
-                               .metadata = *record};
-    return rw_store_save_staged(run->store, &info, listing.tensors, listing.count, *staging);
-}
-
-rw_status rw_run_save(rw_run *run)
-{
-    RWI_REQUIRE(run);
-    if (run->progress.saved && !run->in_step)
-        return rwi_run_check_unchanged(run);
-    int64_t start_ns = rwi_monotonic_ns();
-    char *record = NULL;
-    rw_staging *staging = NULL;
-    rw_status status = save(run, &record, &staging);
-    rw_cuda_staging_destroy(staging);
-    free(record);
-    rwi_watchdog_feed(run->watchdog);
-    RWI_TRY(status);
-    run->progress.saved = true;
-    rwi_run_pace *pace = &run->pace;
-    pace->last_save_ns = rwi_monotonic_ns();
-    pace->last_save_took_ns = pace->last_save_ns - start_ns;
-    pace->longest_save_ns = RWI_MAX(pace->longest_save_ns, pace->last_save_took_ns);
-    pace->step_start_ns += pace->last_save_took_ns;
-    return RW_OK;
 }

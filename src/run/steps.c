@@ -164,6 +164,9 @@ static rw_status count_step(rw_run *run, bool skipped, uint8_t *due)
     if (progress->finished || is_multiple(progress->step, run->limits.save_interval) ||
         (run->limits.save_interval_ns && now_ns - pace->last_save_ns >= run->limits.save_interval_ns))
         *due |= RWI_DUE_SAVE;
+    if (run->owed_tags.count)
+        *due |= RWI_DUE_SAVE;
+    *due |= rwi_run_async_save_news(run);
     if (rwi_relay_is_due(run->relay))
         *due |= RWI_DUE_LOGS;
     if (run->finish_requested)
@@ -180,17 +183,20 @@ static rw_status do_what_is_due(rw_run *run, uint8_t due)
 {
     if (run->store && (due & (RWI_DUE_SAVE | RWI_DUE_STOP))) {
         rwi_watchdog_enter(run->watchdog, RWI_PHASE_SAVE, run->progress.step);
-        return rw_run_save(run);
+        bool waits = !run->saves_async || has_ended(run) || run->owed_tags.count;
+        return waits ? rw_run_save(run) : rwi_run_begin_async_save(run);
     }
+    RWI_TRY(rwi_run_follow_async_save(run, due));
     if (has_ended(run) || (due & RWI_DUE_LOGS))
         RWI_TRY(rwi_run_relay_logs(run));
-    if (run->attached && (has_ended(run) || is_multiple(run->progress.step, run->limits.trace_interval))) {
-        rw_state_listing listing;
-        RWI_TRY(rwi_run_list_state(run, &listing));
-        RWI_TRY(rwi_run_trace_tensors(run, &listing));
-        due |= RWI_DUE_TRACE;
-    }
-    return due & RWI_DUE_TRACE ? rwi_run_flush_trace(run, false) : RW_OK;
+    bool digests =
+        run->attached && (has_ended(run) || is_multiple(run->progress.step, run->limits.trace_interval));
+    if (!digests && !(due & RWI_DUE_TRACE))
+        return RW_OK;
+    RWI_TRY(rwi_run_check_async_save(run));
+    if (digests)
+        RWI_TRY(rwi_run_trace_state(run));
+    return rwi_run_flush_trace(run, false);
 }
 
 /* `status` is that of the ranks' decision. */

@@ -5,9 +5,8 @@
 #include "base/memory.h"
 #include "base/printable.h"
 #include "comm/comm.h"
+#include "comm/digest_ranks.h"
 #include "comm/kernels/hash.h"
-#include "comm/kernels/kernels.h"
-#include "mesh/cursor.h"
 #include "run/files.h"
 
 #include <rankwise/digest.h>
@@ -39,11 +38,18 @@ rw_status rwi_run_create_trace(rw_run *run)
     return RW_OK;
 }
 
+static void forget_first(rwi_run_trace *trace, size_t count)
+{
+    for (size_t i = 0; i < count; i++)
+        json_decref(trace->pending[i].notes);
+    trace->pending_count -= count;
+    memmove(trace->pending, trace->pending + count, trace->pending_count * sizeof *trace->pending);
+    trace->flushed_ns = rwi_monotonic_ns();
+}
+
 static void forget_pending(rwi_run_trace *trace)
 {
-    while (trace->pending_count > 0)
-        json_decref(trace->pending[--trace->pending_count].notes);
-    trace->flushed_ns = rwi_monotonic_ns();
+    forget_first(trace, trace->pending_count);
 }
 
 void rwi_run_destroy_trace(rwi_run_trace *trace)
@@ -219,14 +225,14 @@ void rwi_run_forget_traced_step(rw_run *run)
         run->trace->current.sums = (rwi_trace_sums){0};
 }
 
-rw_status rwi_run_flush_trace(rw_run *run, bool durably)
+rw_status rwi_run_flush_trace_before(rw_run *run, uint64_t step, bool durably)
 {
     rwi_run_trace *trace = run->trace;
     if (!trace || !run->has_stepped)
         return RW_OK;
-    size_t count = trace->pending_count;
-    for (size_t i = 0; i < count; i++)
-        trace->sums[i] = trace->pending[i].sums;
+    size_t count = 0;
+    for (; count < trace->pending_count && trace->pending[count].step < step; count++)
+        trace->sums[count] = trace->pending[count].sums;
     RWI_TRY(rwi_comm_call(run->comm, RW_OK, NULL, WHAT ", %zu lines", count));
     RWI_TRY(rwi_comm_add_up(run->comm, WHAT, (uint64_t *)trace->sums, (uint64_t *)trace->spare,
                             count * (sizeof(rwi_trace_sums) / sizeof(uint64_t))));
@@ -243,8 +249,13 @@ rw_status rwi_run_flush_trace(rw_run *run, bool durably)
                 rwi_trace_append(rwi_run_file(run->directory, RWI_TRACE_FILE).text, lines, count, durably);
     }
     RWI_TRY(rw_comm_agree(run->comm, WHAT, status));
-    forget_pending(trace);
+    forget_first(trace, count);
     return RW_OK;
+}
+
+rw_status rwi_run_flush_trace(rw_run *run, bool durably)
+{
+    return rwi_run_flush_trace_before(run, UINT64_MAX, durably);
 }
 
 static rw_status keep_pending(rw_run *run)
@@ -392,17 +403,8 @@ static rw_status digest_own_part(const rw_tensor *tensor, replica place, uint64_
     if (element_bytes == 0 || (elements > 0 && !tensor->data))
         return rwi_fail(RW_ERR_INVALID, "the gradient \"%s\" needs a type and data", tensor->name);
     RWI_TRY(rw_microbatch_range(elements, place.index, place.count, &first, &count));
-    const rwi_comm_kernels *kernels;
-    RWI_TRY(rwi_comm_kernels_current(&kernels));
-    rwi_cursor cursor;
-    rwi_cursor_start(&cursor, tensor->shard, first, first + count);
-    for (rwi_runs runs; rwi_cursor_next(&cursor, &runs);) {
-        for (int64_t i = 0; i < runs.count; i++)
-            *digest += kernels->digest(
-                (const char *)tensor->data + (size_t)(runs.offset + i * runs.length) * element_bytes,
-                element_bytes, (uint64_t)(runs.first + i * runs.stride), (size_t)runs.length);
-    }
-    return RW_OK;
+    const char *data = count > 0 ? (const char *)tensor->data + (size_t)first * element_bytes : NULL;
+    return rwi_digest_range(tensor->shard, tensor->dtype, (rw_range){first, first + count}, data, digest);
 }
 
 rw_status rw_run_trace_gradients(rw_run *run, const rw_tensor *gradients, size_t count)

@@ -7,7 +7,7 @@ if(RW_SANITIZE)
   set_source_files_properties(heap.c PROPERTIES
     COMPILE_DEFINITIONS TEST_SANITIZED COMPILE_OPTIONS -fno-sanitize=all)
 endif()
-foreach(test allocation_values allocation_files allocation_run allocation_tools)
+foreach(test allocation_values allocation_files allocation_run allocation_saves allocation_tools)
   target_link_libraries(${test} PRIVATE allocation_support)
 endforeach()
 

@@ -29,15 +29,28 @@ static rw_status take_step(rw_run *run, const rw_step *step, rw_tree_sum *sum, r
     RWI_TRY(rw_timers_stop(rw_run_timers(run), "step"));
     RWI_TRY(rw_run_trace_hyperparameter(run, "lr", (double)step->index));
     RWI_TRY(rw_run_log_scalar(run, rw_comm_rank(rw_run_comm(run)) ? "others" : "first", 1));
-    if (step->index == 1)
-        RWI_TRY(rw_run_finish(run));
     return rw_run_end_step(run);
 }
 
-rw_status small_run(rw_comm *comm, const char *run_dir, const char *seed, const char *steps)
+static rw_status list_marked(void *tensors, rw_state_listing *out)
+{
+    static const bool frozen[] = {false, true};
+    *out = (rw_state_listing){.tensors = tensors, .count = 2, .frozen = frozen};
+    return RW_OK;
+}
+
+static rw_status load_first(void *tensors, rw_checkpoint *checkpoint, const char *json)
+{
+    (void)json;
+    return rw_checkpoint_read(checkpoint, tensors, 1);
+}
+
+/* A tuning run also has a frozen tensor, saves behind its steps, and tags its last. */
+static rw_status train(rw_comm *comm, const char *run_dir, const char *seed, const char *steps, bool tunes)
 {
     static _Thread_local float values[ELEMENTS];
-    static _Thread_local rw_tensor weights;
+    static _Thread_local rw_tensor state[2];
+    static float base[ELEMENTS];
     const char *arguments[] = {"--run-dir",
                                run_dir,
                                "--seed",
@@ -46,18 +59,24 @@ rw_status small_run(rw_comm *comm, const char *run_dir, const char *seed, const 
                                steps,
                                "--micro-batch-size=1",
                                "--global-batch-size=3",
-                               "--save-interval=1"};
+                               "--save-interval=1",
+                               "--async-save",
+                               "--no-save-frozen"};
     MAKE(rw_shard, shard, rw_shard_create_whole((int64_t[]){ELEMENTS}, 1, NULL, &shard), rw_shard_destroy);
     int role = heap_set_role(HEAP_BYSTANDER); /* Options have a scenario of their own. */
     MAKE(rw_options, options, rw_run_options_create(&options), rw_options_destroy);
-    RWI_TRY(rw_options_parse(options, arguments, RWI_COUNT(arguments), RW_PARSE_NO_ENVIRONMENT));
+    RWI_TRY(rw_options_parse(options, arguments, RWI_COUNT(arguments) - (tunes ? 0 : 2),
+                             RW_PARSE_NO_ENVIRONMENT));
     heap_set_role(role);
     rw_run_setup setup = RW_RUN_SETUP_INIT;
     setup.comm = comm;
     MAKE(rw_run, run, rw_run_open(options, &setup, &run), rw_run_close);
-    weights =
+    state[0] =
         (rw_tensor){"model/a.weight.with.a.long.name", RW_FLOAT32, shard, memset(values, 0, sizeof values)};
-    RWI_TRY(rw_run_attach(run, &weights, 1));
+    state[1] = (rw_tensor){"model/base", RW_FLOAT32, shard, base};
+    RWI_TRY(tunes ? rw_run_attach_state(run,
+                                        &(rw_run_state){sizeof(rw_run_state), state, list_marked, load_first})
+                  : rw_run_attach(run, state, 1));
     observe_number(rw_run_progress(run)->step);
     RWI_TRY(rw_run_set_dataset(run, 10, 1));
     MAKE(rw_tree_sum, sum, rw_tree_sum_create(rw_run_dp_comm(run), RW_FLOAT32, ELEMENTS, &sum),
@@ -67,9 +86,23 @@ rw_status small_run(rw_comm *comm, const char *run_dir, const char *seed, const 
         RWI_TRY(rw_run_begin_step(run, &step));
         if (!step)
             return RW_OK;
-        RWI_TRY(take_step(run, step, sum, weights));
+        if (!tunes && step->index == 1)
+            RWI_TRY(rw_run_finish(run));
+        if (tunes && step->index + 1 == rw_run_progress(run)->total_steps)
+            RWI_TRY(rw_run_save_tagged(run, "best"));
+        RWI_TRY(take_step(run, step, sum, state[0]));
         observe(values, sizeof values);
     }
+}
+
+rw_status small_run(rw_comm *comm, const char *run_dir, const char *seed, const char *steps)
+{
+    return train(comm, run_dir, seed, steps, false);
+}
+
+rw_status small_tuning_run(rw_comm *comm, const char *run_dir, const char *steps)
+{
+    return train(comm, run_dir, "7", steps, true);
 }
 
 static const char *wanted[3];

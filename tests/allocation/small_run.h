@@ -7,6 +7,9 @@
 /* Trains until `steps` are done, resuming if it can. Only inside an attempt. */
 rw_status small_run(rw_comm *comm, const char *run_dir, const char *seed, const char *steps);
 
+/* Likewise with --async-save, a frozen tensor that is not written, and the tag "best" on its last step. */
+rw_status small_tuning_run(rw_comm *comm, const char *run_dir, const char *steps);
+
 /* Likewise outside an attempt, on one rank. */
 void small_run_prepare(const char *run_dir, const char *seed, const char *steps);
 

@@ -10,8 +10,11 @@ import sys
 
 import numpy as np
 import pytest
+import safetensors.numpy
 
 import harness
+import rankwise
+from rankwise.comm import Comm
 
 STEP = "checkpoints/step-000000002"
 RANK_FILE = "rank-00001.safetensors"
@@ -229,6 +232,8 @@ def forge(step, changes):
         ("files 1 rank", 0, '"rank" needs'),
         ("files 0 bytes", 2**62, "truncated"),
         ("files 0 header_checksum", "x" * 16, "not a checksum"),
+        ("frozen", [], "not an object"),
+        ("frozen", {"model/head.bias": "abc"}, "has no digest"),
         ("files", [], "does not list"),
         ("layouts 0 shape", [1] * 17, "more than 16 dimensions"),
         ("layouts 0 shape", [2**40, 2**40], "overflows"),
@@ -306,3 +311,43 @@ def test_truncated_oversized_and_odd_files_are_refused(run_dir):
         assert message in refusal("list", run_dir)
     manifest.write_text("[" * 10**6)
     assert "depth" in refusal("list", run_dir)
+
+
+@pytest.fixture
+def tuned(tmp_path):
+    """A NumPy run of 4 steps, whose read-only array is frozen, and whose second step is its best."""
+    state = {"base": np.arange(1000.0), "head": np.zeros(3)}
+    state["base"].flags.writeable = False
+    options = {"run_dir": tmp_path / "tuned", "keep_last": 1, "save_frozen": False, "exit_interval": 3}
+    for _ in range(2):
+        with rankwise.Run(comm=Comm.single(), micro_batch_size=1, train_iters=4, **options) as run:
+            run.attach(model=state)
+            for step in run.steps():
+                state["head"] += 1
+                if step.index == 1:
+                    run.save(tag="best")
+    return tmp_path / "tuned"
+
+
+def test_the_commands_take_a_tag(tuned, tmp_path):
+    lines = checkpoint("list", tuned).stdout.splitlines()[1:]
+    assert [(line.split()[0], line.endswith("  [best]")) for line in lines] == [("2", True), ("4", False)]
+    for words in [tuned, "--tag", "best"], [tuned / "checkpoints" / "tags" / "best"]:
+        assert [step["step"] for step in json.loads(checkpoint("verify", *words, "--json").stdout)] == [2]
+        checkpoint("export", *words, tmp_path / "best.safetensors", "--trainable")
+        exported = safetensors.numpy.load_file(tmp_path / "best.safetensors")
+        assert {name: array.tolist() for name, array in exported.items()} == {"head": [2, 2, 2]}
+
+
+def test_mistakes_with_tags_and_exports_are_named(tuned, pristine, tmp_path):
+    out = tmp_path / "out.safetensors"
+    assert 'has no tag "worst"' in refusal("list", tuned, "--tag", "worst")
+    assert "keep one" in refusal("list", tuned, "--tag", "best", "--step", 2, code=2)
+    assert "are for export" in refusal("list", tuned, "--trainable", code=2)
+    assert 'only a digest of the frozen "model/base"' in refusal("export", tuned, out)
+    assert "does not record which tensors were frozen" in refusal("export", pristine, out, "--trainable")
+    for size in "0", "-1GB", "5 gigs", "nan", "1e30":
+        assert "give a size such as 5GB" in refusal("export", tuned, out, f"--max-shard-size={size}", code=2)
+    shutil.rmtree(tuned / "checkpoints" / "step-000000002")
+    assert 'the tag "best" names step 2, which' in refusal("export", tuned, out, "--tag", "best")
+    assert not list(tmp_path.glob("out*"))

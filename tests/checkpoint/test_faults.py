@@ -1,13 +1,17 @@
 """Fails each file operation of a job in turn, and checks what the next start finds."""
 
+import json
 import runpy
 import shutil
 import signal
 from pathlib import Path
 
+import numpy as np
 import pytest
+from safetensors.numpy import load_file
 
 import harness
+from rankwise.checkpoint import Checkpoint, Store
 
 Trial = runpy.run_path(Path(__file__).with_name("faults.py"))["Trial"]
 STEPS = 3
@@ -116,6 +120,67 @@ def test_a_power_loss_drops_what_was_not_synced(scene):
     assert min(path.stat().st_size for path in scene.run_dir.glob("checkpoints/*/rank-*")) == 0
     trial.lose_power()
     assert not list(scene.run_dir.glob("checkpoints/*"))
+
+
+@pytest.mark.parametrize("mode", ["error", "death"])
+def test_a_tag_moves_with_the_commit_of_its_step(tmp_path, mode):
+    """The job tags every step, so whatever happens the tag must name the newest that exists."""
+    root, start = tmp_path / "disk", tmp_path / "start"
+    job = harness.TEST_BIN / "checkpoint-job"
+    harness.run(job, start / "run", 1, 1, "best")
+
+    def attempt(at):
+        shutil.rmtree(root, ignore_errors=True)
+        shutil.copytree(start, root)
+        trial = Trial(root, tmp_path / "state", mode, at)
+        harness.run(job, root / "run", 1, 2, "best", env=trial.env, check=not at)
+        return trial
+
+    def tagged_step():
+        listing = harness.run(harness.BIN / "rankwise", "checkpoint", "verify", root / "run", "--json")
+        *older, newest = json.loads(listing.stdout)
+        assert newest["tags"] == ["best"] and not any(step["tags"] for step in older)
+        return newest["step"]
+
+    whole, seen = attempt(0), set()
+    first = next(number for number, _, path, _ in whole.journal() if path.name == "step-000000002")
+    for at in range(first, whole.count() + 1):
+        trial = attempt(at)
+        seen.add(tagged_step())
+        numbers = [number for number, verb, _, _ in trial.journal() if verb not in ("write", "sync")]
+        for survivors in [[], numbers[-1:]] if mode == "death" else []:
+            trial.lose_power(survivors)
+            seen.add(tagged_step())
+    assert seen == {1, 2}
+
+
+def test_a_sharded_export_that_dies_never_leaves_an_index_of_mixed_shards(tmp_path):
+    for step in 1, 2:
+        with Store(tmp_path / "run") as store:
+            store.save(step, {f"model/{name}": np.full(4, step, np.float32) for name in "ab"})
+    out = tmp_path / "out"
+    command = [harness.BIN / "rankwise", "checkpoint", "export", tmp_path / "run", out / "model.safetensors"]
+
+    def attempt(at):
+        shutil.rmtree(out, ignore_errors=True)
+        out.mkdir()
+        Checkpoint(tmp_path / "run", 1).export(out / "model.safetensors", max_shard_bytes=16)
+        trial = Trial(out, tmp_path / "state", "death", at)
+        harness.run(*command, "--max-shard-size", 16, env=trial.env, check=not at)
+        return trial
+
+    def values():
+        index = out / "model.safetensors.index.json"
+        files = json.loads(index.read_text())["weight_map"] if index.exists() else {}
+        return tuple(int(load_file(out / file)[name][0]) for name, file in files.items())
+
+    seen = set()
+    for at in range(attempt(0).count() + 1):
+        trial = attempt(at)
+        seen.add(values())
+        trial.lose_power([number for number, verb, _, _ in trial.journal() if verb == "rename"])
+        seen.add(values())
+    assert seen == {(1, 1), (), (2, 2)}
 
 
 @pytest.mark.parametrize("mode", ["error", "full", "death"])

@@ -35,11 +35,11 @@ class Scene:
         assert self.digest.startswith("weights digest: ")
         assert train(self.start / "run", 1, "--exit-interval", 1, check=False).returncode == STOPPED
 
-    def attempt(self, ranks, mode, at):
+    def attempt(self, ranks, mode, at, *options):
         shutil.rmtree(self.root, ignore_errors=True)
         shutil.copytree(self.start, self.root)
         trial = Trial(self.root, self.state, mode, at)
-        layout = ["--tensor-model-parallel-size", ranks, "--exit-interval", 2]
+        layout = ["--tensor-model-parallel-size", ranks, *(options or ["--exit-interval", 2])]
         return trial, train(self.run_dir, ranks, *layout, env=trial.env, check=False)
 
     def finish(self):
@@ -48,9 +48,12 @@ class Scene:
         result = train(self.run_dir, 1, env=Trial(self.root, self.state.with_name("calm")).env)
         assert result.stdout.splitlines()[-1] == self.digest
         assert "DAMAGED" not in result.stderr
-        assert [path.name for path in (self.run_dir / "checkpoints").iterdir()] == ["step-000000003"]
+        resumed = int(re.search(r"resumed after step (\d+)", result.stdout)[1])
+        # It takes a save to clear what a removal has left.
+        left = self.run_dir.glob("checkpoints/*" if resumed < 3 else "checkpoints/*/manifest.json")
+        assert [path.relative_to(self.run_dir).parts[1] for path in left] == ["step-000000003"]
         harness.run(harness.BIN / "rankwise", "diff", self.run_dir, self.uninterrupted)
-        return int(re.search(r"resumed after step (\d+)", result.stdout)[1])
+        return resumed
 
 
 @pytest.fixture(scope="module")
@@ -77,6 +80,29 @@ def test_the_next_start_ends_on_the_uninterrupted_digest(scene, ranks, mode):
             assert step == 2 or result.returncode != STOPPED, f"operation {at} lost an acknowledged step"
             resumed.add(step)
     assert sampled or resumed == {1, 2}
+
+
+@pytest.mark.parametrize("mode", ["error", "death"])
+@pytest.mark.parametrize("ranks", [1, 2])
+def test_a_save_behind_the_steps_is_whole_or_absent(scene, ranks, mode):
+    """Step 2 is saved asynchronously, and step 3 ends the run. The faults are a sample, as above."""
+    options = "--async-save", "--exit-interval", 4
+    trial, result = scene.attempt(ranks, mode, 0, *options)
+    assert result.returncode == 0
+    # From the step's directory to the next one's, after which the saving is as above.
+    made = {path.name: number for number, verb, path, _ in trial.journal() if verb == "mkdir"}
+    faults = range(made["step-000000002"], made["step-000000003"] + 1)
+    sampled = ranks > 1 and not os.environ.get("RANKWISE_TEST_EVERY_FAULT")
+    resumed = set()
+    for at in random.Random(mode).sample(faults, 3) if sampled else faults:
+        trial, result = scene.attempt(ranks, mode, at, *options)
+        assert mode == "death" or result.returncode == 0 or "Input/output error" in result.stderr
+        for survivors in [[], range(trial.count() + 1)] if mode == "death" else [[]]:
+            trial.lose_power(survivors)
+            step = scene.finish()
+            assert step == 3 or result.returncode != 0, f"operation {at} lost an acknowledged step"
+            resumed.add(step)
+    assert sampled or resumed >= {1, 2}
 
 
 @contextlib.contextmanager

@@ -9,7 +9,7 @@ from harness import BUILD, ROOT, run
 # Besides those that begin with struct_size: a caller never allocates these, or states their size.
 GROWABLE = re.compile(
     r"rw_(binding|diff|gpus?|job_status|launch|option|plan|progress|report|saved_tensor|scratch_buffer|step"
-    r"|timer_summary|topology|tree_plan)"
+    r"|state_listing|timer_summary|topology|tree_plan)"
 )
 UNRECORDED_MACROS = re.compile(r"RW_(VERSION|CHECKPOINT_FORMAT|API|NODISCARD|INIT\b|INIT_|DEFAULT\b)")
 BLOCK = re.compile(r"(?:typedef )?(struct|enum) (?:\w+ )?\{([^{}]*)\} ?(\w*);")

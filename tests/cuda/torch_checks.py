@@ -256,8 +256,14 @@ def train_whole_and_resumed(*script, **loading):
         try:
             steps, expected = train(*script, loading, run_dir=f"{directory}/whole")
             assert steps == 6
-            assert train(*script, loading, run_dir=f"{directory}/resumed", exit_interval=4)[0] == 4
-            assert train(*script, loading, run_dir=f"{directory}/resumed") == (2, expected)
+            # The resume is from the save that was written while the GPU took the next step.
+            behind = {"async_save": True, "save_interval": 3}
+            assert train(*script, loading, run_dir=f"{directory}/resumed", exit_interval=4, **behind)[0] == 4
+            comm.barrier()
+            if comm.rank == 0:
+                shutil.rmtree(f"{directory}/resumed/checkpoints/step-000000004")
+            comm.barrier()
+            assert train(*script, loading, run_dir=f"{directory}/resumed") == (3, expected)
             if comm.rank == 0:
                 print(f"  weights digest: {expected:016x}")
         finally:

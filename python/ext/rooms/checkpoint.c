@@ -1,5 +1,6 @@
 #include "comm.h"
 #include "integers.h"
+#include "services.h"
 #include "tensors.h"
 
 #include <rankwise/checkpoint.h>
@@ -140,6 +141,27 @@ static PyObject *open_checkpoint(PyObject *Py_UNUSED(module), PyObject *args)
     return wrap_checkpoint(status, checkpoint);
 }
 
+static PyObject *open_tagged(PyObject *Py_UNUSED(module), PyObject *args)
+{
+    const char *run_dir, *tag;
+    if (!PyArg_ParseTuple(args, "ys", &run_dir, &tag))
+        return NULL;
+    rw_checkpoint *checkpoint;
+    rw_status status;
+    PY_WITHOUT_GIL(status, rw_checkpoint_open_tagged(run_dir, tag, &checkpoint));
+    return wrap_checkpoint(status, checkpoint);
+}
+
+static PyObject *frozen(PyObject *Py_UNUSED(module), PyObject *capsule)
+{
+    rw_checkpoint *checkpoint;
+    if (!to_checkpoint(capsule, &checkpoint))
+        return NULL;
+    char *json;
+    rw_status status = rw_checkpoint_frozen(checkpoint, &json);
+    return py_take_text(status, json);
+}
+
 static PyObject *describe_tensors(const rw_checkpoint *checkpoint)
 {
     size_t count = rw_checkpoint_tensor_count(checkpoint);
@@ -194,11 +216,13 @@ static PyObject *export(PyObject *Py_UNUSED(module), PyObject *args)
 {
     rw_checkpoint *checkpoint;
     const char *path;
-    int untie;
+    int untie, trainable;
     rw_export_options options = RW_EXPORT_OPTIONS_INIT;
-    if (!PyArg_ParseTuple(args, "O&ysp", to_checkpoint, &checkpoint, &path, &options.object, &untie))
+    if (!PyArg_ParseTuple(args, "O&ysppzO&", to_checkpoint, &checkpoint, &path, &options.object, &untie,
+                          &trainable, &options.adapter, py_to_position, &options.max_shard_bytes))
         return NULL;
     options.untie = untie;
+    options.trainable = trainable;
     rw_status status;
     PY_WITHOUT_GIL(status, rw_checkpoint_export(checkpoint, path, &options));
     return py_none_or_raise(status);
@@ -285,6 +309,8 @@ PyMethodDef py_checkpoint_methods[] = {
     {"stage", stage, METH_VARARGS, NULL},
     {"list_steps", list_steps, METH_VARARGS, NULL},
     {"open_checkpoint", open_checkpoint, METH_VARARGS, NULL},
+    {"open_tagged", open_tagged, METH_VARARGS, NULL},
+    {"frozen", frozen, METH_O, NULL},
     {"describe", describe, METH_O, NULL},
     {"read", read_tensors, METH_VARARGS, NULL},
     {"verify", verify, METH_O, NULL},

@@ -8,16 +8,18 @@ void py_run_drop_listing(py_run *self)
     Py_CLEAR(self->listing);
 }
 
-/* The function gives (tensors, JSON). */
+/* The function gives (tensors, JSON, a byte for each tensor that tells whether it is untrained). */
 static rw_status call_list(void *context, rw_state_listing *out)
 {
     py_run *self = context;
     py_callback callback = py_enter();
     py_run_drop_listing(self);
-    PyObject *tensors;
+    PyObject *tensors, *frozen;
     self->listing = PyObject_CallNoArgs(PyTuple_GetItem(self->state, 0));
-    if (self->listing && PyArg_ParseTuple(self->listing, "Os", &tensors, &out->json))
+    if (self->listing && PyArg_ParseTuple(self->listing, "OsS", &tensors, &out->json, &frozen)) {
+        out->frozen = (const bool *)PyBytes_AsString(frozen);
         py_tensors_take(&self->listed, tensors, 0);
+    }
     out->tensors = self->listed.tensors;
     out->count = self->listed.count;
     out->cuda = self->listed.on_gpu ? &self->listed.stream : NULL;
@@ -69,6 +71,38 @@ static PyObject *digest(PyObject *Py_UNUSED(module), PyObject *args)
     return status == RW_OK ? PyLong_FromUnsignedLongLong(value) : py_raise(status);
 }
 
+static PyObject *save_tagged(PyObject *Py_UNUSED(module), PyObject *args)
+{
+    py_run *self;
+    const char *tag;
+    if (!PyArg_ParseTuple(args, "O&s", py_to_idle_run, &self, &tag))
+        return NULL;
+    rw_status status;
+    PY_RUN_WITHOUT_GIL(self, status, rw_run_save_tagged(self->run, tag));
+    return py_none_or_raise(status);
+}
+
+static PyObject *wait_for_save(PyObject *Py_UNUSED(module), PyObject *capsule)
+{
+    py_run *self;
+    if (!py_to_idle_run(capsule, &self))
+        return NULL;
+    rw_status status;
+    PY_RUN_WITHOUT_GIL(self, status, rw_run_wait_for_save(self->run));
+    return py_none_or_raise(status);
+}
+
+/* Whether the present step is saved, or on its way. */
+static PyObject *is_sealed(PyObject *Py_UNUSED(module), PyObject *capsule)
+{
+    py_run *self;
+    if (!py_to_open_run(capsule, &self))
+        return NULL;
+    const rw_progress *now = rw_run_progress(self->run);
+    uint64_t step;
+    return PyBool_FromLong(now->saved || (rw_run_is_saving(self->run, &step) && step == now->step));
+}
+
 static PyObject *export_progress(PyObject *Py_UNUSED(module), PyObject *capsule)
 {
     py_run *self;
@@ -92,6 +126,9 @@ PyMethodDef py_run_state_methods[] = {
     {"attach", attach, METH_VARARGS, NULL},
     {"stored_options", stored_options, METH_O, NULL},
     {"digest", digest, METH_VARARGS, NULL},
+    {"save_tagged", save_tagged, METH_VARARGS, NULL},
+    {"wait_for_save", wait_for_save, METH_O, NULL},
+    {"is_sealed", is_sealed, METH_O, NULL},
     {"export_progress", export_progress, METH_O, NULL},
     {"import_progress", import_progress, METH_VARARGS, NULL},
     {NULL, NULL, 0, NULL},

@@ -113,8 +113,8 @@ class Attached:
             "same": {name: owner for name, owner in same.items() if name != owner},
         }
 
-    def listing(self) -> tuple[object, str]:
-        """For the library: the tensors to save, and JSON for all else."""
+    def listing(self) -> tuple[object, str, bytes]:
+        """For the library: the tensors to save, JSON for all else, and which tensors may be frozen."""
         self._as_attached = None  # Loading is over, so the objects that have been replaced may go.
         listing = self.walk()
         self.unrestorable = self._find_unrestorable(listing)
@@ -122,7 +122,12 @@ class Attached:
             self._notes = state.encode(self._take_notes(listing))
         tree = {**listing.tree, _NOTES: self._notes}
         text = json.dumps(tree, allow_nan=False, separators=(",", ":"))
-        return _as_fields({name: self._memory_of(array) for name, array in listing.arrays.items()}), text
+        fields = _as_fields({name: self._memory_of(array) for name, array in listing.arrays.items()})
+        return fields, text, bytes(self._may_be_frozen(*item) for item in listing.arrays.items())
+
+    def _may_be_frozen(self, name: str, array: Any) -> bool:
+        """Whether it is untrained, and in the memory where a resume will find it. The library compares its values."""
+        return not array.flags.writeable and self._identities.get(name) == self._view_of(array)
 
     def _find_unrestorable(self, listing: Listing) -> str | None:
         for name, kind in listing.kinds.items():
@@ -184,7 +189,14 @@ class Attached:
         arrays, memory, afterwards = {}, {}, []
         replaced, same = set(notes["replaced"]), notes["same"]
         for name, kind in kinds.items():
-            if same.get(name) not in kinds:
+            if name not in checkpoint.tensors:
+                if name not in attached.arrays:
+                    raise MismatchError(
+                        f'{checkpoint.path} holds only a digest of the frozen "{name}", which this start lacks; '
+                        "attach the same model"
+                    )
+                arrays[name] = attached.arrays[name]  # The library checks its digest.
+            elif same.get(name) not in kinds:
                 saved, present = (
                     checkpoint.tensors[name],
                     None if name in replaced else attached.arrays.get(name),

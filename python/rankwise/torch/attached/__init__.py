@@ -9,9 +9,11 @@ import torch
 from torch import nn
 
 from rankwise.checkpoint import Checkpoint, SavedTensor
-from rankwise.errors import InvalidError, NotFoundError
+from rankwise.errors import InvalidError, MismatchError, NotFoundError
 from rankwise.torch.dtensors import Cut
+from rankwise.torch.layout import is_dtensor
 from rankwise.torch.names import named_as
+from rankwise.torch.tensors import digests
 
 __all__ = ["load_weights"]
 
@@ -21,30 +23,54 @@ def load_weights(
     path: str | os.PathLike[str],
     *,
     step: int | None = None,
+    tag: str | None = None,
     name: str = "model",
     strict: bool = True,
 ) -> Any:
-    """Load into `model` what another run attached as `name`, at `step` or else its newest. Not collective.
+    """Load into `model` what another run attached as `name`, at `step`, at `tag`, or else its newest. Not collective.
 
     Call it before `Run.attach`, so that a resume has the last word. A sharded model reads only this rank's shards.
+    Frozen weights that the step holds only as digests stay as they are, and are checked unless they are sharded.
     `strict` and the result are as for `load_state_dict`.
     """
-    checkpoint = Checkpoint(path, step)
+    checkpoint = Checkpoint(path, step, tag=tag)
     prefix = f"{name}/"
     saved = {
         key.removeprefix(prefix): value for key, value in checkpoint.tensors.items() if key.startswith(prefix)
     }
-    if not saved:
+    unwritten = {
+        key.removeprefix(prefix): digest
+        for key, digest in checkpoint.frozen.items()
+        if key.startswith(prefix) and key not in checkpoint.tensors
+    }
+    if not saved and not unwritten:
         held = sorted({place.partition("/")[0] for place in checkpoint.tensors})
         raise NotFoundError(f'{checkpoint.path} has no "{name}", only {held}; give one of those as name')
     model = getattr(model, "_orig_mod", model)
     present = model.state_dict()
     state = named_as(present, saved)
+    kept = _check_frozen(checkpoint, present, named_as(present, unwritten))
     weights = {key: _empty_for(value, present.get(key)) for key, value in state.items()}
     checkpoint.read_into({state[key].name: tensor for key, tensor in weights.items()})
     # Whatever else the modules keep in their state, such as extra state, is not a weight, and stays.
     others = {key: value for key, value in present.items() if not isinstance(value, torch.Tensor)}
-    return model.load_state_dict({**others, **weights}, strict=strict)
+    return model.load_state_dict({**others, **kept, **weights}, strict=strict)
+
+
+def _check_frozen(
+    checkpoint: Checkpoint, present: dict[str, Any], recorded: dict[str, int]
+) -> dict[str, Any]:
+    """Gives the model's own tensors for those that the step did not write."""
+    kept = {key: present[key] for key in recorded if key in present}
+    whole = {key: value for key, value in kept.items() if not is_dtensor(value) and not value.is_meta}
+    found = digests(whole)
+    for key, value in kept.items():
+        if value.is_meta or found.get(key, recorded[key]) != recorded[key]:
+            raise MismatchError(
+                f'{checkpoint.path} holds only a digest of the frozen "{key}", and the model has other values there; '
+                "first load the weights that the run began with"
+            )
+    return kept
 
 
 def _empty_for(saved: SavedTensor, present: Any) -> torch.Tensor:

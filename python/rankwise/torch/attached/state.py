@@ -291,6 +291,14 @@ class TorchAttached(Attached):
         real = as_real(array.detach()) if array.is_complex() else array
         return describe(real, self._whole(tuple(real.shape)), self._gpu)
 
+    def _may_be_frozen(self, name: str, array: Any) -> bool:
+        if not isinstance(array, torch.Tensor):
+            return super()._may_be_frozen(name, array)
+        if array.requires_grad or name not in self._slots:
+            return False
+        # FSDP may move a shard, and a resume reads into wherever that then lies.
+        return is_dtensor(array) or self._identities.get(name) == self._view_of(array)
+
     def _claim(self, name: str) -> int:
         return super()._claim(name) + 2 * (not name.startswith(tuple(f"{model}/" for model in self.models)))
 
