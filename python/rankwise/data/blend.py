@@ -74,7 +74,7 @@ class Blend:
     can carry on with other weights or sources. A source is known by its name, and checked as a plain data set is.
 
     Anything else may index it as a data set as long as all its sources together: `blend[i]` is what position i
-    reads under seed 0, so the weights hold there too.
+    reads under seed 0, so the weights hold there too. Every pass then has the same samples.
     """
 
     def __init__(

@@ -111,13 +111,11 @@ def _record_blend(
     try:
         return record(stages_of(blend, shuffle, pairs))
     except MismatchError as error:
-        if any(
-            each.has_text and f'"{name}" has changed: its content' in str(error)
-            for name, each in ours.items()
-        ):
+        probed = (name for name, each in ours.items() if each.own is None)
+        if any(f'"{name}" has changed: its content' in str(error) for name in probed):
             raise MismatchError(
-                f"{error}. The samples' text is compared too: if they name files that have only moved, set that "
-                "source's fingerprint to 0"
+                f"{error}. If it is the same data, with other paths or another transform, set that source's "
+                "fingerprint to 0, and it goes on where it stood"
             ) from None
         raise
 
