@@ -12,6 +12,7 @@ import pytest
 
 torch = pytest.importorskip("torch")
 from torch import nn  # noqa: E402
+from torch.distributed.fsdp import fully_shard  # noqa: E402
 
 import rankwise as rw  # noqa: E402
 import rankwise.torch as rwt  # noqa: E402
@@ -21,8 +22,10 @@ SAMPLES = torch.randn(40, 5, generator=torch.Generator().manual_seed(3))
 OPTIONS = {"micro_batch_size": 2, "global_batch_size": 8, "train_iters": 6}
 
 
-def attach_model(run, **more):
+def attach_model(run, is_sharded=False, **more):
     model = nn.Sequential(nn.Linear(5, 8), nn.BatchNorm1d(8), nn.Dropout(0.2), nn.Linear(8, 1))
+    if is_sharded:
+        fully_shard(model)
     optimizer = torch.optim.AdamW(model.parameters(), 0.01)
     run.attach(model=model, optimizer=optimizer, **more)
     return model, optimizer
@@ -86,7 +89,7 @@ def test_a_finish_reaches_a_state_that_is_saved_by_other_means():
         assert (list(run.steps(SAMPLES)), run.finished) == ([], True)
 
 
-def evaluating(run_dir, signal_at=None, before=None, patience_s=0, number=signal.SIGTERM):
+def evaluating(run_dir, signal_at=None, before=None, patience_s=0, number=signal.SIGTERM, is_sharded=False):
     """Evaluates at the top of each step, and lets the result steer training. The last rank gets the signal."""
     measured, scores, outcome = [], [], None
 
@@ -101,7 +104,7 @@ def evaluating(run_dir, signal_at=None, before=None, patience_s=0, number=signal
         contextlib.suppress(SystemExit),
         rwt.Run(**OPTIONS, run_dir=run_dir) as run,
     ):
-        model, optimizer = attach_model(run, scores=scores)
+        model, optimizer = attach_model(run, is_sharded, scores=scores)
         for step in run.steps(SAMPLES):
             if before:
                 before(step, model, optimizer, scores)
@@ -164,14 +167,15 @@ def test_one_ranks_finish_or_signal_reaches_all(tmp_path, whole):
 
     run(*launcher("fork", 3), sys.executable, __file__, tmp_path)
     for rank in range(3):
-        finished, stopped = json.loads((tmp_path / f"{rank}.json").read_text())
+        finished, stopped, sharded = json.loads((tmp_path / f"{rank}.json").read_text())
         assert finished == [0, [0, 1, 2]]
-        assert stopped == [rw.EXIT_STOPPED, 3, 1, None]
+        assert (stopped, sharded) == ([rw.EXIT_STOPPED, 2, 1, None], [rw.EXIT_STOPPED, 3, 1, None])
     assert finishing(tmp_path / "finished") == [0, []]
     assert_resumes_exactly(tmp_path / "stopped", whole)
 
 
 if __name__ == "__main__":
     out = Path(sys.argv[1])
-    found = [finishing(out / "finished"), evaluating(out / "stopped", 3)]
+    found = [finishing(out / "finished"), evaluating(out / "stopped", 2)]
+    found.append(evaluating(out / "stopped", 3, is_sharded=True))
     (out / f"{os.environ['RANK']}.json").write_text(json.dumps(found))
