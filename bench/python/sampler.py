@@ -40,7 +40,7 @@ def compare_start(samples: int) -> None:
     del theirs
 
     def first_index(consumed: int) -> int:
-        return next(iter(Sampler(samples, rank=1, world_size=RANKS, consumed=consumed)))
+        return int(next(iter(Sampler(samples, rank=1, world_size=RANKS, consumed=consumed))))
 
     for title, consumed, peer_s in ("The first index", 0, first_s), ("A resume", samples // 2, resume_s):
         ours_s = seconds(lambda consumed=consumed: first_index(consumed), rounds=21)  # type: ignore[misc]

@@ -142,6 +142,11 @@ RW_API RW_NODISCARD rw_status rw_comm_gather(rw_comm *comm, const char *what, in
  *  wrong MPI is an error, also where MPI would quietly start many worlds of one rank. Waits poll, then
  *  yield, then sleep, so ranks may outnumber cores.
  *
+ *  The plug-ins of a Python wheel link no MPI either. They open libmpi.so.40 for Open MPI, and libmpi.so.12,
+ *  libmpich.so.12 or libmpi_cray.so.12 for MPICH's family, from LD_LIBRARY_PATH, the Python environment's
+ *  lib/ or the system. They also know the name and folder of the MPI that the build found.
+ *  RANKWISE_MPI_LIBRARY names a file to open instead.
+ *
  *  Unless the program has started MPI, a thread of the plug-in starts it and ends it at exit. That thread
  *  is MPI's main one, at MPI_THREAD_SERIALIZED.
  */

@@ -2,7 +2,8 @@
  * does, and the program's thread waits for it only so long. MPI cannot restart, so it stays up until exit. */
 #include "lifetime.h"
 
-#include <mpi.h>
+#include "library.h"
+
 #include <pthread.h>
 #include <semaphore.h>
 #include <signal.h>

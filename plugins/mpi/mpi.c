@@ -1,11 +1,11 @@
 /* The MPI transport: one source, built once for each family of MPI, since their binary interfaces differ.
  * Only non-blocking calls are used. MPI's own waits spin, which is a thousand times slower where ranks
  * outnumber cores, and they have no deadline. */
+#include "library.h"
 #include "lifetime.h"
 
 #include <rankwise/plugin.h>
 
-#include <mpi.h>
 #include <sched.h>
 #include <stdio.h>
 #include <stdlib.h>
@@ -297,7 +297,9 @@ static void close_channel(void *context, bool together)
 
 static rw_status open_channel(int64_t timeout_ms, rw_transport *out, const char **error)
 {
-    rw_status status = rwi_mpi_start(timeout_ms, error);
+    rw_status status = rwi_mpi_load(error);
+    if (status == RW_OK)
+        status = rwi_mpi_start(timeout_ms, error);
     if (status != RW_OK)
         return status;
     rwi_mpi_unsettle();

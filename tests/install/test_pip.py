@@ -5,6 +5,7 @@ Nothing is downloaded: the environments borrow NumPy, the build back end and PyT
 
 import email
 import importlib.util
+import json
 import re
 import shutil
 import sys
@@ -21,7 +22,9 @@ from trainer import STOPPED, digest
 
 pytestmark = [pytest.mark.slow, pytest.mark.timeout(1800)]
 pytest.importorskip("build")
-pytest.importorskip("scikit_build_core")
+BACKEND = "scikit_build_core", "auditwheel", "wheel"
+for package in BACKEND:
+    pytest.importorskip(package)
 
 BUILD_TIMEOUT_S = 1500
 SITE = Path(sysconfig.get_path("purelib"))
@@ -86,7 +89,7 @@ def dist(work, repository, building):
 
 @pytest.fixture(scope="module")
 def install(work, repository, dist, building):
-    backend = link_packages(work / "backend", "scikit_build_core", "packaging", "pathspec")
+    backend = link_packages(work / "backend", *BACKEND, "elftools", "packaging", "pathspec")
     numpy = link_packages(work / "numpy", "numpy")
 
     def into_new_environment(source, name):
@@ -116,8 +119,17 @@ def test_the_sdist_holds_what_a_wheel_needs_and_no_more(dist):
     assert top == files | {"cli", "cmake", "include", "plugins", "python", "src"}
 
 
+def test_the_wheel_has_the_manylinux_tag_that_auditwheel_gives_it(dist):
+    audit = json.loads(run(sys.executable, "-m", "auditwheel", "show", "--json", dist["wheel"]).stdout)
+    tag = audit["overall_tag"]
+    assert (tag.startswith("manylinux_2_"), audit["external_libs"]) == (True, {})
+    assert dist["wheel"].name == f"rankwise-{rw.__version__}-cp311-abi3-{tag}.whl"
+    with zipfile.ZipFile(dist["wheel"]) as wheel:
+        info = email.message_from_bytes(wheel.read(f"rankwise-{rw.__version__}.dist-info/WHEEL"))
+    assert info.get_all("Tag") == [f"cp311-abi3-{tag}"]
+
+
 def test_the_wheel_has_one_abi3_extension_its_metadata_and_every_licence(dist):
-    assert dist["wheel"].name.startswith(f"rankwise-{rw.__version__}-cp311-abi3-linux_")
     info = f"rankwise-{rw.__version__}.dist-info"
     with zipfile.ZipFile(dist["wheel"]) as wheel:
         names = wheel.namelist()
@@ -173,18 +185,77 @@ def test_the_package_and_the_command_run_under_mpi(venv, kind, family):
     assert f"{venv}/lib/rankwise/mpi-{family}.so" in report
 
 
-def train(python, folder, *options, launch=(), check=True):
-    words = [ROOT / "examples/pytorch/images.py", "--run-dir=run", "--train-iters=6", *options]
-    folder.mkdir(exist_ok=True)
-    return run(
-        *launch, python, *words, env=CLEAN if python != sys.executable else None, cwd=folder, check=check
+def test_the_plug_ins_neither_link_mpi_nor_need_its_symbols(venv):
+    plugins = list(venv.rglob("mpi-*.so"))
+    assert {path.name for path in plugins} == {path.name for path in BUILD.glob("lib/rankwise/mpi-*.so")}
+    for plugin in plugins:
+        assert "mpi" not in run("nm", "--dynamic", "--undefined-only", plugin).stdout.lower()
+        section = run("readelf", "--dynamic", plugin).stdout
+        assert all(map(C_LIBRARY.fullmatch, re.findall(r"NEEDED.*\[(.*)\]", section))), section
+
+
+@pytest.mark.parametrize(
+    ("library", "complaint"),
+    [
+        ("/absent/libmpi.so", "cannot open MPI; load its module.*/absent/libmpi.so"),
+        ("libm.so.6", "lacks MPI_"),
+    ],
+)
+def test_a_missing_or_wrong_mpi_library_is_named(venv, library, complaint):
+    if not (BUILD / "lib" / "rankwise" / "mpi-mpich.so").exists():
+        pytest.skip("the plug-in for mpich is not built")
+    place = {"RANK": 0, "WORLD_SIZE": 2, "RANKWISE_MPI_PLUGIN": "mpich", "RANKWISE_MPI_LIBRARY": library}
+    result = run(
+        venv / "bin" / "python", "-c", "import rankwise; rankwise.Comm()", env=CLEAN | place, check=False
     )
+    assert re.search(complaint, result.stderr), result.stderr
+
+
+def test_the_same_wheel_opens_the_open_mpi_5_of_its_environment(install):
+    prefix = Path(sys.prefix).resolve() / "openmpi-5"
+    if not (prefix / "bin" / "mpirun").exists():
+        pytest.skip("Open MPI 5 is not installed; scripts/bootstrap --all installs it if there is micromamba")
+    # Open MPI 5 keeps to loopback only where there is nothing else.
+    alone = ["unshare", "--map-root-user", "--net", "sh", "-c", 'ip link set lo up && exec "$@"', "sh"]
+    if run(*alone, "true", check=False).returncode != 0:
+        pytest.skip("a network namespace cannot be made here")
+    venv = install("wheel", "with-open-mpi-5")
+    for library in prefix.glob("lib/*.so*"):
+        (venv / "lib" / library.name).symlink_to(library)
+    use = f"""
+import rankwise as rw
+with rw.Comm() as comm:
+    assert comm.size == 2 and "{prefix}/lib/libmpi.so" in open("/proc/self/maps").read()
+"""
+    mpirun = [prefix / "bin" / "mpirun", "--allow-run-as-root", "--oversubscribe", "--mca", "pml", "ob1"]
+    run(*alone, *mpirun, "--mca", "btl", "self,sm", "-n", 2, venv / "bin" / "python", "-c", use, env=CLEAN)
+
+
+def example(python, folder, words, *options, ranks=1, check=True):
+    """Runs a copy of an example, so that nothing of the checkout is on its path."""
+    folder.mkdir(exist_ok=True)
+    script = shutil.copy(ROOT / "examples" / words[0], folder)
+    launch = [python, *launcher("fork", ranks)[1:]] if ranks > 1 else []
+    variables = CLEAN if python != sys.executable else None
+    return run(*launch, python, script, *words[1:], *options, env=variables, cwd=folder, check=check)
+
+
+def gpt2(python, folder, *options, **how):
+    small = [
+        "--hidden-size=16",
+        "--num-layers=1",
+        "--seq-length=8",
+        "--global-batch-size=4",
+        "--train-iters=4",
+    ]
+    words = ["pytorch/gpt2.py", f"--data={ROOT / 'LICENSE'}", "--run-dir=run", "--shard", *small]
+    return example(python, folder, words, *options, **how)
 
 
 @pytest.fixture(scope="module")
 def uninterrupted(work):
-    pytest.importorskip("torch")
-    return digest(train(sys.executable, work / "uninterrupted"))
+    pytest.importorskip("transformers")
+    return digest(gpt2(sys.executable, work / "uninterrupted"))
 
 
 # The wheel is built from the sdist. Each of the other routes builds the library again.
@@ -205,6 +276,6 @@ def test_it_imports_without_torch_and_with_it_trains_stops_and_resumes(
     assert (venv / "share/man/man1/rankwise.1").exists()
 
     (Path(file).parents[1] / "torch.pth").write_text(f"{SITE}\n")
-    assert train(python, tmp_path, "--exit-interval=4", check=False).returncode == STOPPED
+    assert gpt2(python, tmp_path, "--exit-interval=3", check=False).returncode == STOPPED
     assert "stopped" in run(command, "status", tmp_path / "run").stdout
-    assert digest(train(python, tmp_path, launch=launcher("torchrun", 2))) == uninterrupted
+    assert digest(gpt2(python, tmp_path, ranks=2)) == uninterrupted
