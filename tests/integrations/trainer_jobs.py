@@ -2,11 +2,12 @@
 
 trainer_jobs.py FOLDER JOB...    A job is KIND:CASE or KIND:CASE:CHECKPOINT, where KIND is "stock" or "ours".
 
-Each leaves its output in FOLDER/KIND-CASE, with a result.json. Every case takes steps of 5 micro-batches of 2
+A checkpoint's path starts from the parent of FOLDER. Each job leaves a folder, with each rank's result. Every case takes steps of 5 micro-batches of 2
 samples unless it says otherwise, and 47 samples end each epoch on a short step whose last micro-batch is short too.
 """
 
 import dataclasses
+import gc
 import hashlib
 import json
 import os
@@ -91,7 +92,7 @@ class Classifier(nn.Module):
         )
 
     def forward(self, input_ids, attention_mask, labels):
-        logits = self.head(self.norm(self.embed(input_ids).mT).mT)
+        logits = self.head(self.norm(self.embed(input_ids).mT.contiguous()).mT)
         return {"loss": nn.functional.cross_entropy(logits.mT, labels.roll(-1, 1)), "logits": logits}
 
 
@@ -172,6 +173,13 @@ class Signalling(transformers.TrainerCallback):
     def on_step_begin(self, args, state, control, **_):
         if state.global_step + 1 == self.step and rwt.get_rank() == rwt.get_world_size() - 1:
             os.kill(os.getpid(), signal.SIGTERM)
+
+
+class Saving(transformers.TrainerCallback):
+    """At the end of the first epoch, and inside the second, between two lines of the log."""
+
+    def on_step_end(self, args, state, control, **_):
+        control.should_save |= state.global_step in (5, 7) and args.save_strategy != "no"
 
 
 class Drawing(transformers.TrainerCallback):
@@ -267,18 +275,18 @@ def make(kind, case, folder):
         "per_device_train_batch_size": 2,
         "per_device_eval_batch_size": 2,
         "gradient_accumulation_steps": 5 if kind == "stock" else 1,
-        "num_train_epochs": 3,
+        "num_train_epochs": 2,
         "learning_rate": 0.01,
         "warmup_steps": 2,
         "max_grad_norm": 0.5,
         "logging_steps": 2,
         "eval_strategy": "steps",
         "eval_steps": 4,
-        "save_steps": 1,
+        "save_steps": 100,
         "disable_tqdm": True,
         "dataloader_pin_memory": False,
         "bf16": False,
-        "use_cpu": kind == "stock",
+        "use_cpu": kind == "stock" or "bf16" in case.args,  # Ours joins the ranks without it.
     }
     arguments = {
         "Trainer": transformers.TrainingArguments,
@@ -302,6 +310,7 @@ def make(kind, case, folder):
     }
     trainer = (case.subclass(base) if case.subclass else base)(model=model, args=args, **named | case.more())
     trainer.remove_callback(transformers.PrinterCallback)
+    trainer.add_callback(Saving)
     if case.prepare:
         case.prepare(trainer)
     return trainer
@@ -336,12 +345,14 @@ def train(kind, case, folder, checkpoint):
 
 
 def main(folder, *jobs):
+    gc.freeze()  # Trainer collects at each start, which would go through all that is imported.
     torch.set_num_threads(1)
     datasets.disable_progress_bars()
     transformers.logging.disable_progress_bar()
     for job in jobs:
         kind, name, checkpoint = [*job.split(":"), None][:3]
-        output = Path(folder, f"{kind}-{name}{'-resumed' * bool(checkpoint)}")
+        output = Path(folder, job.replace(":", "-").replace("/", "_"))
+        checkpoint = checkpoint and str(Path(folder).parent / checkpoint)
         try:
             result = train(kind, CASES[name], str(output), checkpoint)
         except SystemExit as stop:

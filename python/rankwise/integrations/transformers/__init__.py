@@ -76,8 +76,10 @@ class TrainerMixin(_Base):
         """Also joins the launcher's ranks where Accelerate would leave each alone, as on CPUs."""
         args: Any = self.args
         shards = bool(args.fsdp) or parse_flag_from_env("ACCELERATE_USE_FSDP")
-        plugin = FullyShardedDataParallelPlugin(**args.fsdp_plugin_args or {}) if shards else None
-        refuse_other_engines(args.deepspeed, plugin, args.parallelism_config)
+        asked = args.fsdp_plugin_args or {}
+        # It is told only the version, since the other settings of FSDP1 may fail first, and less clearly.
+        version = FullyShardedDataParallelPlugin(fsdp_version=asked.get("fsdp_version")) if shards else None
+        refuse_other_engines(args.deepspeed, version, args.parallelism_config)
         if join(args.use_cpu, shards):
             args.use_cpu |= not torch.cuda.is_available()
             del args._setup_devices
@@ -85,7 +87,7 @@ class TrainerMixin(_Base):
         _refuse_settings(args, self.model)
         super().create_accelerator_and_postprocess()
         refuse_other_engines(parallelism=self.accelerator.parallelism_config)
-        shard_on_cpu(self.accelerator, plugin)
+        shard_on_cpu(self.accelerator, FullyShardedDataParallelPlugin(**asked) if shards else None)
         self.is_fsdp_enabled = shards
 
     def _inner_training_loop(
