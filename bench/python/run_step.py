@@ -5,22 +5,16 @@ namespace of its own, which counts the bytes and can be slowed.
 """
 
 import argparse
-import contextlib
 import functools
-import os
-import re
 import statistics
 import subprocess
-import sys
-from pathlib import Path
 from typing import Any
 
 import torch
 from timing import report
-from trainings import Training, build_gpt2, next_token_loss, shard, team
+from trainings import Training, build_gpt2, enter_namespace, next_token_loss, shard, take_turns, team
 
 SHAPE = {"vocab_size": 8192, "n_positions": 128, "n_embd": 256, "n_layer": 4, "n_head": 4}
-WARM_UP = 3
 SLOW_LINK = "tc qdisc add dev lo root tbf rate 500mbit burst 256kb latency 100ms"
 
 
@@ -31,10 +25,6 @@ def build(shards: bool) -> tuple[Any, torch.Tensor]:
     return model, samples
 
 
-def bytes_sent() -> int:
-    return int(re.findall(r"lo:\s*(\d+)", Path("/proc/net/dev").read_text())[0])
-
-
 def compare(title: str, training: Training, rounds: int, bucket_mb: float | None = None) -> None:
     peer = "FSDP2" if training.shards else "DDP"
     sides: dict[str, Any] = {
@@ -43,15 +33,7 @@ def compare(title: str, training: Training, rounds: int, bucket_mb: float | None
     }
     if training.each > 1:  # With one micro-batch a rank, the orders do the same work.
         sides["serial"] = functools.partial(training.with_run, "serial")
-    times: dict[str, list[float]] = {name: [] for name in sides}
-    sent = {}
-    with contextlib.ExitStack() as teams:
-        steps = {name: teams.enter_context(team(2, train)) for name, train in sides.items()}
-        for turn in range(-WARM_UP, rounds):
-            for name in list(sides)[:: 1 if turn % 2 else -1]:
-                before, seconds = bytes_sent(), steps[name]().seconds
-                sent[name] = bytes_sent() - before
-                times[name] += [seconds] * (turn >= 0)
+    times, sent = take_turns({name: team(2, train) for name, train in sides.items()}, rounds)
     for order in (name for name in sides if name != peer):
         case = f"{title}, n={training.each}, {order}"
         speed = statistics.median(map(float.__truediv__, times[peer], times[order]))
@@ -73,10 +55,7 @@ def main() -> None:
     parser.add_argument("--each", type=int, nargs="+", default=[1, 4], help="micro-batches a rank")
     parser.add_argument("--steps", type=int, default=60, help="at one micro-batch a rank")
     arguments = parser.parse_args()
-    if "IS_IN_NAMESPACE" not in os.environ:
-        os.environ["IS_IN_NAMESPACE"] = "yes"
-        os.execvp("unshare", ["unshare", "--map-root-user", "--net", sys.executable, *sys.argv])
-    subprocess.run(["ip", "link", "set", "lo", "up"], check=True)
+    enter_namespace()
     parts = {
         "loopback": ("Replicated", False, None),
         "sharded": ("Sharded", True, None),

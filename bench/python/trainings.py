@@ -9,8 +9,10 @@ import multiprocessing
 import os
 import re
 import socket
+import subprocess
+import sys
 import time
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Mapping
 from multiprocessing.connection import Connection
 from pathlib import Path
 from typing import Any, NamedTuple
@@ -25,6 +27,9 @@ from transformers import GPT2Config, GPT2LMHeadModel
 import rankwise.torch as rwt
 
 MICRO = 2
+
+Loop = Callable[[Callable[[], None]], object]
+"""Trains, and calls its argument after each step."""
 
 
 def build_gpt2(shape: dict[str, int]) -> tuple[Any, torch.Tensor]:
@@ -95,21 +100,39 @@ def _status_mib(field: str) -> float:
     return int(re.findall(rf"{field}:\s+(\d+)", Path("/proc/self/status").read_text())[0]) / 1024
 
 
-def _serve(train: Callable[[], Iterator[None]], place: dict[str, str], requests: Connection) -> None:
+def _serve(loop: Loop, place: dict[str, str], requests: Connection) -> None:
     os.environ.update(place, MASTER_ADDR="127.0.0.1", GLOO_SOCKET_IFNAME="lo")
     torch.set_num_threads(1)
     torch.manual_seed(0)
     dist.init_process_group("gloo")
     Path("/proc/self/clear_refs").write_text("5")
-    before, steps = _status_mib("VmRSS"), train()
-    while requests.recv():
-        start = time.perf_counter()
-        next(steps)
+    before = _status_mib("VmRSS")
+    requests.recv()
+    start = time.perf_counter()
+
+    def pause() -> None:
+        nonlocal start
         requests.send(Measured(time.perf_counter() - start, _status_mib("VmHWM") - before))
+        requests.recv()
+        start = time.perf_counter()
+
+    loop(pause)
+
+
+def team(
+    ranks: int, train: Callable[[], Iterator[None]]
+) -> contextlib.AbstractContextManager[Callable[[], Measured]]:
+    """As `team_for`, for a generator that yields after each step."""
+
+    def loop(pause: Callable[[], None]) -> None:
+        for _ in train():
+            pause()
+
+    return team_for(ranks, loop)
 
 
 @contextlib.contextmanager
-def team(ranks: int, train: Callable[[], Iterator[None]]) -> Iterator[Callable[[], Measured]]:
+def team_for(ranks: int, loop: Loop) -> Iterator[Callable[[], Measured]]:
     """Gives a function that takes one step, and tells of the slowest and the largest rank."""
     with socket.create_server(("127.0.0.1", 0)) as probe:
         port = probe.getsockname()[1]
@@ -117,8 +140,16 @@ def team(ranks: int, train: Callable[[], Iterator[None]]) -> Iterator[Callable[[
     pipes, processes = [], []
     for rank in range(ranks):
         ours, theirs = multiprocessing.Pipe()
-        place = {"RANK": rank, "LOCAL_RANK": rank, "WORLD_SIZE": ranks, "MASTER_PORT": port}
-        arguments = train, {name: str(value) for name, value in place.items()}, theirs
+        place = {
+            "RANK": rank,
+            "LOCAL_RANK": rank,
+            "WORLD_SIZE": ranks,
+            "LOCAL_WORLD_SIZE": ranks,
+            "GROUP_RANK": 0,
+            "TORCHELASTIC_RUN_ID": 0,
+            "MASTER_PORT": port,
+        }
+        arguments = loop, {name: str(value) for name, value in place.items()}, theirs
         processes.append(multiprocessing.get_context("fork").Process(target=_serve, args=arguments))
         processes[-1].start()
         theirs.close()
@@ -135,3 +166,31 @@ def team(ranks: int, train: Callable[[], Iterator[None]]) -> Iterator[Callable[[
         for process in processes:
             process.kill()
             process.join()
+
+
+def enter_namespace() -> None:
+    """Start again in a network namespace of our own, which counts the bytes and can be slowed."""
+    if "IS_IN_NAMESPACE" not in os.environ:
+        os.environ["IS_IN_NAMESPACE"] = "yes"
+        os.execvp("unshare", ["unshare", "--map-root-user", "--net", sys.executable, *sys.argv])
+    subprocess.run(["ip", "link", "set", "lo", "up"], check=True)
+
+
+def _bytes_sent() -> int:
+    return int(re.findall(r"lo:\s*(\d+)", Path("/proc/net/dev").read_text())[0])
+
+
+def take_turns(
+    sides: Mapping[str, contextlib.AbstractContextManager[Callable[[], Measured]]], rounds: int
+) -> tuple[dict[str, list[float]], dict[str, int]]:
+    """Each team's seconds for so many steps, after three to warm up, and the bytes that its last one sent."""
+    times: dict[str, list[float]] = {name: [] for name in sides}
+    sent = {}
+    with contextlib.ExitStack() as teams:
+        steps = {name: teams.enter_context(side) for name, side in sides.items()}
+        for turn in range(-3, rounds):
+            for name in list(sides)[:: 1 if turn % 2 else -1]:
+                before, seconds = _bytes_sent(), steps[name]().seconds
+                sent[name] = _bytes_sent() - before
+                times[name] += [seconds] * (turn >= 0)
+    return times, sent
