@@ -51,7 +51,9 @@ def write(name: str, machine: str, lines: str) -> None:
 
 
 def quantity(value: float, unit: str = "") -> str:
-    """Three digits, or all that come before the point."""
+    """Three digits, or all that come before the point. A ratio that has no meaning is NaN."""
+    if math.isnan(value):
+        return "none"
     if unit == "s":
         for smaller in "ms", "µs", "ns":
             if value < 1:

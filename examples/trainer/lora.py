@@ -57,6 +57,7 @@ def main() -> None:
         train_dataset=load_samples(task),
         global_batch_size=task.global_batch_size,  # rankwise: the same on any number of ranks
     )
+    Path(args.output_dir).mkdir(parents=True, exist_ok=True)
     trainer.train(resume_from_checkpoint=get_last_checkpoint(args.output_dir))
     trainer.save_model()
     if trainer.is_world_process_zero():

@@ -321,7 +321,7 @@ class Dealer:
     def _read(self, steps: Iterator[_Placed], seeds: Seeds, epoch: int, count: int) -> Generator[Hand]:
         loader = self.loader
         dataset: Any = loader.dataset
-        collate = _Unbatched(loader.collate_fn) if loader.batch_sampler is None else loader.collate_fn
+        collate: Any = _Unbatched(loader.collate_fn) if loader.batch_sampler is None else loader.collate_fn
         reader = _Fetcher(dataset, seeds, collate, self._trains, traced=self._trains, rereads=True)
         names = ["num_workers", "pin_memory", "timeout", "worker_init_fn", "multiprocessing_context"]
         options = {name: getattr(loader, name) for name in names}
