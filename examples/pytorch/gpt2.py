@@ -35,13 +35,13 @@ def parse_options(arguments: list[str]) -> rw.Options:
     return options.parse(arguments, heading=__doc__).check_required()
 
 
-def read_text(path: str, seq_length: int, tokenizer: rw.Tokenizer | None) -> torch.Tensor:
-    """Without a tokenizer, a text's ids are its bytes."""
+def read_text(path: str, seq_length: int, tokenizer: rw.Tokenizer | None) -> Any:
+    """Arrays, as a token file gives, so that both collate together. Without a tokenizer, the ids are bytes."""
     text = rw.tokens.read_corpus(path, must_be_utf8=tokenizer is not None)
     ids = tokenizer.encode(text) if tokenizer else np.frombuffer(text, np.uint8)
     if len(ids) <= seq_length:
         sys.exit(f"{path} holds {len(ids)} tokens, too few for one sample; lower --seq-length")
-    return torch.from_numpy(ids.astype(np.int64)).unfold(0, seq_length + 1, seq_length)
+    return torch.from_numpy(ids.astype(np.int64)).unfold(0, seq_length + 1, seq_length).numpy()
 
 
 def load_samples(args: rw.Options, tokenizer: rw.Tokenizer | None) -> tuple[Any, int]:

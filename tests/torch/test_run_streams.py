@@ -195,6 +195,7 @@ def test_hugging_face_streams_resume_exactly(tmp_path, caplog, kind):
     assert first + read(stream, tmp_path / "run", workers=1) == expected
     assert mapped["rows"] < 70 if kind == "plain" else mapped["rows"] == 160
     assert "does not bring back" not in caplog.text
+    assert next(iter(stream)) == expected[0]
 
 
 def train(folder, stream, workers=0, **options):

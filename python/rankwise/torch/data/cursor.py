@@ -99,8 +99,11 @@ class Cursor:
             )
 
     def _open(self, samples: int, own_state: Any) -> None:
-        # Hugging Face's would begin at a loaded state ever after, and a copy of one is cheap.
-        self._stream = copy.copy(self._source) if self._is_copied else self._source
+        self._stream = self._source
+        if self._is_copied:
+            # Hugging Face's would begin at a loaded state ever after. Its plain copy shares even its __dict__.
+            self._stream = copy.copy(self._source)
+            self._stream.__dict__ = dict(vars(self._source))
         if own_state is not None:
             self._stream.load_state_dict(own_state)
         self._seeds.fill(self._seeds.key.fold("rankwise.stream"))
