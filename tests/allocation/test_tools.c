@@ -68,6 +68,21 @@ TEST(diff)
     fail_each_allocation((scenario){.attempt = compare_runs});
 }
 
+static rw_status trace_for_a_trainer(rw_comm *unused)
+{
+    (void)unused;
+    bool is_empty;
+    RWI_TRY(rw_trace_rewind(other, 1, &is_empty));
+    observe_number(is_empty);
+    RWI_TRY(rw_trace_append(other, "{\"samples\": 9, \"step\": 2, \"tensors\": {\"w\": \"00\"}}", false));
+    return compare_runs(NULL);
+}
+
+TEST(a_trainers_trace)
+{
+    fail_each_allocation((scenario){.attempt = trace_for_a_trainer});
+}
+
 static size_t count_lines(const char *text)
 {
     size_t count = 0;
@@ -163,7 +178,7 @@ TEST(doctor)
 int main(void)
 {
     const struct CMUnitTest tests[] = {cmocka_unit_test(checkpoint), cmocka_unit_test(diff),
-                                       cmocka_unit_test(status), cmocka_unit_test(samples),
-                                       cmocka_unit_test(doctor)};
+                                       cmocka_unit_test(status),     cmocka_unit_test(samples),
+                                       cmocka_unit_test(doctor),     cmocka_unit_test(a_trainers_trace)};
     return cmocka_run_group_tests(tests, set_up, NULL);
 }

@@ -2,8 +2,10 @@
 
 trainer_jobs.py FOLDER JOB...    A job is KIND:CASE or KIND:CASE:CHECKPOINT, where KIND is "stock" or "ours".
 
-A checkpoint's path starts from the parent of FOLDER. Each job leaves a folder, with each rank's result. Every case takes steps of 5 micro-batches of 2
-samples unless it says otherwise, and 47 samples end each epoch on a short step whose last micro-batch is short too.
+A checkpoint's path starts from the parent of FOLDER. Each job leaves a folder, with each rank's result.
+
+Every case takes steps of 5 micro-batches of 2 samples unless it says otherwise, and 47 samples end each epoch on a
+short step whose last micro-batch is short too.
 """
 
 import dataclasses

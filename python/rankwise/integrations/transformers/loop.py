@@ -19,7 +19,7 @@ from transformers.trainer_utils import has_length
 
 import rankwise as rw
 import rankwise.torch as rwt
-from rankwise.integrations.accelerate_state import alone
+from rankwise.integrations.accelerate_state import alone, unsplit
 from rankwise.integrations.patching import replace, wrap
 from rankwise.integrations.training import Training
 from rankwise.integrations.transformers import resuming
@@ -138,7 +138,7 @@ class Loop:
         self._length = len(loader) if has_length(loader) else None
         if self._resume and not self._stored and not trainer.args.ignore_data_skip:
             self._resume.check_stock_batch(trainer._train_batch_size, self._count, self._length)
-        plain, set_epoch = getattr(loader, "base_dataloader", loader), getattr(loader, "set_epoch", None)
+        plain, set_epoch = unsplit(loader), getattr(loader, "set_epoch", None)
         self._dealer = self._training.dealer(plain, set_epoch, is_sharded=trainer.is_fsdp_enabled)
         return _Loader(loader, self._begin_epoch)
 

@@ -79,7 +79,10 @@ def _train(optimizer: Any, group: Mapping[str, Any], like: Any, cut: Cut | None)
 
 def _fault_in(optimizer: Any, group: Mapping[str, Any], like: Any) -> str | None:
     if group.get("fused") and like.is_cpu:
-        return "is fused, and on a CPU that kernel rounds by where a tensor is cut; give fused=False"
+        return (
+            "is fused, and on a CPU that kernel rounds by where a tensor is cut; give fused=False, or under Trainer "
+            'optim="adamw_torch"'
+        )
     if isinstance(optimizer, torch.optim.LBFGS):
         return f"joins all the parameters into one vector; {_REMEDY}"
     try:
