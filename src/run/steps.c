@@ -300,6 +300,7 @@ rw_status rw_run_stop_if_urgent(rw_run *run)
     if (status == RW_OK && !due)
         return RW_OK;
     rw_run_cancel_step(run);
+    rwi_table_clear(&run->owed_tags); /* The step that asked for them will be taken again. */
     return act_on_decision(run, status, due);
 }
 
