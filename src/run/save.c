@@ -184,7 +184,8 @@ rw_status rw_run_save_tagged(rw_run *run, const char *tag)
     RWI_REQUIRE(run);
     /* The tag is in the call's name, so ranks that give different ones are found and named. */
     char what[RW_TAG_BYTES + 32];
-    snprintf(what, sizeof what, "saving with the tag \"%s\"", tag ? tag : "");
+    tag = tag ? tag : "";
+    snprintf(what, sizeof what, "saving with the tag \"%s\"", tag);
     size_t owed = run->owed_tags.count;
     rw_status status = rw_comm_agree(run->comm, what, owe_tag(run, tag));
     if (status != RW_OK && run->owed_tags.count > owed)

@@ -106,7 +106,9 @@ def broken(recorded, present):
     """The recorded facts that no longer hold, and the new fields that old programs would misread."""
     sizes = dict(re.findall(r"^struct (\w+) (?:grows from|has) (\d+) bytes$", "\n".join(recorded), re.M))
     growing = set(re.findall(r"^struct (\w+) grows from", "\n".join(present), re.M))
-    lost = {fact for fact in recorded - present if "grows from" not in fact or fact.split()[1] not in growing}
+    lost = {
+        fact for fact in recorded - present if not fact.endswith(" bytes") or fact.split()[1] not in growing
+    }
     for fact in present - recorded:
         field = re.match(r"struct (\w+) at (\d+):", fact)
         if field and int(field[2]) < int(sizes.get(field[1], 0)):
