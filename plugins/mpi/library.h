@@ -31,8 +31,10 @@ rw_status rwi_mpi_load(const char **error);
 #define RWI_MPI_HANDLES(X)
 #endif
 
+/* NOLINTBEGIN(bugprone-macro-parentheses): the argument is a name to declare. */
 #define RWI_MPI_FUNCTION_FIELD(name) __typeof__(MPI_##name) *name;
 #define RWI_MPI_HANDLE_FIELD(name) void *name;
+/* NOLINTEND(bugprone-macro-parentheses) */
 typedef struct rwi_mpi_table {
     RWI_MPI_FUNCTIONS(RWI_MPI_FUNCTION_FIELD)
     RWI_MPI_HANDLES(RWI_MPI_HANDLE_FIELD)

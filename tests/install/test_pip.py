@@ -4,10 +4,12 @@ Nothing is downloaded: the environments borrow NumPy, the build back end and PyT
 """
 
 import email
+import functools
 import importlib.util
 import json
 import re
 import shutil
+import signal
 import sys
 import sysconfig
 import tarfile
@@ -17,7 +19,7 @@ from pathlib import Path
 import pytest
 
 import rankwise as rw
-from harness import BUILD, ROOT, launcher, run
+from harness import BUILD, ROOT, launcher, run, started
 from trainer import STOPPED, digest
 
 pytestmark = [pytest.mark.slow, pytest.mark.timeout(1800)]
@@ -92,6 +94,7 @@ def install(work, repository, dist, building):
     backend = link_packages(work / "backend", *BACKEND, "elftools", "packaging", "pathspec")
     numpy = link_packages(work / "numpy", "numpy")
 
+    @functools.cache
     def into_new_environment(source, name):
         venv = work / name
         run(sys.executable, "-m", "venv", "--without-pip", venv)
@@ -231,6 +234,10 @@ with rw.Comm() as comm:
     run(*alone, *mpirun, "--mca", "btl", "self,sm", "-n", 2, venv / "bin" / "python", "-c", use, env=CLEAN)
 
 
+def lend_everything(venv):
+    (next(venv.glob("lib/python*/site-packages")) / "torch.pth").write_text(f"{SITE}\n")
+
+
 def example(python, folder, words, *options, ranks=1, check=True):
     """Runs a copy of an example, so that nothing of the checkout is on its path."""
     folder.mkdir(exist_ok=True)
@@ -275,7 +282,47 @@ def test_it_imports_without_torch_and_with_it_trains_stops_and_resumes(
     assert run(command, "--version").stdout == f"rankwise {rw.__version__}\n"
     assert (venv / "share/man/man1/rankwise.1").exists()
 
-    (Path(file).parents[1] / "torch.pth").write_text(f"{SITE}\n")
+    lend_everything(venv)
     assert gpt2(python, tmp_path, "--exit-interval=3", check=False).returncode == STOPPED
     assert "stopped" in run(command, "status", tmp_path / "run").stdout
     assert digest(gpt2(python, tmp_path, ranks=2)) == uninterrupted
+
+
+@pytest.mark.exhaustive
+@pytest.mark.parametrize("source", ["wheel", "git"])
+def test_the_trainer_example_trains_stops_and_resumes(install, tmp_path, source):
+    pytest.importorskip("peft")
+    hub = pytest.importorskip("huggingface_hub")
+    try:
+        model = hub.snapshot_download(
+            "distilbert/distilgpt2", allow_patterns=["*.json", "*.txt", "model.safetensors"]
+        )
+    except OSError as error:
+        pytest.skip(f"the model cannot be downloaded: {error}")
+    venv = install(source, source)
+    lend_everything(venv)
+    python = venv / "bin" / "python"
+    task = [
+        f"--data={ROOT / 'LICENSE'}",
+        f"--model={model}",
+        "--layers=1",
+        "--seq_length=8",
+        "--global_batch_size=4",
+    ]
+    # The run's length is settled only once the signal has stopped it, so the learning rate must not depend on it.
+    task += ["--lr_scheduler_type=constant", "--logging_steps=1", "--disable_tqdm=true", "--output_dir=out"]
+
+    script = shutil.copy(ROOT / "examples/trainer/lora.py", tmp_path)
+    endless = [python, "-u", script, *task, "--max_steps=1000000"]
+    with started(*endless, env=CLEAN, cwd=tmp_path) as job:
+        assert any("loss" in line for line in job.stdout), job.stderr.read()
+        job.send_signal(signal.SIGTERM)
+        job.communicate()
+    assert job.returncode == STOPPED
+    steps = 2 + max(int(path.name.partition("-")[2]) for path in tmp_path.glob("out/checkpoint-*"))
+
+    words = ["trainer/lora.py", *task, f"--max_steps={steps}"]
+    resumed, whole = example(python, tmp_path, words, ranks=2), example(python, tmp_path / "whole", words)
+    assert resumed.stdout.count("'loss'") == 2
+    (last,) = re.findall(rf"step {steps}, digest \w{{16}}", whole.stdout)
+    assert last in resumed.stdout
