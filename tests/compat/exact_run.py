@@ -12,6 +12,7 @@ from pathlib import Path
 
 import numpy as np
 import torch
+from recording import FIXTURES, tidy
 
 import rankwise as rw
 import rankwise.torch as rwt
@@ -89,9 +90,7 @@ def record(folder):
         answers = {"digest": digest, "trace": traced("exact"), "draws": seen}
         shutil.rmtree("exact")
         train("exact", exit_interval=STOP)
-        Path("exact/status.json").unlink()
-        shutil.rmtree("exact/lease")
-        shutil.rmtree("exact/tensorboard")
+        tidy(Path("exact"))
         lines = (f"{json.dumps(key)}: {json.dumps(value)}" for key, value in answers.items())
         Path("exact.json").write_text("{" + ",\n".join(lines) + "}\n")
 
@@ -100,4 +99,4 @@ if __name__ == "__main__":
     if len(sys.argv) > 1:
         train(sys.argv[1])
     else:
-        record(Path(__file__).parent / "fixtures" / rw.__version__)
+        record(FIXTURES / rw.__version__)

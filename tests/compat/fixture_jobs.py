@@ -1,21 +1,22 @@
-"""The jobs that made the fixtures, for the tests to carry on. Run it to make a new release's fixtures.
+"""The jobs that made the fixtures, for the tests to carry on. scripts/record-fixtures runs it for a new release.
 
-They run in the fixtures' folder and name files relative to it, so that no path of a machine is saved.
+A run records where its token files lay, so they are made in a temporary folder, which keeps the checkout's path out.
 """
 
 import contextlib
 import hashlib
 import json
 import shutil
+import tempfile
 from pathlib import Path
 
 import numpy as np
+from recording import FIXTURES, tidy
 
 import rankwise as rw
 import trainer
 from harness import VECTORS, run
 
-FIXTURES = Path(__file__).parent / "fixtures"
 DOCUMENTS = [[(7 * index + number * number) % 15 for number in range(20 + index)] for index in range(5)]
 TRAINER = {"data": "megatron", "hidden_size": 16, "num_layers": 1, "seq_length": 4, "seed": 11}
 DIGEST_TYPES = ["bool", "int8", "uint16", "float16", "int32", "float32", "int64", "float64"]
@@ -83,7 +84,6 @@ def _make_token_files(folder):
 
 
 def _make(folder):
-    folder.mkdir(parents=True)
     _make_token_files(folder)
     vectors = "stream.tsv", "distributions.tsv", "data_order.tsv", "blend_order.tsv"
     answers = {
@@ -97,12 +97,12 @@ def _make(folder):
     shutil.rmtree(folder / "torch")
     answers["torch_state"] = train_in_torch(folder, 3)[1]
     for run_dir in folder / "train", folder / "torch":
-        (run_dir / "status.json").unlink()
-        shutil.rmtree(run_dir / "lease")
-        shutil.rmtree(run_dir / "tensorboard")  # Its files are named after the host.
+        tidy(run_dir)
     lines = (f"{json.dumps(key)}: {json.dumps(value)}" for key, value in answers.items())
     (folder / "answers.json").write_text("{" + ",\n".join(lines) + "}\n")
 
 
 if __name__ == "__main__":
-    _make(FIXTURES / rw.__version__)
+    with tempfile.TemporaryDirectory(prefix="rankwise-") as scratch:
+        _make(Path(scratch))
+        shutil.copytree(scratch, FIXTURES / rw.__version__)

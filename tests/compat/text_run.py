@@ -1,10 +1,10 @@
 """A `Run` on text beside a label. As a program it records a stopped run in the fixtures of its rankwise."""
 
 import contextlib
-import shutil
 from pathlib import Path
 
 import torch
+from recording import FIXTURES, tidy
 
 import rankwise as rw
 import rankwise.torch as rwt
@@ -26,8 +26,6 @@ def train_on(run_dir, rows, **options):
 
 
 if __name__ == "__main__":
-    with contextlib.chdir(Path(__file__).parent / "fixtures" / rw.__version__):
+    with contextlib.chdir(FIXTURES / rw.__version__):
         train("text", exit_interval=1)
-        Path("text/status.json").unlink()
-        shutil.rmtree("text/lease")
-        shutil.rmtree("text/tensorboard")
+        tidy(Path("text"))
