@@ -28,7 +28,11 @@ for folder in sys.argv[1:]:
         sys.argv[:] = ["example.py"]
         names = {"__name__": "__main__"}
         for block in json.load(open("blocks.json")):
-            exec(block, names)
+            try:
+                exec(block, names)
+            except SystemExit as end:  # A whole program that ends well must not hide the examples after it.
+                if end.code:
+                    raise
         sys.exit()
     open(f"{folder}/status", "w").write(str(os.waitpid(child, 0)[1]))
 """
