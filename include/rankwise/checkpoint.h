@@ -317,6 +317,8 @@ RW_API RW_NODISCARD rw_status rw_store_holder(const char *run_dir, rw_lease_hold
  *    read.
  *  - `counts_nonfinite`: True if the tensors have the three fields for divergence below. 0.1 wrote none of
  *    these.
+ *  - `frozen`: Optional. An object from the names of frozen tensors to their digests, as 16 hexadecimal
+ *    digits. A name that `tensors` lacks was not written, and version 0.1 cannot resume such a step.
  *  - `layouts`: Each is a global `shape`, and `pieces` that hold each of its elements exactly once.
  *  - `tensors`: In the order that they were given to the save.
  *  - `files`: By ascending `rank`: its `name`, which must be that rank's standard one; its size in
@@ -359,6 +361,14 @@ RW_API RW_NODISCARD rw_status rw_store_holder(const char *run_dir, rw_lease_hold
  *  `__metadata__` maps each entry's name to the checksums of its blocks, end to end. Blocks count from the
  *  entry's first byte, and the last may be short. So the manifest's checksum covers each header, and a
  *  header its data.
+ *
+ *  #### Tags
+ *
+ *  `checkpoints/tags/TAG` holds `{"step": N}`. A tag has up to 63 letters, digits, `.`, `_` and `-`, and
+ *  begins with a letter or a digit. Just before the manifest's rename, the file becomes
+ *  `{"step": N, "until_then": M or null}`, which means N if that step is committed, and otherwise M. It is
+ *  made plain after the commit, or by the next save. While a tag's file is damaged, retention removes
+ *  nothing.
  *
  *  #### The lease
  *
