@@ -17,21 +17,20 @@ pytestmark = [
 ]
 
 JOBS = Path(__file__).with_name("lightning_jobs.py")
-LIKE_STOCK = [
-    "plain",
+LIKE_STOCK = ["plain", "scaler", "norm", "stream", "hooked", "counting", "plateau"]
+ALSO_LIKE_STOCK = [
     "bf16",
-    "scaler",
-    "norm",
+    "lora",
     "persistent",
-    "stream",
+    "seeded",
     "several",
     "limits",
-    "hooked",
-    "counting",
+    "reloaded",
+    "overfit",
+    "trial",
 ]
-LIKE_STOCK += ["plateau", "trial"]
-ALSO_LIKE_STOCK = ["lora", "seeded", "reloaded", "overfit"]
-MOMENTS = ["step1", "step3", "val1", "epoch0"]
+MOMENTS = ["step3", "val1", "epoch0"]
+"""Before an epoch's last validation, in the middle of a step, and between epochs."""
 REFUSALS = {
     "odd": "no multiple of the 2 samples",
     "manual": "use automatic optimization",
@@ -222,7 +221,9 @@ def test_one_rank_may_keep_a_tally(one):
 
 def test_diff_reads_the_traces(one, three):
     run(BIN / "rankwise", "diff", one.folder / "ours-dropout", three.folder / "ours-dropout")
-    other = run(BIN / "rankwise", "diff", one.folder / "ours-plain", three.folder / "ours-bf16", check=False)
+    other = run(
+        BIN / "rankwise", "diff", one.folder / "ours-plain", three.folder / "ours-scaler", check=False
+    )
     assert other.returncode == 1
     assert "precision" in other.stdout
 

@@ -78,10 +78,10 @@ class Changes(NamedTuple):
 
 
 class Attributes:
-    """As they are now. Only a watch that `can_undo` keeps copies."""
+    """As they are now. A watch that `can_undo` keeps copies, and covers the module's own buffers too."""
 
     def __init__(self, holders: list[Any], can_undo: bool = False) -> None:
-        self._holders = holders
+        self._holders, self._can_undo = holders, can_undo
         self._places = dict(self._survey())
         self._copies = {
             path: place.value.clone() if torch.is_tensor(place.value) else copy.copy(place.value)
@@ -91,7 +91,7 @@ class Attributes:
 
     def _survey(self) -> Iterator[tuple[Path, _Place]]:
         for number, holder in enumerate(self._holders):
-            for name in own_names(holder):
+            for name in own_names(holder) | ({"_buffers"} if self._can_undo else set()):
                 yield from self._walk(vars(holder), (number, name))
 
     def _walk(self, container: dict[Any, Any], path: Path) -> Iterator[tuple[Path, _Place]]:

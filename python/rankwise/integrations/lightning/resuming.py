@@ -40,13 +40,17 @@ class Place:
             "current"
         ]["completed"]
         self.is_last_batch: bool = batches["is_last_batch"] and batches["current"]["ready"] == self.batches
+        is_in_batch = batches["current"]["completed"] < self.batches
+        if self.is_last_batch and is_in_batch and not self.state and epochs["started"] > epochs["processed"]:
+            # As Lightning does, leave out this epoch's end, whose hooks would find none of its outputs.
+            epochs = dict.fromkeys(epochs, epochs["started"])
         has_ended = epochs["started"] == epochs["processed"]
         is_cut = has_ended and epochs["ready"] == epochs["started"] > 0 and not self.is_last_batch
         self.is_between_epochs: bool = has_ended and not is_cut
         self.epoch: int = epochs["processed"] - is_cut
         """The one in progress, or the next."""
         self.owes_epoch_end: bool = self.is_between_epochs and epochs["completed"] < epochs["processed"]
-        self.owes_validation: bool = not has_ended and batches["current"]["completed"] < self.batches
+        self.owes_validation: bool = not has_ended and is_in_batch
         self.owes_batch_end: bool = self.owes_validation or (
             not has_ended and self.batches > 0 and self.state.get("is_validating", True)
         )

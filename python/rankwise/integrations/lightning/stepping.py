@@ -112,7 +112,7 @@ class Steps(Relay):
                     "is a multiple of trainer.accumulate_grad_batches"
                 )
             if number == 0:
-                self._begin(hand)
+                self._begin(hand, turn)
             if number in hand.batch.microbatches:
                 outcome = self._train(turn) if turn.batch is not None else Outcome()
                 loss = outcome.output and outcome.output["loss"]
@@ -123,11 +123,13 @@ class Steps(Relay):
             [self._open(turn, data) for turn, (_, data) in zip(turns, training.finish(), strict=True)]
         )
 
-    def _begin(self, hand: rwt.Hand) -> None:
+    def _begin(self, hand: rwt.Hand, first: Turn) -> None:
         trainer, training = self._trainer, self._training
         if self._has_zeroing_hooks:
             rwt.Seeds(training.seed, training.device).step(training.step)
-        self._loop.automatic_optimization._make_zero_grad_fn(0, trainer.optimizers[0])()
+        with self._notes.of_logs() as notes:
+            self._loop.automatic_optimization._make_zero_grad_fn(first.index, trainer.optimizers[0])()
+        first.start_notes += notes
         self.vectors = {
             name: trainer.lightning_module.get_buffer(name).clone() for name in self._vector_names
         }
