@@ -131,10 +131,14 @@ def save_next(store: Store) -> None:
     store.save((store.newest_step or 0) + 1, {"model/weight": np.zeros(16, np.float32)})
 
 
-def report_growth(title: str, times_s: list[float], show: Show) -> None:
+def report_growth(title: str, times_s: list[float]) -> None:
     """The time at the larger number of steps, beside that at the smaller."""
     report(
-        f"{title}, {KEPT_STEPS[1]:,} steps kept", times_s[1], f"{KEPT_STEPS[0]} kept", times_s[0], show=show
+        f"{title}, {KEPT_STEPS[1]:,} steps kept",
+        times_s[1],
+        f"{KEPT_STEPS[0]} kept",
+        times_s[0],
+        show="detail",
     )
 
 
@@ -150,7 +154,7 @@ def measure_growth(root: Path, rounds: int) -> None:
         partial(subprocess.run, [*command, str(path)], check=True, stdout=subprocess.DEVNULL)
         for path in paths.values()
     ]
-    report_growth(" ".join(command), median_s(listings, rounds), "detail")
+    report_growth(" ".join(command), median_s(listings, rounds))
     retentions: dict[str, Callable[[int], Store]] = {
         "A save with keep_last": lambda count: Store(paths[count], keep_last=count),
         "A save with keep_every": lambda count: Store(paths[count], keep_last=2, keep_every=1),
@@ -159,9 +163,7 @@ def measure_growth(root: Path, rounds: int) -> None:
     for title, open_store in retentions.items():
         with open_store(KEPT_STEPS[0]) as few, open_store(KEPT_STEPS[1]) as many:
             saves: list[Callable[[], object]] = [partial(save_next, few), partial(save_next, many)]
-            report_growth(
-                title, median_s(saves, rounds * SAVES_A_ROUND), "table" if "keep_last" in title else "detail"
-            )
+            report_growth(title, median_s(saves, rounds * SAVES_A_ROUND))
 
 
 def main() -> None:

@@ -73,7 +73,7 @@ def compare_imports() -> None:
             command = [sys.executable, "-c", TIMED_IMPORT.format(first_use=first_use)]
             runs = [subprocess.check_output(command, env=variables).split() for _ in range(IMPORTS + 1)][1:]
             numpy_s, ours_s = (statistics.median(map(float, column)) for column in zip(*runs, strict=True))
-            report(title, ours_s, "import numpy", numpy_s, show="detail" if first_use else "table")
+            report(title, ours_s, "import numpy", numpy_s, show="detail")
 
 
 if __name__ == "__main__":

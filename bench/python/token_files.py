@@ -88,7 +88,7 @@ def compare_memory(command: list[str], small: Path, large: Path) -> None:
     small_mb, large_mb = small.stat().st_size / 1e6, large.stat().st_size / 1e6
     small_mib, large_mib = (tokenize(command, corpus, 2).peak_mib for corpus in (small, large))
     report(
-        f"Memory for {large_mb:.0f} MB", large_mib, f"for {small_mb:.0f} MB", small_mib, "MiB", show="table"
+        f"Memory for {large_mb:.0f} MB", large_mib, f"for {small_mb:.0f} MB", small_mib, "MiB", show="detail"
     )
 
 

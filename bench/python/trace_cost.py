@@ -35,7 +35,7 @@ def main() -> None:
             lambda: step_seconds(text, args.steps, "--no-trace"),
             args.rounds,
         )
-    report("The trace, in rankwise-train", traced, "without", plain, show="table")
+    report("The trace, in rankwise-train", traced, "without", plain, show="detail")
 
 
 if __name__ == "__main__":

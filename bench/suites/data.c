@@ -56,7 +56,6 @@ static rw_status run(void)
                                                    .peer = {"Fisher-Yates", shuffle_table, table},
                                                    .work = BULK_SIZE / 1e6,
                                                    .unit = "M indices/s",
-                                                   .show = BENCH_PLOT,
                                                    .calls = 1});
     free(table);
     if (status != RW_OK)

@@ -45,8 +45,7 @@ static rw_status compare(const char *title, request wanted)
 {
     return bench_compare(&(bench_case){.title = title,
                                        .ours = {"rankwise", from_scratch, &wanted},
-                                       .peer = {"aligned_alloc", from_heap, &wanted},
-                                       .show = wanted.bytes == PAGE_BYTES ? BENCH_PLOT : BENCH_DETAIL});
+                                       .peer = {"aligned_alloc", from_heap, &wanted}});
 }
 
 static rw_status run(void)

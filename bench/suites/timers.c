@@ -43,14 +43,13 @@ static rw_status by_name(void *timers)
     return status;
 }
 
-static rw_status compare(const char *title, bench_side ours, bench_show show)
+static rw_status compare(const char *title, bench_side ours)
 {
     return bench_compare(&(bench_case){.title = title,
                                        .ours = ours,
                                        .peer = {"the clock alone", read_the_clock, NULL},
                                        .work = PAIRS * 1e-6,
                                        .unit = "M pairs/s",
-                                       .show = show,
                                        .calls = CALLS});
 }
 
@@ -65,10 +64,9 @@ static rw_status run(void)
         status = rw_timers_get(timers, name, 0, &last);
     }
     if (status == RW_OK)
-        status = compare("A timer in C", (bench_side){"rankwise", by_handle, last}, BENCH_TABLE);
+        status = compare("A timer in C", (bench_side){"rankwise", by_handle, last});
     if (status == RW_OK)
-        status = compare("A timer in C, by name, the last of 20", (bench_side){"rankwise", by_name, timers},
-                         BENCH_DETAIL);
+        status = compare("A timer in C, by name, the last of 20", (bench_side){"rankwise", by_name, timers});
     rw_timers_destroy(timers);
     return status;
 }
