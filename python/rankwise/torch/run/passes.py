@@ -78,7 +78,8 @@ class Passes:
 
     def share_weights(self, model: nn.Module) -> None:
         """Give every rank rank 0's weights, as DistributedDataParallel would. Call it before sharding. Collective."""
-        self._share({name: value for name, value in model.state_dict().items() if torch.is_tensor(value)})
+        saved = {name: value for name, value in model.state_dict().items() if torch.is_tensor(value)}
+        self._share(saved | dict(model.named_buffers()))
 
     def _share(self, tensors: Mapping[str, torch.Tensor]) -> None:
         if self._comm.size == 1:
