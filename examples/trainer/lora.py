@@ -13,7 +13,6 @@ from typing import Any
 import peft
 import torch
 import transformers
-from transformers.trainer_utils import get_last_checkpoint
 
 import rankwise as rw  # rankwise: only for the digest
 from rankwise.integrations.transformers import Trainer  # rankwise: in place of transformers.Trainer
@@ -57,8 +56,7 @@ def main() -> None:
         train_dataset=load_samples(task),
         global_batch_size=task.global_batch_size,  # rankwise: the same on any number of ranks
     )
-    Path(args.output_dir).mkdir(parents=True, exist_ok=True)
-    trainer.train(resume_from_checkpoint=get_last_checkpoint(args.output_dir))
+    trainer.train(resume_from_checkpoint=any(Path(args.output_dir).glob("checkpoint-*/trainer_state.json")))
     trainer.save_model()
     if trainer.is_world_process_zero():
         saved = peft.load_peft_weights(args.output_dir, device="cpu")

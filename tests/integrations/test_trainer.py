@@ -25,9 +25,12 @@ FEATURES = [
     "sft",
     "overrides",
     "prepared",
+    "customized",
+    "hub_streams",
 ]
 REFUSALS = {
     "odd": "global_batch_size is 9, which is no multiple of the 2 samples",
+    "other_size": "the loader's batches have 2 samples, but per_device_train_batch_size is 5",
     "fsdp1": "FSDP1 reduces gradients in its own order",
     "automatic": "auto_find_batch_size",
     "fused_shards": "fused",
@@ -48,6 +51,10 @@ RESUMES = {
     "ours:overrides:2/ours-overrides/checkpoint-7": "1/stock:overrides",
     "ours:overrides:2/ours-overrides/checkpoint-5": "1/stock:overrides",
     "ours:patience:2/ours-patience/checkpoint-4": "1/stock:patience",
+    "ours:epochs:2/ours-epochs/checkpoint-5": "2/ours:epochs",
+    "ours:epochs:2/ours-epochs/checkpoint-7": "2/ours:epochs",
+    "ours:epochs:2/ours-epochs/checkpoint-11": "2/ours:epochs",
+    "ours:epochs:2/ours-epochs_signal/checkpoint-5": "2/ours:epochs",
 }
 FROM_STOCK = {
     "ours:plain:1/stock-plain/checkpoint-7": "1/stock:plain",
@@ -108,6 +115,8 @@ def two(alone):
         "patience",
         "fsdp_dropout",
         "halves",
+        "epochs",
+        "epochs_signal",
     )
     alone.launch("torchrun", 2, *jobs, "stock:halves", *ours(*REFUSALS))
     return alone
@@ -187,10 +196,7 @@ def test_a_signal_to_one_rank_ends_the_step_saves_and_stops_all(two):
 
 @pytest.mark.parametrize("job", RESUMES)
 def test_a_resume_on_another_size_goes_on_as_if_nothing_had_happened(results, job):
-    fields = ["digest", "predicted"] + ["logs"] * (
-        "stream" not in job
-    )  # A stream's epochs are counted afresh.
-    results.assert_same(f"3/{job}", RESUMES[job], fields)
+    results.assert_same(f"3/{job}", RESUMES[job], ["digest", "predicted", "logs"])
 
 
 @pytest.mark.parametrize("job", FROM_STOCK)
@@ -231,6 +237,20 @@ def test_diff_reads_the_output_directories(results):
     assert compare("1/ours:plain", "1/ours:dropout").cause == "data"
 
 
+def test_a_resume_passes_over_checkpoints_that_a_kill_has_cut_short(monkeypatch, tmp_path):
+    import torch
+
+    from rankwise.integrations.transformers import Trainer
+
+    for step, state in {9: "{}", 10: "{}", 20: '{"glo', 30: None}.items():
+        (tmp_path / f"checkpoint-{step}").mkdir()
+        if state:
+            (tmp_path / f"checkpoint-{step}/trainer_state.json").write_text(state)
+    monkeypatch.setattr(transformers.Trainer, "train", lambda _, checkpoint: checkpoint)
+    trainer = Trainer(torch.nn.Linear(1, 1), transformers.TrainingArguments(tmp_path))
+    assert trainer.train(resume_from_checkpoint=True) == str(tmp_path / "checkpoint-10")
+
+
 def test_deepspeed_and_a_trainer_that_lacks_a_hook_are_refused_at_once(monkeypatch, tmp_path):
     import torch
 
@@ -242,4 +262,23 @@ def test_deepspeed_and_a_trainer_that_lacks_a_hook_are_refused_at_once(monkeypat
         Trainer(torch.nn.Linear(1, 1), args)
     monkeypatch.delattr(transformers.Trainer, "get_batch_samples")
     with pytest.raises(rw.errors.UnsupportedError, match=r"has no Trainer\.get_batch_samples"):
+        Trainer(torch.nn.Linear(1, 1), args)
+
+
+@pytest.mark.parametrize(
+    ("kind", "settings", "text"),
+    [
+        ("GRPOConfig", {}, "generations"),
+        ("DistillationConfig", {}, "generations"),
+        ("DPOConfig", {"precompute_ref_log_probs": True}, "precompute_ref_log_probs"),
+    ],
+)
+def test_so_are_trls_settings_that_follow_the_ranks(tmp_path, kind, settings, text):
+    import torch
+    import trl
+
+    from rankwise.integrations.transformers import Trainer
+
+    args = getattr(trl, kind)(tmp_path, bf16=False, **settings)
+    with pytest.raises(rw.errors.UnsupportedError, match=text):
         Trainer(torch.nn.Linear(1, 1), args)

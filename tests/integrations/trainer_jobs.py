@@ -197,6 +197,88 @@ class Drifting(transformers.TrainerCallback):
         model.lm_head.weight.data[0, 0] += rwt.get_rank()
 
 
+class Curriculum(transformers.TrainerCallback):
+    """Draws each epoch's data, and cuts the second epoch short."""
+
+    def __init__(self):
+        self.dataset = Noisy(texts(47))
+
+    def on_epoch_begin(self, args, state, control, **_):
+        self.dataset.rows = texts(47, int(torch.randint(100, ())))
+
+    def on_step_end(self, args, state, control, **_):
+        control.should_epoch_stop = state.global_step == 7
+
+
+def with_curriculum(*callbacks):
+    curriculum = Curriculum()
+    return {"train_dataset": curriculum.dataset, "callbacks": [Drawing(), curriculum, *callbacks]}
+
+
+class Looking(transformers.TrainerCallback):
+    """Reads the loaders on one rank, as one that prints samples."""
+
+    def __init__(self, trainer):
+        self.trainer = trainer
+
+    def on_step_end(self, args, state, control, model, **_):
+        assert model.training
+
+    def on_evaluate(self, args, state, control, eval_dataloader, **_):
+        if state.is_world_process_zero:
+            assert sum(len(batch["input_ids"]) for batch in eval_dataloader) == 11
+            assert len(self.trainer.get_train_dataloader()) == 24
+
+
+class Shifting(torch.optim.SGD):
+    """Keeps other weights for evaluation, as the schedule-free optimizers do."""
+
+    shift = 0.0
+
+    def _move(self, shift):
+        self.param_groups[0]["params"][0].data += shift - self.shift
+        self.shift = shift
+
+    def train(self):
+        self._move(0.125)
+
+    def eval(self):
+        self._move(0.0)
+
+
+def customize(trainer):
+    trainer.add_callback(Looking(trainer))
+    trainer.optimizer = Shifting(trainer.model.parameters(), 0.1)
+
+
+def with_unsaved_buffer():
+    model = llama()
+    model.model.rotary_emb.inv_freq.uniform_()
+    return model
+
+
+def with_own_logs_and_loaders(base):
+    class Customized(base):
+        def compute_loss(self, model, inputs, *more, **named):
+            self.log({"longest": inputs["input_ids"].shape[1]})
+            return super().compute_loss(model, inputs, *more, **named)
+
+        def get_eval_dataloader(self, _=None):
+            return torch.utils.data.DataLoader(self.eval_dataset, 4, collate_fn=padded)
+
+        def get_test_dataloader(self, dataset):
+            return self.accelerator.prepare(self.get_eval_dataloader())
+
+    return Customized
+
+
+def hub_streams():
+    train, held_out = (
+        datasets.Dataset.from_dict({"input_ids": texts(count)}).to_iterable_dataset(4) for count in (27, 11)
+    )
+    return {"train_dataset": train.shuffle(seed=1, buffer_size=8), "eval_dataset": held_out}
+
+
 @dataclasses.dataclass
 class Case:
     model: object = llama
@@ -228,6 +310,14 @@ def impatient():
 BY_LENGTH = {"train_sampling_strategy": "group_by_length"}
 SHARDED = {"fsdp": True, "optim": "adamw_torch"}
 BEST = {"load_best_model_at_end": True, "eval_steps": 2, "save_steps": 2}
+BY_EPOCH = {
+    **BY_LENGTH,
+    "max_steps": 11,
+    "eval_strategy": "epoch",
+    "eval_on_start": True,
+    "lr_scheduler_type": "reduce_lr_on_plateau",
+    "lr_scheduler_kwargs": {"patience": 0, "threshold": 0.9, "factor": 0.5},
+}
 CASES = {
     "plain": Case(args={"include_num_input_tokens_seen": "non_padding", "include_for_metrics": ["inputs"]}),
     "unfused": Case(args={"optim": "adamw_torch"}),
@@ -241,6 +331,19 @@ CASES = {
     "sft": Case(more=lambda: {"processing_class": tokenizer(), "data_collator": None}, kind="SFTTrainer"),
     "overrides": Case(subclass=with_overrides),
     "prepared": Case(args={"run_name": "prepared"}, subclass=with_overrides),
+    "customized": Case(
+        with_unsaved_buffer,
+        {"max_steps": 5, "gradient_accumulation_steps": 2},
+        ours={"global_batch_size": 4},
+        subclass=with_own_logs_and_loaders,
+        prepare=customize,
+    ),
+    "hub_streams": Case(
+        args={"max_steps": 4, "accelerator_config": {"dispatch_batches": False}}, more=hub_streams
+    ),
+    "epochs": Case(args=BY_EPOCH, more=with_curriculum),
+    "epochs_signal": Case(args=BY_EPOCH, more=lambda: with_curriculum(Signalling(5))),
+    "other_size": Case(args={"per_device_train_batch_size": 5}, subclass=with_overrides),
     "patience": Case(args=BEST, more=impatient),
     "dropout": Case(dropping, BY_LENGTH, noisy()),
     "workers": Case(dropping, {**BY_LENGTH, "dataloader_num_workers": 2}, noisy()),

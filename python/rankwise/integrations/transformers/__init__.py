@@ -11,9 +11,11 @@ from accelerate.utils import FullyShardedDataParallelPlugin, parse_flag_from_env
 
 from rankwise.errors import InvalidError, UnsupportedError
 from rankwise.integrations.accelerate_state import join, refuse_other_engines, shard_on_cpu
+from rankwise.integrations.patching import wrap
 from rankwise.integrations.training import Settings, Training, require
 from rankwise.integrations.transformers.evaluation import dealt_evaluation
-from rankwise.integrations.transformers.loop import NEEDED, Loop, share_weights
+from rankwise.integrations.transformers.loop import NEEDED, Loop, make_alone, share_weights
+from rankwise.integrations.transformers.resuming import latest_whole
 
 __all__ = ["Seq2SeqTrainer", "Trainer", "TrainerMixin"]
 
@@ -39,7 +41,12 @@ def _refuse_settings(args: Any, model: Any) -> None:
             "a model that from_pretrained has distributed reduces its own gradients; load it plainly, and give "
             "TrainingArguments fsdp=True"
         )
-    if hasattr(args, "steps_per_generation"):
+    if getattr(args, "precompute_ref_log_probs", False):
+        raise UnsupportedError(
+            "precompute_ref_log_probs fills the last batches by the number of ranks, and they round differently; turn "
+            "it off"
+        )
+    if hasattr(args, "max_completion_length"):  # TRL's trainers that generate have it.
         raise UnsupportedError(
             "this trainer keeps each rank's generations from one step to the next, so its weights depend on the number "
             "of ranks; use it without rankwise"
@@ -89,6 +96,24 @@ class TrainerMixin(_Base):
         refuse_other_engines(parallelism=self.accelerator.parallelism_config)
         shard_on_cpu(self.accelerator, FullyShardedDataParallelPlugin(**asked) if shards else None)
         self.is_fsdp_enabled = shards
+
+    def train(self, resume_from_checkpoint: str | bool | None = None, *arguments: Any, **named: Any) -> Any:
+        """`resume_from_checkpoint=True` passes over a checkpoint that a kill has cut short."""
+        if resume_from_checkpoint is True:
+            resume_from_checkpoint = latest_whole(str(self.args.output_dir)) or True
+        return super().train(resume_from_checkpoint, *arguments, **named)
+
+    def evaluate(self, *arguments: Any, **named: Any) -> Any:
+        """The loader is made as for one process."""
+        with contextlib.ExitStack() as undo:
+            wrap(undo, self, get_eval_dataloader=make_alone)
+            return super().evaluate(*arguments, **named)
+
+    def predict(self, *arguments: Any, **named: Any) -> Any:
+        """The loader is made as for one process."""
+        with contextlib.ExitStack() as undo:
+            wrap(undo, self, get_test_dataloader=make_alone)
+            return super().predict(*arguments, **named)
 
     def _inner_training_loop(
         self,

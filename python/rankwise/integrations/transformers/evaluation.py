@@ -7,11 +7,13 @@ from collections.abc import Callable, Iterator
 from typing import Any
 
 import torch
+from accelerate.data_loader import DataLoaderDispatcher, DataLoaderShard
 from accelerate.utils import send_to_device
 from transformers.trainer_pt_utils import find_batch_size
+from transformers.trainer_utils import has_length
 
 import rankwise.torch as rwt
-from rankwise.integrations.accelerate_state import alone, unsplit
+from rankwise.integrations.accelerate_state import alone, batch_size_of, unsplit
 from rankwise.integrations.patching import replace
 from rankwise.integrations.training import Training
 from rankwise.integrations.transformers.notes import pass_on, taking_notes
@@ -29,7 +31,7 @@ class _Batches:
         measuring: Callable[[Any], Any],
     ) -> None:
         self._trainer, self._training, self._predict, self._measuring = trainer, training, predict, measuring
-        self._loader = unsplit(loader)
+        self._given, self._loader = loader, unsplit(loader)
         self._preprocess = trainer.preprocess_logits_for_metrics
         self.dataset, self.batch_size = self._loader.dataset, trainer.args.eval_batch_size
         self.end_of_dataloader, self.remainder = False, -1
@@ -39,6 +41,14 @@ class _Batches:
 
     def __len__(self) -> int:
         return len(self._loader)
+
+    def _remainder(self, inputs: Any) -> int:
+        """As the given loader has it on one process. Accelerate cuts the last batch's results to so many rows."""
+        if isinstance(self._given, DataLoaderDispatcher):
+            return find_batch_size(inputs) or -1
+        is_cut = isinstance(self._given, DataLoaderShard) and not self._given._drop_last
+        size = batch_size_of(self._loader)
+        return len(self.dataset) % size if is_cut and size and has_length(self.dataset) else -1
 
     def _compute(self, hand: rwt.Hand) -> Any:
         trainer = self._trainer
@@ -66,7 +76,7 @@ class _Batches:
                     pass_on(trainer, notes)
                     inputs, self.outputs = send_to_device(tensors, trainer.args.device)
                     self.end_of_dataloader = hand.is_last and number == len(results)
-                    self.remainder = (find_batch_size(inputs) or 0) % self.batch_size
+                    self.remainder = self._remainder(inputs)
                     yield inputs
         finally:
             state._remove_dataloader(self)
@@ -91,5 +101,7 @@ def dealt_evaluation(
         )
         replace(undo, trainer, "prediction_step", lambda *_, **__: batches.outputs)
         replace(undo, trainer, "preprocess_logits_for_metrics", None)
+        # Callbacks are handed it from now on, and may read it.
+        undo.callback(setattr, trainer.callback_handler, "eval_dataloader", loader)
         undo.enter_context(alone())
         yield batches

@@ -19,16 +19,17 @@ from transformers.trainer_utils import has_length
 
 import rankwise as rw
 import rankwise.torch as rwt
-from rankwise.integrations.accelerate_state import alone, unsplit
+from rankwise.errors import InvalidError
+from rankwise.integrations.accelerate_state import alone, batch_size_of, unsplit
 from rankwise.integrations.patching import replace, wrap
 from rankwise.integrations.training import Training
 from rankwise.integrations.transformers import resuming
 from rankwise.integrations.transformers.notes import pass_on, taking_notes
 
 NEEDED = (
-    "_inner_training_loop _get_output_dir _load_rng_state _maybe_log_save_evaluate _run_epoch _save_checkpoint "
-    "_save_rng_state _track_num_input_tokens create_accelerator_and_postprocess evaluation_loop floating_point_ops "
-    "get_batch_samples get_resumed_dataloader get_total_train_batch_size store_flos"
+    "_init_training_state _inner_training_loop _get_output_dir _load_rng_state _maybe_log_save_evaluate _run_epoch "
+    "_save_checkpoint _save_rng_state _track_num_input_tokens create_accelerator_and_postprocess evaluation_loop "
+    "floating_point_ops get_batch_samples get_resumed_dataloader get_total_train_batch_size store_flos"
 )
 
 Method = Callable[..., Any]
@@ -36,10 +37,15 @@ Method = Callable[..., Any]
 
 def share_weights(trainer: Any, training: Training) -> None:
     plugin = getattr(trainer.accelerator.state, "fsdp_plugin", None)
-    if not (
-        plugin and plugin.cpu_ram_efficient_loading
-    ):  # Then only rank 0 has any, and Accelerate sends them.
+    # With that setting only rank 0 has any, and Accelerate sends them.
+    if not (plugin and plugin.cpu_ram_efficient_loading):
         training.passes.share_weights(trainer.model)
+
+
+def make_alone(original: Method, *arguments: Any, **named: Any) -> Any:
+    """Makes the loader that one process would have."""
+    with alone(as_first=True):
+        return original(*arguments, **named)
 
 
 @dataclasses.dataclass
@@ -80,8 +86,7 @@ class Loop:
         self._fix_batch(undo)
         share_weights(trainer, training)
         self._hands: Generator[rwt.Hand] | None = None
-        self._epoch = self._done = self._skip = self._epoch_offset = 0
-        self._saved_step, self._is_epoch_over = -1, False
+        self._place, self._has_loader, self._has_saved = resuming.Place(), False, False
         self._load_generators = trainer._load_rng_state
         self._count_operations, self._count_tokens = (
             trainer.floating_point_ops,
@@ -97,6 +102,7 @@ class Loop:
             undo,
             handler,
             on_train_begin=self._begin,
+            on_epoch_begin=self._announce_epoch,
             on_step_end=self._end_step,
             on_epoch_end=self._end_epoch,
         )
@@ -105,7 +111,8 @@ class Loop:
             undo,
             trainer,
             get_train_dataloader=self._make_loader,
-            get_resumed_dataloader=self._note_skip,
+            _init_training_state=self._find_place,
+            get_resumed_dataloader=lambda _, loader, count: loader,
             get_total_train_batch_size=_call_alone,
             get_batch_samples=self._deal,
             training_step=self._training_step,
@@ -121,6 +128,7 @@ class Loop:
         args, training = self._trainer.args, self._training
         if self._stored:
             training.load_state_dict(self._stored["training"])
+            replace(undo, args, "eval_on_start", False)  # Early stopping would count one evaluation more.
         if args.ignore_data_skip:
             training.forget_order()
         ranks = self._resume.stock_ranks if self._resume else training.comm.size
@@ -130,21 +138,45 @@ class Loop:
         self._count = training.fix_batch(self._trainer._train_batch_size, stock_count)
         replace(undo, args, "gradient_accumulation_steps", self._count)
 
-    def _make_loader(self, original: Method) -> _Loader:
+    def _make_loader(self, original: Method) -> Any:
         trainer = self._trainer
+        if self._has_loader:  # A callback wants one of its own.
+            return make_alone(original)
+        self._has_loader = True
         self._training.share_generators()
-        with alone(as_first=True):
-            loader = original()
+        loader = make_alone(original)
         self._length = len(loader) if has_length(loader) else None
         if self._resume and not self._stored and not trainer.args.ignore_data_skip:
             self._resume.check_stock_batch(trainer._train_batch_size, self._count, self._length)
         plain, set_epoch = unsplit(loader), getattr(loader, "set_epoch", None)
+        size, asked = batch_size_of(plain), trainer._train_batch_size
+        if self._training.settings.global_batch_size and size not in (None, asked):
+            raise InvalidError(
+                f"the loader's batches have {size} samples, but per_device_train_batch_size is {asked}, by which "
+                "global_batch_size is divided; make them equal"
+            )
         self._dealer = self._training.dealer(plain, set_epoch, is_sharded=trainer.is_fsdp_enabled)
         return _Loader(loader, self._begin_epoch)
+
+    def _find_place(self, original: Method, max_steps: int, per_epoch: int, epochs: int, *more: Any) -> Any:
+        """Gives the epoch with which the loop starts, and the micro-batches that it has had."""
+        place = resuming.Place(*original(max_steps, per_epoch, epochs, *more))
+        is_same_data = self._stored and self._stored["length"] == self._length
+        if is_same_data and not self._trainer.args.ignore_data_skip:
+            place = resuming.Place(**self._stored["place"])
+        # From its last checkpoint, Trainer would take one more step.
+        self._is_finished = self._trainer.state.global_step >= max_steps
+        if self._is_finished and (place.has_ended or not is_same_data):
+            place = resuming.Place(epochs)
+        elif place.is_spent and place.has_ended:
+            place = resuming.Place(place.epoch + 1)
+        self._place = dataclasses.replace(place, has_ended=False)
+        return place.epoch, place.microbatches
 
     def _begin(self, original: Method, *arguments: Any) -> Any:
         trainer, training = self._trainer, self._training
         control = original(*arguments)
+        control.should_training_stop |= self._is_finished
         if self._resume:
             resuming.restore_callbacks(trainer)
         if self._stored:
@@ -162,29 +194,29 @@ class Loop:
         training.start({"model": trainer.model}, [trainer.optimizer], directory, **options)
         return control
 
-    def _note_skip(self, _: Method, loader: _Loader, count: int) -> _Loader:
-        self._skip = count
-        return loader
+    def _announce_epoch(self, original: Method, *arguments: Any) -> Any:
+        """Callbacks may draw the epoch's data, so they find the same generators on every rank and after a resume."""
+        device = self._trainer.args.device
+        if not self._resume:
+            self._place = resuming.Place()
+        elif self._stored:
+            rwt.set_generator_states(self._place.generators or self._stored["training"]["generators"], device)
+        self._training.share_generators()
+        self._place.generators = rwt.generator_states(device)
+        return original(*arguments)
 
     def _begin_epoch(self, epoch: int) -> None:
         self._close_hands()
-        if self._resume:
-            self._go_on_from(self._resume, epoch)
-        self._resume, self._is_epoch_over = None, False
-        self._epoch, self._done, self._skip = epoch + self._epoch_offset, self._skip, 0
+        place = self._place
+        if self._resume and not self._stored:
+            with alone():
+                self._load_generators(str(self._resume.folder))
+        elif self._resume and place.microbatches:
+            rwt.set_generator_states(self._stored["training"]["generators"], self._trainer.args.device)
+        self._resume, place.epoch = None, epoch
         # Trainer stops at the length that a stream declares.
         limit = self._length if isinstance(self._dealer.loader.dataset, IterableDataset) else None
-        self._hands = self._dealer.deal(self._epoch, self._count, self._done, limit)
-
-    def _go_on_from(self, resume: resuming.Resume, epoch: int) -> None:
-        if not self._stored:
-            with alone():
-                self._load_generators(str(resume.folder))
-            return
-        rwt.set_generator_states(self._stored["training"]["generators"], self._trainer.args.device)
-        # Trainer takes a stream of unknown length to be in its first epoch.
-        if self._length is None and not self._trainer.args.ignore_data_skip:
-            self._epoch_offset, self._skip = self._stored["epoch"] - epoch, self._stored["microbatches"]
+        self._hands = self._dealer.deal(epoch, self._count, place.microbatches, limit)
 
     def _close_hands(self) -> None:
         if self._hands is not None:
@@ -192,7 +224,7 @@ class Loop:
 
     def _deal(self, original: Method, _: Any, count: int, device: torch.device) -> tuple[list[_Outcome], Any]:
         assert self._hands is not None
-        if (hand := next(self._hands, None)) is None:
+        if self._is_finished or self._place.is_spent or (hand := next(self._hands, None)) is None:
             return [], None
         with alone():
             parts = [original(iter([inputs]), 1, device) for inputs in hand.microbatches]
@@ -226,6 +258,10 @@ class Loop:
         if outcome.loss is not None:
             return outcome.loss
         trainer, training, hand = self._trainer, self._training, self._hand
+        # A rank with no micro-batch must change modes too: a schedule-free optimizer moves the weights as it does.
+        trainer.optimizer.train()
+        if not hand.batch.local_count:
+            model.train()
         training.begin(hand)
         for turn, inputs in enumerate(hand.microbatches):
             training.enter(turn)
@@ -235,7 +271,8 @@ class Loop:
             dtype, each.operations, each.tokens, notes = result
             each.loss = torch.tensor(loss, dtype=dtype, device=trainer.args.device)
             pass_on(trainer, notes)
-        self._done += len(self._outcomes)
+        self._place.microbatches += len(self._outcomes)
+        self._place.is_spent = hand.is_last
         return outcome.loss
 
     def _operations(self, original: Method, inputs: Any) -> Any:
@@ -249,7 +286,7 @@ class Loop:
         return original(*arguments)
 
     def _end_epoch(self, original: Method, *arguments: Any) -> Any:
-        self._is_epoch_over = True
+        self._place.has_ended = True
         self._training.compare_weights()
         return original(*arguments)
 
@@ -257,20 +294,22 @@ class Loop:
         self, original: Method, loss: torch.Tensor, norm: Any, model: Any, *more: Any, **named: Any
     ) -> None:
         trainer = self._trainer
+        self._has_saved = False
         if trainer.control.should_save:
             self._training.compare_weights()
         # Trainer logs the mean of the ranks' losses. They are equal, but in float32 even that mean would round.
         self._unlogged = loss.double()
         original(self._unlogged, norm, model, *more, **named)
         loss.copy_(self._unlogged)
-        # A resume would leave out what is due at the end of this epoch.
-        may_stop = self._is_epoch_over or not (self._hand.is_last or trainer.control.should_epoch_stop)
+        self._place.is_spent |= trainer.control.should_epoch_stop
+        # What is due at the end of an epoch belongs to its last step.
+        may_stop = self._place.has_ended or not self._place.is_spent
         if self._training.should_stop and may_stop and not trainer.control.should_training_stop:
             self._stop(model)
 
     def _stop(self, model: Any) -> None:
         trainer = self._trainer
-        if self._saved_step != trainer.state.global_step:
+        if not self._has_saved:
             self._training.compare_weights()
             with contextlib.ExitStack() as undo:
                 replace(undo, trainer.args, "save_only_model", False)
@@ -281,13 +320,14 @@ class Loop:
 
     def _save_state(self, original: Method, checkpoint: str) -> None:
         trainer = self._trainer
-        self._saved_step = trainer.state.global_step
+        self._has_saved = True
+        self._place.is_spent |= trainer.control.should_epoch_stop
         shared = self._training.from_first(self._training.state_dict())
         if not trainer.args.should_save:
             return
         with alone():
             original(checkpoint)
-        place = {"epoch": self._epoch, "microbatches": self._done}
+        place = {"place": vars(self._place), "length": self._length}
         logs = {"unlogged_loss": float(self._unlogged), "logged_step": trainer._globalstep_last_logged}
         resuming.write(checkpoint, {"training": shared, **place, **logs})
 

@@ -2,17 +2,45 @@
 
 from __future__ import annotations
 
+import contextlib
+import dataclasses
 import json
 from pathlib import Path
 from typing import Any
 
 from transformers.trainer import SCHEDULER_NAME, TRAINER_STATE_NAME
 from transformers.trainer_callback import ExportableState
+from transformers.trainer_utils import PREFIX_CHECKPOINT_DIR
 
 from rankwise.errors import MismatchError
 from rankwise.integrations.training import Training
 
 _FILE = "rankwise.json"
+
+
+@dataclasses.dataclass
+class Place:
+    """Where the loop is. Trainer infers that from the step, which fails for streams and for epochs cut short."""
+
+    epoch: int = 0
+    microbatches: int = 0
+    is_spent: bool = False
+    """Whether the epoch has no more steps."""
+    has_ended: bool = False
+    """Whether what is due at its end has been done."""
+    generators: dict[str, Any] | None = None
+    """The global ones, as `on_epoch_begin` found them."""
+
+
+def latest_whole(directory: str) -> str | None:
+    """A kill during a save leaves a checkpoint without Trainer's state, or with part of it."""
+    folders = Path(directory).glob(f"{PREFIX_CHECKPOINT_DIR}-*")
+    by_step = {int(step): each for each in folders if (step := each.name.partition("-")[2]).isdecimal()}
+    for step in sorted(by_step, reverse=True):
+        with contextlib.suppress(FileNotFoundError, NotADirectoryError, json.JSONDecodeError):
+            json.loads((by_step[step] / TRAINER_STATE_NAME).read_bytes())
+            return str(by_step[step])
+    return None
 
 
 def write(checkpoint: str, state: dict[str, Any]) -> None:
