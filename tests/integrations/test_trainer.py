@@ -27,6 +27,7 @@ FEATURES = [
     "prepared",
     "customized",
     "hub_streams",
+    "compiled",
 ]
 REFUSALS = {
     "odd": "global_batch_size is 9, which is no multiple of the 2 samples",

@@ -341,6 +341,9 @@ CASES = {
     "hub_streams": Case(
         args={"max_steps": 4, "accelerator_config": {"dispatch_batches": False}}, more=hub_streams
     ),
+    "compiled": Case(
+        Classifier, {"torch_compile_backend": "eager", "max_steps": 5}, lambda: {"data_collator": fixed}
+    ),
     "epochs": Case(args=BY_EPOCH, more=with_curriculum),
     "epochs_signal": Case(args=BY_EPOCH, more=lambda: with_curriculum(Signalling(5))),
     "other_size": Case(args={"per_device_train_batch_size": 5}, subclass=with_overrides),

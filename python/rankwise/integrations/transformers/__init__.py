@@ -60,6 +60,8 @@ class TrainerMixin(_Base):
     take at the first start, and checkpoints keep that. While it trains, `args.gradient_accumulation_steps` is the
     count for one process. Inside `training_step`, `prediction_step` and `compute_metrics`, Accelerate sees one process.
 
+    `torch_compile` compiles for each shape. If batches have many, set `ACCELERATE_DYNAMO_USE_DYNAMIC=true`.
+
     On SIGTERM it finishes the step, saves a checkpoint, and raises `SystemExit(rankwise.EXIT_STOPPED)`. The other
     keywords are as for `rankwise.torch.Run`.
     """
@@ -96,6 +98,9 @@ class TrainerMixin(_Base):
         refuse_other_engines(parallelism=self.accelerator.parallelism_config)
         shard_on_cpu(self.accelerator, FullyShardedDataParallelPlugin(**asked) if shards else None)
         self.is_fsdp_enabled = shards
+        # Left to itself, each rank would switch to dynamic shapes at another batch.
+        compiling = self.accelerator.state.dynamo_plugin
+        compiling.dynamic = bool(compiling.dynamic)
 
     def train(self, resume_from_checkpoint: str | bool | None = None, *arguments: Any, **named: Any) -> Any:
         """`resume_from_checkpoint=True` passes over a checkpoint that a kill has cut short."""
