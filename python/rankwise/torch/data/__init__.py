@@ -29,6 +29,9 @@ that prefetches after the loader, or that saves in the middle of an accumulation
 the sampler `drop_last=True`, unless the global batch divides N: Lightning assumes that epochs are equally
 long, and otherwise a resume can skip batches.
 
+**In Hugging Face's Trainer,** return it from `get_train_dataloader`, and a resume finds its place from the step.
+Accelerate's `prepare` would split a rank's share again, which the sampler refuses.
+
 **`SeededDataset`.** Given directly to `DistributedSampler`, a sample's key is `sample_key(seed, position)`.
 Otherwise it is `Key(seed).fold("rankwise.indexed_sample", epoch, index)`. The epoch is that of the sample's
 position under `Run` and that sampler, and under any other sampler it is the one given to `set_epoch`, which
@@ -59,6 +62,7 @@ from rankwise.data import Blend, Pick, Sampler, _as_key, worker_key
 from rankwise.errors import InvalidError, StateError
 from rankwise.key import Key
 from rankwise.schedule import Schedule
+from rankwise.torch.data.accelerated import epoch_of_loader, refuse_second_split
 from rankwise.torch.data.order import Order
 from rankwise.torch.data.reading import epoch_being_read, read_one
 from rankwise.torch.distributed import get_rank, get_world_size, is_initialized
@@ -132,7 +136,7 @@ def _placed_pick(pick: Pick, position: int) -> Pick:
 
 
 def _epochs_of_callers(count: int) -> list[int]:
-    """The sampler's epoch for each of `count` samples that a wrapper is reading, or 0 under another sampler.
+    """The sampler's epoch for each of `count` samples that a wrapper is reading, else Accelerate's, or 0.
 
     A wrapper such as `Subset` passes on indices of its own, so the sampler's are found among the callers. An
     epoch kept in the data set would be wrong for a batch that spans two, and for splits that are read in turns.
@@ -149,7 +153,7 @@ def _epochs_of_callers(count: int) -> list[int]:
                 if type(value) is _PlacedIndex:
                     return [value.epoch] * count
         frame = frame.f_back
-    return [0] * count
+    return [epoch_of_loader() or 0] * count
 
 
 # While there is none, no wrapper can hold one, and the sampler gives plain integers.
@@ -184,6 +188,9 @@ class SeededDataset(torch_data.Dataset[_Item]):
         self._epoch.fill_(epoch)
 
     def __len__(self) -> int:
+        # On several ranks Accelerate may tell only the sampler of a new epoch, but that asks for the length.
+        if (epoch := epoch_of_loader(self)) is not None:
+            self.set_epoch(epoch)
         return _check_indexed(self.dataset)
 
     def _epochs(self, count: int) -> list[int]:
@@ -200,7 +207,7 @@ class SeededDataset(torch_data.Dataset[_Item]):
         if position is not None:
             Seeds(self.key).sample(position)
         else:
-            size = len(self)
+            size = _check_indexed(self.dataset)
             if not -size <= operator.index(index) < size:
                 raise IndexError(f"there is no sample {index} in a data set of {size}")
             Seeds(self.key).indexed_sample(epoch, operator.index(index) % size)
@@ -312,6 +319,7 @@ class DistributedSampler(torch_data.DistributedSampler[int]):
         return self._steps_from(self._consumed) * self.batch_size
 
     def __iter__(self) -> Iterator[Any]:
+        refuse_second_split(self.num_replicas)
         self._has_been_read = True
         self._order.seek(self._consumed)
         steps = self._order.microbatches(self._consumed + self._steps_from(self._consumed) * self._step)
@@ -367,6 +375,24 @@ class DistributedSampler(torch_data.DistributedSampler[int]):
         self._move_to(self._resumed_at)
 
 
+class _EpochBatches:
+    """A tracked loader's batch sampler, from which Hugging Face's Trainer makes a loader that skips into an epoch."""
+
+    def __init__(self, batches: Iterable[Any], sampler: DistributedSampler) -> None:
+        self._batches, self.sampler, self.set_epoch = batches, sampler, sampler.set_epoch
+
+    def __len__(self) -> int:
+        return operator.length_hint(self._batches)
+
+    def __iter__(self) -> Iterator[Any]:
+        if len(self.sampler) != self.sampler.epoch_length:
+            raise StateError(
+                "both the trainer and the sampler's loaded state would skip what was trained on; leave out "
+                "load_state_dict(), or have the trainer skip nothing"
+            )
+        return iter(self._batches)
+
+
 class TrackedLoader(Generic[_Item]):
     """A loader that counts each batch as it hands it over. A pass continues from the last one counted."""
 
@@ -389,7 +415,18 @@ class TrackedLoader(Generic[_Item]):
         self.sampler: DistributedSampler = sampler
         self.batch_size: int = size
         self.drop_last: bool = getattr(source, "drop_last", False)
+        self.batch_sampler = None if batches is None else _EpochBatches(batches, sampler)
         sampler.advance(0)
+
+    def __getattr__(self, name: str) -> Any:
+        """The loader's other settings, such as `collate_fn`."""
+        if name.startswith("_"):
+            raise AttributeError(name)
+        return getattr(object.__getattribute__(self, "loader"), name)
+
+    def set_epoch(self, epoch: int) -> None:
+        """The sampler's. Hugging Face's Trainer calls it."""
+        self.sampler.set_epoch(epoch)
 
     def __len__(self) -> int:
         """The batches of the whole current epoch, even after a resume, as trainers expect."""
