@@ -80,10 +80,12 @@ class Training:
     ) -> None:
         """Without a `seed`, rank 0's `torch.initial_seed()` serves. `more_signals` ask for a stop too."""
         self.settings, self.device = settings, device
-        self._signals = [signal.SIGTERM, *more_signals] if catches_signal else []
+        self.stop_signals = [signal.SIGTERM, *more_signals] if catches_signal else []
         with contextlib.ExitStack() as undo:
             self.comm = undo.enter_context(rwt.process_group_comm())
-            self._handler = undo.enter_context(rw.SignalHandler(*self._signals)) if catches_signal else None
+            self._handler = (
+                undo.enter_context(rw.SignalHandler(*self.stop_signals)) if catches_signal else None
+            )
             self.passes = undo.enter_context(
                 rwt.Passes(
                     self.comm,
@@ -91,7 +93,7 @@ class Training:
                     sum_order=settings.sum_order,
                     deterministic=settings.deterministic,
                     threads=settings.threads,
-                    stop_signals=self._signals,
+                    stop_signals=self.stop_signals,
                 )
             )
             undo.callback(self._leave_trace)
@@ -189,7 +191,7 @@ class Training:
             set_epoch=set_epoch,
             trains=trains,
             round_robin=not trains or is_sharded or self.settings.sum_order == "serial",
-            stop_signals=self._signals,
+            stop_signals=self.stop_signals,
             refuse=self.passes.refuse,
             generators=generators,
         )
@@ -197,6 +199,10 @@ class Training:
             dealer.load_state_dict(self._dealer.state_dict() if self._dealer else self._stored.get("dealer"))
             self._dealer = dealer
         return dealer
+
+    def follow(self, dealer: rwt.Dealer) -> None:
+        """Take the hands of a dealer that the caller has made. Not collective."""
+        self._dealer = dealer
 
     def forget_order(self) -> None:
         """For a resume that is meant to start its epoch afresh. Not collective."""

@@ -134,7 +134,8 @@ class Dealer:
     Each batch is a micro-batch. A rank reads only its own, seeded by their place in the epoch, unless the data set is
     iterable: then every rank reads all of it. `set_epoch` is called before each epoch. Unless it `trains`, every
     epoch has the same seeds. Workers outlast `stop_signals`. `generators` are those that a stream draws from, beside
-    the global ones and any `generator` of the loader, its samplers or its data set.
+    the global ones and any `generator` of the loader, its samplers or its data set. `is_first` tells whether the
+    loader has never been started, if the epoch does not: one with persistent workers draws their seed only once.
     """
 
     def __init__(
@@ -146,6 +147,7 @@ class Dealer:
         set_epoch: Callable[[int], object] | None = None,
         trains: bool = True,
         round_robin: bool = True,
+        is_first: bool | None = None,
         stop_signals: Sequence[int] = (),
         refuse: Callable[[str], None] | None = None,
         generators: Sequence[torch.Generator] = (),
@@ -156,6 +158,7 @@ class Dealer:
             )
         self.loader, self._seeds, self._comm = loader, Seeds(key), comm or Comm.single()
         self._set_epoch, self._trains, self._round_robin = set_epoch, trains, round_robin
+        self._is_first = is_first
         self._care = Care(refuse or Promise(True).refuse, outlasts=stop_signals)
         self._is_stream = isinstance(loader.dataset, IterableDataset)
         parts = _parts_of(loader)
@@ -220,7 +223,8 @@ class Dealer:
         start = json.loads(self._comm.gather(offer, what="beginning an epoch")[0])
         self._restore(start)
         is_first = epoch == 0 and (self._trains or self._start is None)
-        source = self._open(epoch, limit, is_first)
+        start["is_first"] = is_first if self._is_first is None else self._is_first
+        source = self._open(epoch, limit, start["is_first"])
         self._start = start | {"epoch": epoch, "length": self._length(), "order": self._digest(source.first)}
         return source
 
@@ -232,7 +236,7 @@ class Dealer:
     def _replay(self, start: Mapping[str, Any], limit: int | None) -> _Source:
         with preserved():
             self._restore(start)
-            source = self._open(start["epoch"], limit, start["epoch"] == 0)
+            source = self._open(start["epoch"], limit, start["is_first"])
         if (self._length(), self._digest(source.first)) != (start["length"], start["order"]):
             self._care.refuse(
                 f"the loader gives epoch {start['epoch']} in another order than before the checkpoint; resume with the "
@@ -266,10 +270,11 @@ class Dealer:
 
     def deal(
         self, epoch: int, count: int, skip: int = 0, limit: int | None = None, *, goes_on: bool = False
-    ) -> Generator[Hand]:
+    ) -> Generator[Hand, int | None]:
         """An epoch's steps of `count` micro-batches, after the first `skip` and up to `limit`. Collective.
 
-        With a `skip`, or if it `goes_on`, an epoch that the loaded state had begun keeps its order.
+        With a `skip`, or if it `goes_on`, an epoch that the loaded state had begun keeps its order. Sending another
+        count, right after the first hand, deals the same batches again in steps of that size.
         """
         source = self._source(epoch, goes_on or skip > 0, limit)
         assert self._start is not None
@@ -281,10 +286,21 @@ class Dealer:
             if self._trains
             else self._seeds.for_evaluation()
         )
-        steps = _steps(itertools.islice(source, skip, None), count)
-        placed = (
-            (self._batch(skip + count * n, len(step)), step, last) for n, (step, last) in enumerate(steps)
-        )
+        items, again = itertools.tee(itertools.islice(source, skip, None))
+        with contextlib.closing(self._hands(source, items, seeds, epoch, count, skip)) as hands:
+            first = next(hands, None)
+            if not (other := (yield first) if first else None):
+                del again, first  # They would keep every batch alive.
+                yield from hands
+                return
+        del items, hands, first
+        yield from self._hands(source, again, seeds, epoch, other, skip)
+
+    def _hands(
+        self, source: _Source, items: Iterator[Any], seeds: Seeds, epoch: int, count: int, skip: int
+    ) -> Generator[Hand, Any]:
+        steps = enumerate(_steps(items, count))
+        placed = ((self._batch(skip + count * n, len(step)), step, last) for n, (step, last) in steps)
         hands = self._streamed(placed, seeds) if self._is_stream else self._read(placed, seeds, epoch, count)
         with contextlib.closing(hands):
             for hand in hands:

@@ -1,0 +1,93 @@
+"""What `prepare` gives for a DataLoader."""
+
+from __future__ import annotations
+
+import dataclasses
+from collections.abc import Iterator
+from typing import TYPE_CHECKING, Any
+
+import accelerate
+from accelerate.data_loader import DataLoaderDispatcher
+from torch.utils.data import DataLoader
+
+from rankwise.errors import InvalidError
+
+if TYPE_CHECKING:
+    from rankwise.integrations.accelerate.loop import Loop
+
+
+@dataclasses.dataclass
+class History:
+    """What has become of a loader, which its copies from `skip_first_batches` share. Checkpoints hold it."""
+
+    iteration: int = 0
+    """The passes that have reached the end, which is what Accelerate gives to `set_epoch`."""
+    has_started: bool = False
+    has_evaluated: bool = False
+    start: dict[str, Any] | None = None
+    """How the latest epoch began that trained on it."""
+
+
+class DealtLoader(DataLoader[Any]):
+    """Gives this rank its share of what `whole`, which Accelerate has prepared for one process, would give."""
+
+    def __init__(self, whole: Any, loop: Loop, number: int | None = None, skip: int = 0) -> None:
+        # The base class is there for scripts that look for it. Its attributes are those of `whole`.
+        self.whole, self._loop, self.skip = whole, loop, skip
+        self.number = loop.add_loader() if number is None else number
+        places = type(whole) is DataLoaderDispatcher or whole.device is not None
+        self.device = loop.training.device if places else None
+
+    def __getattr__(self, name: str) -> Any:
+        return getattr(object.__getattribute__(self, "whole"), name)
+
+    @property
+    def history(self) -> History:
+        return self._loop.histories[self.number]
+
+    @property
+    def micro_batch_size(self) -> int | None:
+        plain = self.whole.base_dataloader
+        batches = plain.sampler if plain.batch_sampler is None else plain.batch_sampler
+        return getattr(batches, "batch_size", None)
+
+    @property
+    def total_batch_size(self) -> int | None:
+        size = self.micro_batch_size
+        return size and size * self._loop.training.comm.size
+
+    @property
+    def whole_length(self) -> int | None:
+        try:
+            return len(self.whole.base_dataloader)
+        except TypeError:
+            return None
+
+    def set_epoch(self, epoch: int) -> None:
+        self.history.iteration = epoch
+        self.whole.set_epoch(epoch)
+
+    def __len__(self) -> int:
+        length, loop, history = len(self.whole.base_dataloader), self._loop, self.history
+        if loop.is_closed:
+            return length
+        is_walked = any(walk.loader.number == self.number for walk in loop.walks)
+        if history.has_evaluated and history.start is None and (is_walked or loop.completed_steps):
+            return max(-(-length // loop.training.comm.size) - self.skip, 0)
+        count = loop.count_for(self)
+        loop.counts_told.add(count)
+        return max(-(-length * loop.accumulation // count) - self.skip, 0)
+
+    def __iter__(self) -> Iterator[Any]:  # type: ignore[override]
+        return iter(self.whole) if self._loop.is_closed else self._loop.walk_through(self)
+
+
+def skip_first_batches(dataloader: Any, num_batches: int = 0) -> Any:
+    """As Accelerate's, which would make a loader that is not dealt out."""
+    if not isinstance(dataloader, DealtLoader):
+        return accelerate.skip_first_batches(dataloader, num_batches)
+    if num_batches < 0:
+        raise InvalidError(f"num_batches is {num_batches}; give 0 or more")
+    return DealtLoader(
+        dataloader.whole, dataloader._loop, dataloader.number, dataloader.skip + int(num_batches)
+    )
