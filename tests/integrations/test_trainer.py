@@ -52,6 +52,8 @@ RESUMES = {
     "ours:overrides:2/ours-overrides/checkpoint-7": "1/stock:overrides",
     "ours:overrides:2/ours-overrides/checkpoint-5": "1/stock:overrides",
     "ours:patience:2/ours-patience/checkpoint-4": "1/stock:patience",
+    "ours:kept_workers:2/ours-kept_workers/checkpoint-5": "2/ours:kept_workers",
+    "ours:kept_workers:2/ours-kept_workers/checkpoint-7": "2/ours:kept_workers",
     "ours:epochs:2/ours-epochs/checkpoint-5": "2/ours:epochs",
     "ours:epochs:2/ours-epochs/checkpoint-7": "2/ours:epochs",
     "ours:epochs:2/ours-epochs/checkpoint-11": "2/ours:epochs",
@@ -116,6 +118,7 @@ def two(alone):
         "patience",
         "fsdp_dropout",
         "halves",
+        "kept_workers",
         "epochs",
         "epochs_signal",
     )

@@ -327,6 +327,10 @@ CASES = {
     "lora": Case(lora),
     "scaler": Case(prepare=give_scaler),
     "stream": Case(args={"max_steps": 12}, more=lambda: {"train_dataset": Stream(), "data_collator": fixed}),
+    "kept_workers": Case(
+        args={"max_steps": 12, "dataloader_num_workers": 1, "dataloader_persistent_workers": True},
+        more=lambda: {"train_dataset": Stream(), "data_collator": fixed},
+    ),
     "seq2seq": Case(t5, {"predict_with_generate": True, "generation_max_length": 4}, kind="Seq2SeqTrainer"),
     "sft": Case(more=lambda: {"processing_class": tokenizer(), "data_collator": None}, kind="SFTTrainer"),
     "overrides": Case(subclass=with_overrides),

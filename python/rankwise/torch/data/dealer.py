@@ -169,6 +169,8 @@ class Dealer:
             )
         if self._is_stream and not getattr(loader, "in_order", True):
             raise InvalidError("batches that arrive out of order differ by rank; leave in_order=True")
+        # Such workers' generators go on from epoch to epoch, so a resume must read every epoch again.
+        self._keeps_workers = self._is_stream and loader.persistent_workers
         self._more_generators = generators
         self._start: dict[str, Any] | None = None
         self._resumed: Mapping[str, Any] | None = None
@@ -224,6 +226,8 @@ class Dealer:
         self._restore(start)
         is_first = epoch == 0 and (self._trains or self._start is None)
         start["is_first"] = is_first if self._is_first is None else self._is_first
+        if self._keeps_workers:
+            start["first"] = (self._start or {}).get("first", start | {"epoch": epoch})
         source = self._open(epoch, limit, start["is_first"])
         self._start = start | {"epoch": epoch, "length": self._length(), "order": self._digest(source.first)}
         return source
@@ -235,6 +239,10 @@ class Dealer:
 
     def _replay(self, start: Mapping[str, Any], limit: int | None) -> _Source:
         with preserved():
+            first = start.get("first", start)
+            for epoch in range(first["epoch"], start["epoch"]):
+                self._restore(first)
+                collections.deque(self._open(epoch, limit, False), maxlen=0)
             self._restore(start)
             source = self._open(start["epoch"], limit, start["is_first"])
         if (self._length(), self._digest(source.first)) != (start["length"], start["order"]):
@@ -248,7 +256,7 @@ class Dealer:
 
     def _moves_own_generators(self) -> bool:
         """Whether the rest of an epoch may. Reading a stream to its end is dear, so it needs some sign of that."""
-        return not self._is_stream or self._own_states() != (self._start or {})["own"]
+        return not self._is_stream or self._keeps_workers or self._own_states() != (self._start or {})["own"]
 
     def _source(self, epoch: int, goes_on: bool, limit: int | None) -> _Source:
         resumed, self._resumed = self._resumed, None
