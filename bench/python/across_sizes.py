@@ -19,7 +19,7 @@ MICROBATCHES, STEPS = 4, 20
 
 
 def in_own_loop(job: Job, _: Callable[[], None], shards: bool) -> torch.nn.Module:
-    built = []
+    built: list[Any] = []
 
     def build(shards: bool) -> tuple[Any, torch.Tensor]:
         built.extend(build_gpt2(job.shape))

@@ -8,6 +8,7 @@ import tempfile
 import time
 import warnings
 from pathlib import Path
+from typing import Any
 
 import torch
 from timing import report
@@ -52,7 +53,11 @@ def measure(state: State, root: Path, rounds: int) -> tuple[list[tuple[float, fl
     sleep during a save, as a GPU's would leave the CPU free.
     """
     spare = {name: tensor.clone() for name, tensor in state.items()}
-    options = {"train_iters": INTERVAL * (rounds + 2), "save_interval": INTERVAL, "keep_last": 1}
+    options: dict[str, Any] = {
+        "train_iters": INTERVAL * (rounds + 2),
+        "save_interval": INTERVAL,
+        "keep_last": 1,
+    }
     times, gaps, saving_gaps = [], list[float](), list[float]()
     with rwt.Run(device="cpu", micro_batch_size=1, run_dir=root / "run", async_save=True, **options) as run:
         run.attach(state=state)

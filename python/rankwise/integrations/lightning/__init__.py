@@ -54,7 +54,8 @@ class RankwiseStrategy(_Base):
 
     def __new__(cls, *_: Any, **__: Any) -> Self:
         packages.register(RankwiseStrategy)
-        return object.__new__(packages.within(cls, packages.in_use()[0]))
+        made: Self = object.__new__(packages.within(cls, packages.in_use()[0]))
+        return made
 
     def __init__(
         self,

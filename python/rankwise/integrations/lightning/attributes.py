@@ -28,7 +28,8 @@ def _stock_names(kind: type) -> frozenset[str]:
 
 def own_names(holder: object) -> set[str]:
     """Those that the script has added to its module, or to a callback."""
-    return vars(holder).keys() - _stock_names(type(holder))
+    kind: Any = type(holder)
+    return set(vars(holder)) - _stock_names(kind)
 
 
 def _is_opened(value: Any, path: Path) -> bool:

@@ -35,7 +35,7 @@ class Place:
 def latest_whole(directory: str) -> str | None:
     """A kill during a save leaves a checkpoint without Trainer's state, or with part of it."""
     folders = Path(directory).glob(f"{PREFIX_CHECKPOINT_DIR}-*")
-    by_step = {int(step): each for each in folders if (step := each.name.partition("-")[2]).isdecimal()}
+    by_step = {int(text): each for each in folders if (text := each.name.partition("-")[2]).isdecimal()}
     for step in sorted(by_step, reverse=True):
         with contextlib.suppress(FileNotFoundError, NotADirectoryError, json.JSONDecodeError):
             json.loads((by_step[step] / TRAINER_STATE_NAME).read_bytes())
