@@ -274,7 +274,9 @@ void rw_run_note_failure(rw_run *run, const char *reason)
     rwi_options_hide_in(run->options, run->failure);
     /* Now, since a launcher may kill this rank before it closes. */
     rwi_run_write_status(run, true);
-    rwi_run_keep_trace(run);
+    /* One rank alone commits the save in flight as it closes, and only then has that step's line whole. */
+    if (!run->in_flight || rw_comm_size(run->comm) > 1)
+        rwi_run_keep_trace(run);
     rwi_interrupts_release(&run->interrupts);
 }
 

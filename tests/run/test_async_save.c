@@ -208,6 +208,8 @@ TEST(after_a_programs_failure_one_rank_commits_and_several_leave_the_step_unfini
 {
     assert_fails(toy_run((toy_plan){"alone", EVERY_2, 1, .hook = give_up}).status, RW_ERR_STATE, "own fault");
     assert_step_is_the_references("alone", 2);
+    toy_ok((toy_plan){"alone", EVERY_2});
+    assert_same_trace("alone", "reference");
     assert_fails(toy_run((toy_plan){"several", EVERY_2, 2, .hook = give_up}).status, RW_ERR_STATE,
                  "own fault");
     assert_string_equal(toy_saved_steps("several"), "");
