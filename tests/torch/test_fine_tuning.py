@@ -86,6 +86,35 @@ def test_two_passes_give_the_gradient_and_the_statistics_of_one_graph_over_the_w
             optimizer.zero_grad()
 
 
+def gathering_twice(other):
+    """`other` makes the second features from the step and the model."""
+    with rwt.Run(**OPTIONS) as run:
+        model = build()
+        run.attach(model=model)
+        for step in run.steps(SAMPLES[:, 0]):
+            contrastive_loss(step.gather(model), other(step, model), torch.zeros(())).backward()
+            list(step)
+
+
+def test_two_gathers_that_one_pass_cannot_both_repeat_are_refused():
+    with pytest.raises(rw.errors.StateError, match="return all the features from one call"):
+        gathering_twice(lambda step, model: step.gather(model))
+    gathering_twice(lambda step, model: step.gather(model).detach())
+    gathering_twice(lambda step, model: step.gather(lambda x: x[:, :4]))
+
+
+def test_what_gathering_does_to_a_batch_is_not_done_twice_in_the_pass():
+    def features(batch):
+        return batch.pop("x").mul_(2)
+
+    with rwt.Run(**OPTIONS) as run:
+        run.attach(model=build())
+        for step in run.steps([{"x": x} for x in SAMPLES]):
+            ahead = step.gather(features)
+            for batch in step:
+                assert torch.equal(features(batch), ahead[step.rows])
+
+
 class Counting(nn.Module):
     """On one rank, a forward pass may change a buffer and use it."""
 

@@ -12,6 +12,7 @@ an evaluation, `measure` must call a sharded model equally often for every batch
 
 from __future__ import annotations
 
+import collections
 import contextlib
 import dataclasses
 import enum
@@ -19,7 +20,7 @@ from collections.abc import Callable, Iterator, Sequence
 from typing import Any, Protocol
 
 import torch
-from torch.utils._pytree import tree_map_only
+from torch.utils._pytree import tree_leaves, tree_map_only
 
 from rankwise import run as base
 from rankwise._core import run as _c
@@ -27,7 +28,7 @@ from rankwise.comm import Comm
 from rankwise.errors import StateError
 from rankwise.torch.data.loader import to_device
 from rankwise.torch.data.order import first_positions
-from rankwise.torch.generators import preserved
+from rankwise.torch.generators import generator_states, preserved
 from rankwise.torch.gradients import GradientSum
 from rankwise.torch.gradients.metrics import Metrics, Tally
 from rankwise.torch.rows import Rows
@@ -91,6 +92,8 @@ class Step(base.Step):
         self._parts, self._batches = parts, batches
         self._passes = self._leaf = 0
         self._totals: list[tuple[float, list[Any]]] = []
+        self._gathered: list[tuple[Any, list[int]]] = []
+        """Since the last pass, each result of `gather`, and the micro-batches here that drew random numbers."""
         self.metrics = Metrics()
         """After the inner loop, the means over all ranks of what was given to `log`."""
         self.skipped = False
@@ -121,8 +124,27 @@ class Step(base.Step):
         if self._parts.current is not self:
             raise StateError(f"step {self.index} is over; use each step inside the loop that gives it")
 
+    def _check_replayable(self) -> None:
+        """Every `gather` starts from the pass's first random number, so the pass can repeat only one that draws."""
+        gathered, self._gathered = self._gathered, []
+        if len(gathered) < 2:
+            return
+        draws = collections.Counter(
+            leaf
+            for outputs, drawing in gathered
+            if any(isinstance(each, torch.Tensor) and each.grad is not None for each in tree_leaves(outputs))
+            for leaf in drawing
+        )
+        if self._parts.comm.any(max(draws.values(), default=0) > 1, "comparing a step's gathers"):
+            raise StateError(
+                f"step {self.index} has gradients for several calls of step.gather() that each draw random numbers, "
+                "as dropout does, and the inner loop can repeat the draws of only one; return all the features from "
+                "one call, as a tuple, or detach those that the loop does not compute again"
+            )
+
     def __iter__(self) -> Iterator[Any]:
         self._check_current()
+        self._check_replayable()
         parts, leaves = self._parts, self.batch.microbatches
         seeds, gradients, tally, watcher = parts.seeds, parts.gradients, parts.tally, parts.watcher
         parts.is_inside = True
@@ -193,20 +215,28 @@ class Step(base.Step):
     def gather(self, compute: Callable[[Any], Any]) -> Any:
         """`compute(batch)` for every rank's micro-batches, joined in order on this rank's device. Collective.
 
-        It serves a loss over the whole batch. `compute` returns what `Run.predict` takes, and must leave its batch as
-        it is. It runs without gradients, leaves the buffers alone, and draws the random numbers that the next pass
-        will draw, so that pass gets the same outputs by making the same calls first. The floating-point tensors of
-        the result are leaves that require gradients: in that pass, give `backward` their `.grad[step.rows]`.
+        It serves a loss over the whole batch. `compute` returns what `Run.predict` takes. It runs without
+        gradients, leaves the buffers alone, and draws the random numbers that the next pass will draw, so that pass
+        gets the same outputs by making the same calls first. The floating-point tensors of the result are leaves
+        that require gradients: in that pass, give `backward` their `.grad[step.rows]`.
+
+        Features that draw random numbers, such as two views under dropout, must all come from one call. `compute`
+        gets a copy of a batch of tensors in plain containers, and must leave any other object as it is.
         """
         self._check_current()
         parts, leaves, rows = self._parts, self.batch.microbatches, Rows()
+        drawing = []
         parts.is_gathering = True
         try:
             with torch.no_grad(), preserved(parts.device), parts.watcher.previewing():
                 for leaf, position in enumerate(first_positions(self.batch, len(self))):
                     self._leaf, self.is_filler = leaf, leaf >= len(leaves)
                     parts.seeds.microbatch(position, self._passes)
-                    output = compute(to_device(self._batches[leaf], parts.device))
+                    seeded = generator_states(parts.device)
+                    batch = to_device(self._batches[leaf], parts.device)
+                    output = compute(tree_map_only(torch.Tensor, torch.clone, batch))
+                    if generator_states(parts.device) != seeded:
+                        drawing.append(leaf)
                     if not self.is_filler:
                         rows.add(leaves[leaf], output, self.batch.micro_batch_size)
                     parts.watcher.after_microbatch(None)
@@ -215,6 +245,8 @@ class Step(base.Step):
             parts.is_gathering = self.is_filler = False
             torch.clear_autocast_cache()  # Its copies of the weights have no gradient.
         joined = rows.join(parts.comm, f"gathering step {self.index}'s outputs")
-        return tree_map_only(
+        outputs = tree_map_only(
             torch.Tensor, lambda each: each.to(parts.device).requires_grad_(each.is_floating_point()), joined
         )
+        self._gathered.append((outputs, drawing))
+        return outputs
