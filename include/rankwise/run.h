@@ -200,6 +200,10 @@ RW_API RW_NODISCARD rw_status rw_run_save_tagged(rw_run *run, const char *tag);
  * was noted; otherwise the step is lost. Collective. */
 RW_API RW_NODISCARD rw_status rw_run_wait_for_save(rw_run *run);
 
+/** Takes such a save on as the end of a step would, without waiting for it. Call it now and then in long
+ * work, such as an evaluation, so that a written step is committed meanwhile. Collective. */
+RW_API RW_NODISCARD rw_status rw_run_advance_save(rw_run *run);
+
 /** Gives the step of such a save, the same on every rank, or returns false. `step` may be NULL. */
 RW_API bool rw_run_is_saving(const rw_run *run, uint64_t *step);
 

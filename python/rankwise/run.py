@@ -267,7 +267,8 @@ class BaseRun:
         """Save now or, inside a step, at its end, and wait for that. What cannot be saved is an error. Collective.
 
         A `tag`, such as "best", moves to this step. Retention spares a tagged step, and `Checkpoint` and
-        `load_weights` take the tag in place of its number.
+        `load_weights` take the tag in place of its number. It names the weights as the step leaves them, so to keep
+        those that an evaluation has measured, evaluate after the update.
         """
         is_later = self._open_step is not None and self.options.run_dir is not None
         if is_later and not self._in_loop:
@@ -439,7 +440,7 @@ class BaseRun:
         # Any save has been made, so a script that is mended can go on from it.
         reason = self._attached and self.options.run_dir is not None and self._attached.unrestorable
         if reason and not self.finished:
-            _state.wait_for_save(self._handle)
+            _c.wait_for_save(self._handle)
             self._refuse(reason)
         if self._saves_after_step:
             self._saves_after_step = False
@@ -476,7 +477,7 @@ class BaseRun:
             error = None
         try:
             if error is None:
-                _state.wait_for_save(self._handle)
+                _c.wait_for_save(self._handle)
             self._wind_down(error is not None)
             if error is None:
                 self._leave_in_order()

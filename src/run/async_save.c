@@ -186,11 +186,28 @@ rw_status rwi_run_follow_async_save(rw_run *run, uint8_t due)
     return run->in_flight && is_ready ? next_phase(run) : RW_OK;
 }
 
+static rw_status check_owner(const rw_run *run)
+{
+    if (run->in_flight && run->owner != getpid())
+        return rwi_fail(RW_ERR_STATE, "the save in flight is the parent process's; wait for it there");
+    return RW_OK;
+}
+
+rw_status rw_run_advance_save(rw_run *run)
+{
+    RWI_REQUIRE(run);
+    RWI_TRY(check_owner(run));
+    if (!run->in_flight)
+        return RW_OK;
+    uint8_t news = rwi_run_async_save_news(run);
+    RWI_TRY(rw_comm_any(run->comm, WHAT, &news));
+    return rwi_run_follow_async_save(run, news);
+}
+
 rw_status rw_run_wait_for_save(rw_run *run)
 {
     RWI_REQUIRE(run);
-    if (run->in_flight && run->owner != getpid())
-        return rwi_fail(RW_ERR_STATE, "the save in flight is the parent process's; wait for it there");
+    RWI_TRY(check_owner(run));
     rw_status status = RW_OK;
     while (run->in_flight) {
         int64_t start_ns = rwi_monotonic_ns();

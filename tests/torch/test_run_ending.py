@@ -5,6 +5,7 @@ import json
 import os
 import signal
 import sys
+import time
 from pathlib import Path
 from unittest import mock
 
@@ -16,10 +17,12 @@ from torch.distributed.fsdp import fully_shard  # noqa: E402
 
 import rankwise as rw  # noqa: E402
 import rankwise.torch as rwt  # noqa: E402
+from rankwise.checkpoint import saved_steps  # noqa: E402
 from rankwise.torch.run import preemption  # noqa: E402
 
 SAMPLES = torch.randn(40, 5, generator=torch.Generator().manual_seed(3))
 OPTIONS = {"micro_batch_size": 2, "global_batch_size": 8, "train_iters": 6}
+BEHIND = {"async_save": True, "save_interval": 2}
 
 
 def attach_model(run, is_sharded=False, **more):
@@ -89,7 +92,9 @@ def test_a_finish_reaches_a_state_that_is_saved_by_other_means():
         assert (list(run.steps(SAMPLES)), run.finished) == ([], True)
 
 
-def evaluating(run_dir, signal_at=None, before=None, patience_s=0, number=signal.SIGTERM, is_sharded=False):
+def evaluating(
+    run_dir, signal_at=None, before=None, patience_s=0, number=signal.SIGTERM, is_sharded=False, **options
+):
     """Evaluates at the top of each step, and lets the result steer training. The last rank gets the signal."""
     measured, scores, outcome = [], [], None
 
@@ -102,7 +107,7 @@ def evaluating(run_dir, signal_at=None, before=None, patience_s=0, number=signal
     with (
         mock.patch.object(preemption, "PATIENCE_S", patience_s),
         contextlib.suppress(SystemExit),
-        rwt.Run(**OPTIONS, run_dir=run_dir) as run,
+        rwt.Run(**OPTIONS, run_dir=run_dir, **options) as run,
     ):
         model, optimizer = attach_model(run, is_sharded, scores=scores)
         for step in run.steps(SAMPLES):
@@ -162,13 +167,51 @@ def test_after_a_change_of_the_state_the_stop_waits_and_says_why(tmp_path, caplo
     assert caplog.text.count("step 1 has changed the state") == 1
 
 
+def committing(run_dir, signals=False):
+    """Whether step 2, whose save is in flight, is committed before the evaluation after step 2's update has ended."""
+
+    def measure(x):
+        if signals:
+            signal.raise_signal(signal.SIGTERM)
+        seen.append(2 in saved_steps(run_dir))
+        if not seen[-1]:
+            time.sleep(0.001 * len(seen))  # The write has over a minute in all.
+        return {"loss": x.mean()}
+
+    seen = []
+    with (
+        mock.patch.object(preemption, "PATIENCE_S", 0),
+        rwt.Run(**OPTIONS, run_dir=run_dir, **BEHIND) as run,
+    ):
+        model, optimizer = attach_model(run)
+        for step in run.steps(SAMPLES):
+            update(step, model, optimizer)
+            if step.index == 2:
+                run.evaluate(torch.zeros(400 * run.world_size), measure, batch_size=1)
+                run.finish()
+    return seen[-1]
+
+
+@pytest.mark.parametrize("signals", [False, True])
+def test_a_save_in_flight_is_committed_during_a_long_evaluation(tmp_path, signals):
+    assert committing(tmp_path, signals)
+
+
+def test_an_evaluation_is_broken_off_with_a_save_in_flight(tmp_path, whole):
+    for index in 2, 5:
+        assert evaluating(tmp_path, index, **BEHIND) == [rw.EXIT_STOPPED, index, 1, None]
+    assert saved_steps(tmp_path) == [2, 4, 5]
+    assert_resumes_exactly(tmp_path, whole)
+
+
 def test_one_ranks_finish_or_signal_reaches_all(tmp_path, whole):
     from harness import launcher, run
 
     run(*launcher("fork", 3), sys.executable, __file__, tmp_path)
     for rank in range(3):
-        finished, stopped, sharded = json.loads((tmp_path / f"{rank}.json").read_text())
+        finished, stopped, sharded, is_committed = json.loads((tmp_path / f"{rank}.json").read_text())
         assert finished == [0, [0, 1, 2]]
+        assert is_committed
         assert (stopped, sharded) == ([rw.EXIT_STOPPED, 2, 1, None], [rw.EXIT_STOPPED, 3, 1, None])
     assert finishing(tmp_path / "finished") == [0, []]
     assert_resumes_exactly(tmp_path / "stopped", whole)
@@ -176,6 +219,7 @@ def test_one_ranks_finish_or_signal_reaches_all(tmp_path, whole):
 
 if __name__ == "__main__":
     out = Path(sys.argv[1])
-    found = [finishing(out / "finished"), evaluating(out / "stopped", 2)]
+    found = [finishing(out / "finished"), evaluating(out / "stopped", 2, **BEHIND)]
     found.append(evaluating(out / "stopped", 3, is_sharded=True))
+    found.append(committing(out / "committed"))
     (out / f"{os.environ['RANK']}.json").write_text(json.dumps(found))

@@ -174,6 +174,16 @@ static PyObject *finish(PyObject *Py_UNUSED(module), PyObject *capsule)
     return perform(capsule, rw_run_finish);
 }
 
+static PyObject *advance_save(PyObject *Py_UNUSED(module), PyObject *capsule)
+{
+    return perform(capsule, rw_run_advance_save);
+}
+
+static PyObject *wait_for_save(PyObject *Py_UNUSED(module), PyObject *capsule)
+{
+    return perform(capsule, rw_run_wait_for_save);
+}
+
 static PyObject *stop_if_urgent(PyObject *Py_UNUSED(module), PyObject *capsule)
 {
     return perform(capsule, rw_run_stop_if_urgent);
@@ -309,6 +319,8 @@ PyMethodDef py_run_methods[] = {
     {"request_stop", request_stop, METH_O, NULL},
     {"finish", finish, METH_O, NULL},
     {"stop_is_urgent", stop_is_urgent, METH_O, NULL},
+    {"advance_save", advance_save, METH_O, NULL},
+    {"wait_for_save", wait_for_save, METH_O, NULL},
     {"stop_if_urgent", stop_if_urgent, METH_O, NULL},
     {"save", save, METH_O, NULL},
     {"request_resume", request_resume, METH_O, NULL},

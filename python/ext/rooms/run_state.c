@@ -82,16 +82,6 @@ static PyObject *save_tagged(PyObject *Py_UNUSED(module), PyObject *args)
     return py_none_or_raise(status);
 }
 
-static PyObject *wait_for_save(PyObject *Py_UNUSED(module), PyObject *capsule)
-{
-    py_run *self;
-    if (!py_to_idle_run(capsule, &self))
-        return NULL;
-    rw_status status;
-    PY_RUN_WITHOUT_GIL(self, status, rw_run_wait_for_save(self->run));
-    return py_none_or_raise(status);
-}
-
 /* Whether the present step is saved, or on its way. */
 static PyObject *is_sealed(PyObject *Py_UNUSED(module), PyObject *capsule)
 {
@@ -127,7 +117,6 @@ PyMethodDef py_run_state_methods[] = {
     {"stored_options", stored_options, METH_O, NULL},
     {"digest", digest, METH_VARARGS, NULL},
     {"save_tagged", save_tagged, METH_VARARGS, NULL},
-    {"wait_for_save", wait_for_save, METH_O, NULL},
     {"is_sealed", is_sealed, METH_O, NULL},
     {"export_progress", export_progress, METH_O, NULL},
     {"import_progress", import_progress, METH_VARARGS, NULL},

@@ -505,7 +505,12 @@ class Run(BaseRun):
         if self._attached is not None:
             self._checks.buffers.settle()
             self._checks.compiled.listen()
-        lookout = preemption.Lookout(self.comm, lambda: _c.stop_is_urgent(self._handle), self._stop_at_once)
+        lookout = preemption.Lookout(
+            self.comm,
+            lambda: _c.stop_is_urgent(self._handle),
+            self._stop_at_once,
+            lambda: _c.advance_save(self._handle),
+        )
 
         def before_turn(turn: int, turns: int) -> None:
             self.keep_alive()
@@ -526,6 +531,7 @@ class Run(BaseRun):
         if self.comm.any(not can_go_back, "stopping in an evaluation"):
             if self.rank == 0:
                 preemption.tell_of_delay(step.index)
+            _c.wait_for_save(self._handle)  # The kill may come before the step's end.
             return
         start.in_its_modes(lambda: _c.stop_if_urgent(self._handle))
         if reason := self.progress.stop_reason:

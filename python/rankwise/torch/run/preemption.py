@@ -98,10 +98,19 @@ class StepStart:
 
 
 class Lookout:
-    """Has the ranks vote during one evaluation, and ever less often while its batches are quick."""
+    """Has the ranks vote during one evaluation, and ever less often while its batches are quick.
 
-    def __init__(self, comm: Comm, is_urgent: Callable[[], bool], stop: Callable[[], None]) -> None:
-        self._comm, self._is_urgent, self._stop = comm, is_urgent, stop
+    Each vote also takes on any save in flight, which would otherwise lie uncommitted until the step's end.
+    """
+
+    def __init__(
+        self,
+        comm: Comm,
+        is_urgent: Callable[[], bool],
+        stop: Callable[[], None],
+        advance_save: Callable[[], None],
+    ) -> None:
+        self._comm, self._is_urgent, self._stop, self._advance_save = comm, is_urgent, stop, advance_save
         self._next: int | None = 1
         self._stride = 1
 
@@ -122,6 +131,8 @@ class Lookout:
         if votes & _MUST_STOP:
             self._next = None
             self._stop()
+        else:
+            self._advance_save()
 
 
 def tell_of_stop(step: int, reason: str) -> None:
