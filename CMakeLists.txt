@@ -25,7 +25,7 @@ set(RW_SANITIZE "" CACHE STRING "Sanitizers to build with, such as address,undef
 include(GNUInstallDirs)
 include(cmake/Compiler.cmake)
 include(cmake/Dependencies.cmake)
-include(cmake/Rooms.cmake)
+include(cmake/Modules.cmake)
 include(cmake/Cuda.cmake)
 include(cmake/Library.cmake)
 include(cmake/Mpi.cmake)

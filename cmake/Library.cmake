@@ -1,6 +1,6 @@
 # librankwise, shared and static, from the modules in src/.
 rw_add_subdirectories(src)
-get_property(rw_objects GLOBAL PROPERTY RW_ROOM_OBJECTS)
+get_property(rw_objects GLOBAL PROPERTY RW_OBJECTS)
 get_property(rw_modules GLOBAL PROPERTY RW_MODULES)
 list(REMOVE_DUPLICATES rw_modules)
 

@@ -6,7 +6,7 @@ endif()
 
 file(GLOB extension_sources CONFIGURE_DEPENDS ext/*.c)
 add_library(rankwise_python MODULE ${extension_sources})
-rw_registry(rankwise_python ext/rooms rooms.inc)
+rw_registry(rankwise_python ext/modules modules.inc)
 target_include_directories(rankwise_python PRIVATE ext)
 target_compile_definitions(rankwise_python PRIVATE Py_LIMITED_API=0x030B0000 PY_SSIZE_T_CLEAN)
 target_compile_options(rankwise_python PRIVATE -include ${CMAKE_CURRENT_SOURCE_DIR}/stable_abi.h)

@@ -1,4 +1,4 @@
-/* What the rooms of the extension share. Each rooms/NAME.c defines `PyMethodDef py_NAME_methods[]`, which
+/* What the modules of the extension share. Each modules/NAME.c defines `PyMethodDef py_NAME_methods[]`, which
  * becomes the module rankwise._core.NAME. The classes that users see are Python, over these functions. */
 #ifndef PY_BINDING_H
 #define PY_BINDING_H

@@ -1,5 +1,5 @@
 rw_require(libxxhash libxxhash-dev)
-rw_room(comm SOURCES
+rw_module(comm SOURCES
   call.c collectives.c comm.c digest.c digest_fault.c digest_ranks.c plugin.c rank_list.c tree.c tree_exchange.c tree_memory.c tree_stages.c tree_sum.c
   kernels/avx2.c kernels/portable.c)
 target_include_directories(rw_comm SYSTEM PRIVATE ${libxxhash_INCLUDE_DIRS})

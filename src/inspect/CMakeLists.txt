@@ -1,6 +1,6 @@
 rw_require(hwloc libhwloc-dev)
 rw_require(jansson libjansson-dev)
-rw_room(inspect
+rw_module(inspect
   SOURCES compare.c diff.c diff_report.c doctor.c documents.c hardware.c job.c report.c run_data.c samples.c
           software.c sources.c
-  MODULES hwloc jansson)
+  PACKAGES hwloc jansson)

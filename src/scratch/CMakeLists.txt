@@ -1,1 +1,1 @@
-rw_room(scratch SOURCES scratch.c)
+rw_module(scratch SOURCES scratch.c)

@@ -30,18 +30,18 @@ function(rw_select_kernels out)
   set(${out} ${sources} PARENT_SCOPE)
 endfunction()
 
-# rw_room(NAME SOURCES ... [MODULES ...]): one folder of src/, and the pkg-config modules that it links.
-function(rw_room name)
-  cmake_parse_arguments(room "" "" "SOURCES;MODULES" ${ARGN})
-  rw_select_kernels(sources ${room_SOURCES})
+# rw_module(NAME SOURCES ... [PACKAGES ...]): one folder of src/, and the pkg-config packages that it links.
+function(rw_module name)
+  cmake_parse_arguments(given "" "" "SOURCES;PACKAGES" ${ARGN})
+  rw_select_kernels(sources ${given_SOURCES})
   add_library(rw_${name} OBJECT ${sources})
   target_include_directories(rw_${name} PRIVATE ${PROJECT_SOURCE_DIR}/include ${PROJECT_SOURCE_DIR}/src)
   target_compile_options(rw_${name} PRIVATE -Wpedantic -Wconversion)
-  foreach(module IN LISTS room_MODULES)
-    target_link_libraries(rw_${name} PRIVATE PkgConfig::${module})
+  foreach(package IN LISTS given_PACKAGES)
+    target_link_libraries(rw_${name} PRIVATE PkgConfig::${package})
   endforeach()
-  set_property(GLOBAL APPEND PROPERTY RW_ROOM_OBJECTS $<TARGET_OBJECTS:rw_${name}>)
-  set_property(GLOBAL APPEND PROPERTY RW_MODULES ${room_MODULES})
+  set_property(GLOBAL APPEND PROPERTY RW_OBJECTS $<TARGET_OBJECTS:rw_${name}>)
+  set_property(GLOBAL APPEND PROPERTY RW_MODULES ${given_PACKAGES})
 endfunction()
 
 # rw_registry(TARGET FOLDER HEADER): compiles FOLDER/*.c into TARGET, and writes HEADER with a line
