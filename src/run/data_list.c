@@ -7,6 +7,7 @@
 #include "options/words.h"
 #include "text/utf8.h"
 
+#include <float.h>
 #include <limits.h>
 #include <stdio.h>
 #include <stdlib.h>
@@ -65,7 +66,9 @@ static rw_status add_weight(owned_list *self, const char *word)
         return rwi_fail(RW_ERR_INVALID,
                         "%s may be a weight or a token file; write ./%s for the file, or %s.0 for the weight",
                         word, word, word);
-    if (rwi_number_parse(RW_OPTION_REAL, word, &weight) != RW_OK || weight.real < 0)
+    bool is_zero = strcspn(word, "123456789") >= strcspn(word, "eE");
+    if (rwi_number_parse(RW_OPTION_REAL, word, &weight) != RW_OK || (*word == '-' && !is_zero) ||
+        weight.real < 0)
         return rwi_fail(RW_ERR_INVALID,
                         "a weight cannot be %.200s; give a finite number of 0 or more, such as 0.7", word);
     if (self->awaits_path)
@@ -74,7 +77,7 @@ static rw_status add_weight(owned_list *self, const char *word)
         return rwi_fail(RW_ERR_INVALID, "%s has no weight before it, but %s follows; " FORM,
                         self->paths[0].path, word);
     self->list.has_weights = self->awaits_path = true;
-    self->weight = weight.real;
+    self->weight = weight.real > 0 || is_zero ? weight.real : DBL_MIN; /* It was too small for a double. */
     return RW_OK;
 }
 

@@ -191,6 +191,11 @@ def test_sizes_decide_without_weights_and_folders_tell_names_apart(corpora):
     assert isinstance(open_data(data_path="7", seq_length=4).training, TokenDataset)
 
 
+def test_a_weight_too_small_for_a_double_is_not_zero(corpora):
+    weights = open_data(data_path="1e-400 web 0e5 code 1 7.bin", seq_length=4).training.weights
+    assert [weight > 0 for weight in weights] == [True, False, True]
+
+
 def test_held_out_parts_have_each_sample_of_each_file_once(corpora):
     _, validation, test = open_data(data_path=[0.9, "web", 0.1, "code"], split="8,2", seq_length=4)
     assert ([ids[0] for ids in validation], test) == ([0] * 2 + [1] * 4, None)
@@ -203,6 +208,7 @@ def test_a_bad_list_is_named(corpora):
         ({"data": "web", "data_path": "code"}, "--data and --data-path are both given"),
         ({"data_path": [-1, "web"]}, "weight cannot be -1"),
         ({"data_path": [float("nan"), "web"]}, "weight cannot be nan"),
+        ({"data_path": "-1e-400 web"}, "weight cannot be -1e-400"),
         ({"data_path": ["70%", "web"]}, "weight cannot be 70%"),
         ({"data_path": [0, "web", 0, "code"]}, "all the weights are 0"),
         ({"data_path": "0,6 web"}, 'no file "6 web"'),
