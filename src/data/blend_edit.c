@@ -149,7 +149,7 @@ static void match_contents(edit *self)
 }
 
 /* A replacement of the same size takes the old set's place in its order. It gets an entry of its own, so that
- * the earlier stages still say what they read. */
+ * the earlier stages still say what they read. All streams have one size, which says nothing of them. */
 static rw_status match_plain(edit *self)
 {
     const rw_source *now = &self->wanted->sources[0].given, *before = &self->past->sources[0].given;
@@ -172,7 +172,7 @@ static rw_status match_plain(edit *self)
         self->read[0] = self->position;
     else if (is_same)
         match(self, 0, &self->known[0]);
-    else if (was_plain && now->size == before->size)
+    else if (was_plain && now->size == before->size && !is_stream)
         self->matches[0] = &self->known[0];
     else
         match_contents(self);

@@ -13,6 +13,7 @@ import pytest
 import rankwise as rw
 from harness import launcher, run
 from rankwise.errors import InvalidError, MismatchError
+from rankwise.job import samples as job_samples
 
 torch = pytest.importorskip("torch")
 
@@ -121,7 +122,7 @@ def test_skipped_steps_and_a_second_loop_lose_nothing(tmp_path):
         assert seen == [*range(32)]
 
 
-def test_other_data_is_refused_or_begins_at_its_start(tmp_path):
+def test_other_data_is_refused_or_goes_on_from_where_it_stood(tmp_path):
     def negative():
         return Stateful(lambda number: -number)
 
@@ -139,7 +140,9 @@ def test_other_data_is_refused_or_begins_at_its_start(tmp_path):
         read(negative(), tmp_path)
     assert numbers(read(negative(), tmp_path, train_iters=10, **allowed)) == [-8, -9, -10, -11]
     assert len(read(rw.Blend({"a": (range(4), 1)}), tmp_path, train_iters=11, **allowed)) == 4
-    assert numbers(read(Counting(), tmp_path, train_iters=12, **allowed)) == [0, 1, 2, 3]
+    assert numbers(read(Counting(), tmp_path, train_iters=12, **allowed)) == [24, 25, 26, 27]
+    for step, first in (6, 20), (7, 0), (8, 4), (10, 8), (12, 24):
+        assert job_samples(tmp_path, step).samples[0]["sample"] == first
 
 
 @pytest.mark.parametrize("workers", [0, 1])

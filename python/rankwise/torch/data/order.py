@@ -196,8 +196,8 @@ class Order:
             with contextlib.suppress(MismatchError):
                 likely = likely.after(record.stages, record.position, allow_change=True)
         self._follow(likely)
-        if self.stream is not None and (record.stages is not None or record.plain[0]):
-            self.stream.follow(record.stream, record.position, record.plain[0], self._allows_change)
+        if self.stream is not None:
+            self.stream.follow(record.stream, self._allows_change)
 
     def _follow(self, stages: Stages) -> None:
         self._stages = self._sampler.stages = self._whole.stages = stages
@@ -268,7 +268,7 @@ class Order:
         if self._record is not None:
             self._follow(self._check(self._record, ()))
             self._record = None
-        stream.start(self._next)
+        stream.start(self._next, self._stages.first_position)
 
     def expect(self, positions: Iterable[int]) -> None:
         """Read ahead for the steps that begin at these positions. The first call checks the data, and is collective."""

@@ -13,6 +13,7 @@ from torch.utils.data import DataLoader, IterableDataset
 
 from rankwise.comm import Comm
 from rankwise.data import MicroBatch
+from rankwise.data.indexed import has_index
 from rankwise.errors import InvalidError, MismatchError
 from rankwise.key import Key
 from rankwise.schedule import Batch
@@ -33,8 +34,9 @@ _log = logging.getLogger("rankwise")
 def is_stream(dataset: Any) -> bool:
     if isinstance(dataset, (IterableDataset, Stream)):
         return True
-    has_index = any(getattr(dataset, name, None) for name in ("__getitem__", "__getitems__"))
-    return isinstance(dataset, Iterable) and not (has_index or isinstance(dataset, (DataLoader, Set)))
+    return isinstance(dataset, Iterable) and not (
+        has_index(dataset) or isinstance(dataset, (DataLoader, Set))
+    )
 
 
 class EndedError(InvalidError):
@@ -77,7 +79,7 @@ class Stream:
             self._cursor = Cursor(source, Seeds(key))
         self.dataset = Carried(self._cursor.head or 1)
         self._origin = 0
-        """The position in the run of the stream's first sample."""
+        """The position in the run of the stream's first sample, had it been read without a break."""
         self._place: Place | None = None
         """After the last step that was given."""
         self._is_placed, self._may_differ = True, False
@@ -90,28 +92,23 @@ class Stream:
 
     def state_dict(self) -> dict[str, Any]:
         """Where it stands after the last step that was given. It serves any number of ranks."""
-        return {"head": self._cursor.head, "origin": self._origin, "place": self._place and list(self._place)}
+        return {"head": self._cursor.head, "place": self._place and list(self._place)}
 
-    def follow(
-        self, saved: Mapping[str, Any] | None, position: int, last_size: int, may_differ: bool
-    ) -> None:
-        """For a run at `position`, whose last data had `last_size` samples. Another stream begins at its start."""
+    def follow(self, saved: Mapping[str, Any] | None, may_differ: bool) -> None:
+        """Take the place from a `state_dict`, unless that is another stream's."""
         self._may_differ = may_differ
-        was_streaming = last_size == STREAM_SIZE
         if saved is not None and saved["head"] == self._cursor.head:
             place = saved["place"] and Place(*saved["place"])
             self._is_placed = self._is_placed and place == self._place
-            self._place, read = place, place.samples if place else 0
-            self._origin = min(saved["origin"], position) if was_streaming else max(position - read, 0)
-        elif saved is not None or not was_streaming:
-            self._origin, self._place = position, None
+            self._place = place
 
     def compare_heads(self) -> None:
         """Collective."""
         self._compare(_Step(0, self._cursor.head, None, None), "the start", "its first samples")
 
-    def start(self, position: int | None) -> None:
+    def start(self, position: int | None, origin: int) -> None:
         """Drop what was read ahead, and come to the first step's position, if there is one. Collective."""
+        self._origin = origin
         self._ahead.clear()
         with self._comm.together("finding the place in the stream"), preserved(), on_one_thread():
             if position is not None:
