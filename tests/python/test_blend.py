@@ -6,6 +6,7 @@ import math
 import pickle
 import random
 import tracemalloc
+from fractions import Fraction
 
 import numpy as np
 import pytest
@@ -151,12 +152,24 @@ def test_a_blend_inside_a_blend_stands_for_its_sources():
     assert collections.Counter(names[80:]) == {"text/web": 30, "text/wiki": 10}
 
 
+@pytest.mark.parametrize("scale", [1e308, 1e-320])
+def test_an_inner_blend_keeps_its_share_at_any_scale(scale):
+    blend = rw.Blend({"text": (blend_of({"web": scale, "wiki": scale}), 2), "code": (range(5), 2)})
+    assert blend.weights == (1, 1, 2)
+
+
+def test_no_weight_is_lost_on_its_way_to_a_float():
+    inner = blend_of({"web": 1, "wiki": 1e-200})
+    assert all(rw.Blend({"text": (inner, 1e-200), "code": (range(5), Fraction(1, 10**400))}).weights)
+
+
 @pytest.mark.parametrize(
     ("sources", "stages", "message"),
     [
         ({"a": ([1], -1), "b": ([1], 2)}, None, 'weight of "a" is -1'),
         ({"a": ([1], 1), "b": ([1], math.nan)}, None, 'weight of "b" is nan'),
         ({"a": ([1], math.inf)}, None, 'weight of "a" is inf'),
+        ({"a": ([1], 10**400)}, None, 'weight of "a" is inf'),
         ({"a": ([1], "0.7")}, None, 'weight of "a" is a str'),
         ({"a": (0.7, [1])}, None, 'weight of "a" is a list'),
         ({"a": ([1], 0), "b": ([1], 0.0)}, None, "all the weights are zero"),
@@ -171,6 +184,8 @@ def test_a_blend_inside_a_blend_stands_for_its_sources():
         ({"a": ([1], 1)}, {5: {"b": 1}}, '"b", which is no source'),
         ({"a": ([1], 1)}, {5: {}}, "from sample 5 are zero"),
         ({"a": ([1], 1)}, {0.9: {"a": 1}}, "whole number of samples"),
+        ({"a": ([1], 1)}, {5: {"a": 1}, "9": {"a": 1}}, "starts at '9'"),
+        ({"a": ([1], 1)}, {5: [1]}, "from sample 5 is a list"),
     ],
 )
 def test_bad_input_is_named(sources, stages, message):
@@ -190,6 +205,21 @@ def test_a_sampler_changes_its_data_only_when_it_may():
     sampler.seek(0)
     with pytest.raises(InvalidError, match="has since been left out"):
         next(iter(sampler))
+
+
+@pytest.mark.parametrize("size", [40, 200])
+def test_a_samplers_epochs_count_on_across_a_move(size):
+    def resumed(state):
+        sampler = rw.Sampler(size, 5, **ALLOWED)
+        sampler.load_state_dict(json.loads(json.dumps(state)))
+        return sampler
+
+    sampler = resumed(rw.Sampler(130, 5).state_dict(260))
+    assert sampler.epoch == 2
+    for passes in range(3):
+        sampler.set_epoch(2 + passes)
+        assert list(sampler) == sample_indices(5, size, passes * size, size).tolist()
+        sampler = resumed(sampler.state_dict(260 + (passes + 1) * size))
 
 
 def train(directory, data, steps, comm=None, **options):

@@ -14,7 +14,7 @@ from rankwise.errors import InvalidError, MismatchError, StateError
 from thread_ranks import on_ranks
 
 torch = pytest.importorskip("torch")
-from torch.utils.data import DataLoader, IterableDataset, Subset  # noqa: E402
+from torch.utils.data import ConcatDataset, DataLoader, IterableDataset, Subset  # noqa: E402
 
 import rankwise.torch as rwt  # noqa: E402
 
@@ -237,3 +237,65 @@ def test_an_unshuffled_sampler_gives_the_same_mixture_in_each_epoch():
     sampler = rwt.DistributedSampler(blend, 1, 0, shuffle=False)
     sampler.set_epoch(2)
     assert [blend[index] for index in sampler] == list(blend)
+
+
+@pytest.mark.parametrize("batch_size", [1, 4])
+def test_a_loop_over_epochs_skips_nothing_when_the_blend_grows_or_shrinks(batch_size):
+    seen, stages, state, epochs = [], {}, None, itertools.count()
+    for weights in STAGES[0], STAGES[48], STAGES[0]:
+        blend, stages[len(seen)] = blend_of(weights, wrap=OnlyBatches), weights
+        sampler = rwt.DistributedSampler(blend, 1, 0, seed=5, batch_size=batch_size, **ALLOWED)
+        if state:
+            sampler.load_state_dict(state)
+        loader = sampler.track(DataLoader(blend, batch_size, sampler=sampler, collate_fn=list))
+        for epoch in itertools.islice(epochs, 2):
+            sampler.set_epoch(epoch)
+            samples = [sample for batch in loader for sample in batch]
+            assert abs(len(samples) - len(blend)) < batch_size
+            seen += samples
+        state = json.loads(json.dumps(sampler.state_dict()))
+    assert seen == [each[:2] for each in reference.order(5, SIZES, stages, len(seen))]
+
+
+@pytest.mark.parametrize(
+    "wrap",
+    [
+        OnlyBatches,
+        lambda blend: Subset(blend, range(20)),
+        lambda blend: rwt.SeededDataset(ConcatDataset([range(4), blend])),
+    ],
+)
+def test_a_wrapped_blend_is_evaluated_but_not_trained_on(wrap):
+    wrapped = wrap(rw.Blend({"ones": ([1] * 14, 3), "zeros": ([0] * 12, 1)}))
+    for start in (
+        lambda: train(None, wrapped, 1),
+        lambda: rw.Sampler(wrapped),
+        lambda: rw.Blend({"inner": (wrapped, 1)}),
+        lambda: rwt.DistributedSampler(wrapped, 1, 0),
+        lambda: rwt.Dealer(DataLoader(wrapped), 0),
+    ):
+        with pytest.raises(InvalidError, match=r"holds a Blend.*wrap each source"):
+            start()
+    assert len(rwt.DistributedSampler(wrapped, 1, 0, shuffle=False)) == len(wrapped)
+    assert list(rwt.Dealer(DataLoader(wrapped, 2), 0, trains=False).deal(0, 1))
+
+
+def dealer_of(weights, **options):
+    return rwt.Dealer(DataLoader(blend_of(weights), 4, shuffle=True, collate_fn=list), 0, **options)
+
+
+def dealt(dealer, epoch):
+    return sorted(each for hand in dealer.deal(epoch, 2) for batch in hand.microbatches for each in batch)
+
+
+def test_each_epoch_of_a_trainer_reads_on_in_the_sources():
+    expected = [each[:2] for each in reference.order(0, SIZES, {0: {"wiki": 1, "code": 3}}, 4 * 67)]
+    state = None
+    for epoch in range(4):
+        dealer = dealer_of({"wiki": 1, "code": 3} if epoch % 2 else {"code": 3, "wiki": 1})
+        dealer.load_state_dict(state)
+        assert dealt(dealer, epoch) == sorted(expected[67 * epoch :][:67])
+        state = json.loads(json.dumps(dealer.state_dict()))
+    assert dealt(dealer_of({"wiki": 1, "code": 3}, trains=False), 2) == sorted(expected[:67])
+    with pytest.raises(StateError, match="Blend has other sources or weights"):
+        dealer_of({"wiki": 2, "code": 3}).load_state_dict(state)

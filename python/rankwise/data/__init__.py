@@ -13,7 +13,7 @@ from typing import TYPE_CHECKING, Any, NamedTuple, SupportsIndex, overload
 import numpy as np
 
 from rankwise._core import data as _c
-from rankwise.data.blend import Blend, Pick, stages_of
+from rankwise.data.blend import Blend, Pick, refuse_wrapped, stages_of
 from rankwise.data.stages import Stages, allows_other_data
 from rankwise.errors import InvalidError, MismatchError
 from rankwise.key import Key
@@ -193,7 +193,8 @@ class Sampler:
     on into the next epoch, so nothing is padded or dropped.
 
     For a `Blend` it gives a `Pick` in place of each index, which the blend takes. An epoch is then as many positions
-    as the blend is long, and the sources' own epochs run on across it.
+    as the blend is long, and the sources' own epochs run on across it. If a loaded state was of data of another
+    length, its epoch keeps its number and begins again there, so a loop over epochs skips nothing.
     """
 
     round_robin = False
@@ -202,6 +203,8 @@ class Sampler:
     """Only for a blend, or for a data set that has followed another. A run sets its own."""
     _source_count = 0
     _allows_change = False
+    _epoch_origin = 0
+    """Where epoch 0 would have begun, had the data always had this length. It may be negative."""
 
     def __init__(
         self,
@@ -223,6 +226,7 @@ class Sampler:
         """
         if not isinstance(schedule, Schedule | None):
             raise TypeError(f"{schedule!r} is not a Schedule; write Schedule(global_batch_size=...)")
+        refuse_wrapped(dataset)
         self.size = len(dataset) if isinstance(dataset, Sized) else operator.index(dataset)
         self.key = _as_key(key)
         self.schedule = schedule or Schedule(global_batch_size=max(world_size, 1))
@@ -249,21 +253,30 @@ class Sampler:
         """The samples consumed, by all ranks, at the point where iterating begins."""
         return self._position
 
+    def epoch_at(self, position: int) -> int:
+        """The epoch that a position lies in."""
+        return max(position - self._epoch_origin, 0) // self.size
+
+    def epoch_start(self, epoch: int) -> int:
+        """An epoch's first position, which need not begin a step."""
+        return max(self._epoch_origin + epoch * self.size, 0)
+
     def seek(self, consumed: int) -> None:
         """Resume after `consumed` samples, counted over all ranks. The layout may differ from before."""
         self._resumed_at = self._position = _c.check_count(consumed)
-        self._epoch = self._position // self.size
+        self._epoch = self.epoch_at(self._position)
 
     def set_epoch(self, epoch: int) -> None:
         """Move to an epoch's first step. For the epoch of a `seek`, that is the step that was sought."""
         epoch = _c.check_count(epoch)
-        origin = self._resumed_at if epoch >= self._resumed_at // self.size else 0
-        self._position = self.schedule.advance(origin, self.schedule.count_steps(origin, epoch * self.size))
+        origin = self._resumed_at if epoch >= self.epoch_at(self._resumed_at) else 0
+        steps = self.schedule.count_steps(origin, self.epoch_start(epoch))
+        self._position = self.schedule.advance(origin, steps)
         self._epoch = epoch
 
     def _open_until(self, stop: int | None) -> tuple[object, int]:
         if stop is None:
-            stop = min((self._epoch + 1) * self.size, 2**63 - 1)
+            stop = min(self.epoch_start(self._epoch + 1), 2**63 - 1)
         return self._open(self._position, stop)
 
     def __len__(self) -> int:
@@ -321,6 +334,8 @@ class Sampler:
             "key": list(self.key.words),
             "shuffle": self.shuffle,
         }
+        if self._epoch_origin:
+            state["epoch_origin"] = self._epoch_origin
         return state if self.stages is None else state | {"stages": str(self.stages)}
 
     def load_state_dict(self, state: Mapping[str, Any]) -> None:
@@ -342,7 +357,10 @@ class Sampler:
             self.stages = wanted.after(past, state["consumed"], self._allows_change)
         else:
             self.stages = None
-        self.seek(state["consumed"])
+        consumed, self._epoch_origin = state["consumed"], state.get("epoch_origin", 0)
+        if state["size"] != self.size:
+            self._epoch_origin = consumed - (consumed - self._epoch_origin) // state["size"] * self.size
+        self.seek(consumed)
 
     def __repr__(self) -> str:
         return (

@@ -2,17 +2,23 @@
 
 from __future__ import annotations
 
+import contextlib
+import itertools
+import math
 import operator
 from collections.abc import Iterable, Iterator, Mapping, Sequence, Sized
 from typing import Any, NamedTuple, SupportsFloat, SupportsIndex
 
 import numpy as np
 
+from rankwise.data.indexed import has_index, held_by
 from rankwise.data.stages import Source, Stages, own_fingerprint
+from rankwise.digests import named_digest
 from rankwise.errors import InvalidError
 from rankwise.key import Key
 
 _Entry = tuple[Any, SupportsFloat]
+_LEAST = math.ulp(0.0)
 _EXAMPLE = 'as in Blend({"web": (web, 0.7), "code": (code, 0.3)})'
 
 
@@ -30,14 +36,29 @@ class Pick(NamedTuple):
 def _weight(name: str, weight: object) -> float:
     if not isinstance(weight, SupportsFloat):
         raise InvalidError(f'the weight of "{name}" is a {type(weight).__name__}; give a number, {_EXAMPLE}')
-    return float(weight)
+    try:
+        return float(weight) or (0.0 if weight == 0 else math.copysign(_LEAST, weight))
+    except OverflowError:
+        return math.inf
 
 
-def _has_index(dataset: object) -> bool:
-    # torch's IterableDataset inherits a __getitem__ that only raises.
+def _shares(weights: Sequence[float]) -> list[float]:
+    # Scaling by a power of two is exact, and keeps the sum finite.
+    exponent = math.frexp(max(weights))[1]
+    scaled = [math.ldexp(weight, -exponent) for weight in weights]
+    total = math.fsum(scaled)
+    return [weight and max(part / total, _LEAST) for weight, part in zip(weights, scaled, strict=True)]
+
+
+def _part_of(weight: float, share: float) -> float:
+    return max(weight * share, _LEAST) if weight > 0 and share > 0 else weight * share
+
+
+def _can_be_source(dataset: object) -> bool:
     is_stream = any(kind.__name__ == "IterableDataset" for kind in type(dataset).__mro__)
-    can_read = any(getattr(dataset, name, None) for name in ("__getitem__", "__getitems__"))
-    return isinstance(dataset, Sized) and can_read and not is_stream and not isinstance(dataset, str)
+    return (
+        isinstance(dataset, Sized) and has_index(dataset) and not is_stream and not isinstance(dataset, str)
+    )
 
 
 def _flattened(entries: Iterable[Any]) -> Iterator[tuple[str, str, Any, float, float]]:
@@ -55,10 +76,11 @@ def _flattened(entries: Iterable[Any]) -> Iterator[tuple[str, str, Any, float, f
                 raise InvalidError(
                     f'the source "{name}" is a blend with stages; give them to the outer blend'
                 )
-            total = sum(dataset.weights)
-            for inner, part, share in zip(dataset.names, dataset.datasets, dataset.weights, strict=True):
-                yield name, f"{name}/{inner}", part, weight, share / total
-        elif _has_index(dataset):
+            shares = _shares(dataset.weights)
+            for inner, part, share in zip(dataset.names, dataset.datasets, shares, strict=True):
+                yield name, f"{name}/{inner}", part, weight, share
+        elif _can_be_source(dataset):
+            refuse_wrapped(dataset)
             yield name, name, dataset, weight, 1.0
         else:
             raise InvalidError(
@@ -67,14 +89,26 @@ def _flattened(entries: Iterable[Any]) -> Iterator[tuple[str, str, Any, float, f
             )
 
 
+def _checked_stage(start: Any, weights: Any) -> tuple[int, Mapping[str, SupportsFloat]]:
+    if not (hasattr(start, "__float__") and start > 0 and start % 1 == 0):
+        raise InvalidError(f"a stage starts at {start!r}; give a whole number of samples above 0")
+    if not isinstance(weights, Mapping):
+        raise InvalidError(
+            f'the stage from sample {start} is a {type(weights).__name__}; give weights by name, as in {{"web": 1}}'
+        )
+    return int(start), weights
+
+
 class Blend:
     """Named data sets, read by weight, each through its own shuffled epochs. No index is built.
 
     Give it to a run's `steps`, to `Order` or to one of rankwise's samplers. They order it under their own key, and
     can carry on with other weights or sources. A source is known by its name, and checked as a plain data set is.
 
-    Anything else may index it as a data set as long as all its sources together: `blend[i]` is what position i
-    reads under seed 0, so the weights hold there too. Every pass then has the same samples.
+    It is also a data set as long as all its sources together: `blend[i]` is what position i reads under seed 0, so
+    the weights hold in an evaluation too. A trainer's integration takes the next so many positions in each epoch.
+    A plain `DataLoader` cannot tell it of epochs, so to train with one, give it a sampler of rankwise's. Training
+    on a wrapper around a blend is refused: wrap or split its sources instead.
     """
 
     def __init__(
@@ -90,18 +124,18 @@ class Blend:
         rows = list(_flattened(sources.items() if isinstance(sources, Mapping) else sources))
         self.names: tuple[str, ...] = tuple(row[1] for row in rows)
         self.datasets: tuple[Any, ...] = tuple(row[2] for row in rows)
-        self.weights: tuple[float, ...] = tuple(row[3] * row[4] for row in rows)
+        self.weights: tuple[float, ...] = tuple(_part_of(*row[3:]) for row in rows)
         self.stages: dict[int, tuple[float, ...]] = {}
         """Each later stage's weights, by its first position."""
-        for start, weights in sorted((stages or {}).items()):
-            if not (start > 0 and start % 1 == 0):
-                raise InvalidError(f"a stage starts at {start}; give a whole number of samples above 0")
+        for start, weights in sorted(dict(itertools.starmap(_checked_stage, (stages or {}).items())).items()):
             if unknown := weights.keys() - {row[0] for row in rows}:
                 raise InvalidError(
                     f'the stage from sample {start} weighs "{min(unknown)}", which is no source; list it among '
                     "the sources, with a weight of 0"
                 )
-            self.stages[int(start)] = tuple(_weight(row[0], weights.get(row[0], 0)) * row[4] for row in rows)
+            self.stages[start] = tuple(
+                _part_of(_weight(row[0], weights.get(row[0], 0)), row[4]) for row in rows
+            )
         self._order = stages_of(self)
         self._size = sum(map(len, self.datasets))
 
@@ -109,11 +143,19 @@ class Blend:
         return self._size
 
     def __getitem__(self, index: SupportsIndex | Pick) -> Any:
-        source, sample, _ = index if isinstance(index, Pick) else self._pick(operator.index(index))
+        source, sample, _ = index if isinstance(index, Pick) else self.pick(index)
         dataset = self.datasets[source]
-        return dataset[sample] if getattr(dataset, "__getitem__", None) else dataset.__getitems__([sample])[0]
+        if not getattr(dataset, "__getitems__", None):
+            return dataset[sample]
+        # One that reads only batches may still inherit torch's stub.
+        with contextlib.suppress(NotImplementedError):
+            if getattr(dataset, "__getitem__", None):
+                return dataset[sample]
+        return dataset.__getitems__([sample])[0]
 
-    def _pick(self, position: int) -> Pick:
+    def pick(self, index: SupportsIndex, epoch: int = 0) -> Pick:
+        """What a plain index reads, after so many whole passes."""
+        position = operator.index(index)
         if self.stages:
             raise InvalidError(
                 "a blend with stages must be read in the run's order; give it, not wrapped, to run.steps() or to "
@@ -121,11 +163,33 @@ class Blend:
             )
         if not -self._size <= position < self._size:
             raise IndexError(f"there is no sample {position} in a blend of {self._size}")
-        return Pick(*self._order.look_up(Key(0), np.array(position % self._size)).tolist())
+        return Pick(
+            *self._order.look_up(Key(0), np.array(epoch * self._size + position % self._size)).tolist()
+        )
 
     def __repr__(self) -> str:
         parts = [f"{name!r}: {weight:g}" for name, weight in zip(self.names[:8], self.weights, strict=False)]
         return f"<Blend of {', '.join(parts)}{' and more' if len(self.names) > 8 else ''}>"
+
+
+def refuse_wrapped(dataset: Any) -> None:
+    """For data that is trained on. Behind plain indices, a blend cannot tell one pass from the next."""
+    if not isinstance(dataset, Blend) and any(issubclass(type(part), Blend) for part in held_by(dataset)):
+        raise InvalidError(
+            f"this {type(dataset).__qualname__} holds a Blend, which would give the same part of its sources in every "
+            "pass, and could be neither edited nor split; wrap each source, or split it, and blend those"
+        )
+
+
+def outline_digest(blend: Blend) -> int:
+    """Of all that can be told without reading a sample, however the sources are listed."""
+    facts = (
+        map(len, blend.datasets),
+        map(own_fingerprint, blend.datasets),
+        blend.weights,
+        *blend.stages.values(),
+    )
+    return named_digest(ascii([[*blend.stages], sorted(zip(blend.names, *facts, strict=True))]), 0)
 
 
 def sources_of(dataset: Any) -> dict[str, Any]:

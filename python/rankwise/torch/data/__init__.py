@@ -59,6 +59,7 @@ from torch.utils import data as torch_data
 
 from rankwise import env
 from rankwise.data import Blend, Pick, Sampler, _as_key, worker_key
+from rankwise.data.blend import refuse_wrapped
 from rankwise.errors import InvalidError, StateError
 from rankwise.key import Key
 from rankwise.schedule import Schedule
@@ -266,6 +267,8 @@ class DistributedSampler(torch_data.DistributedSampler[int]):
             )
         schedule = Schedule(micro_batch_size=batch_size, global_batch_size=self._step)
         inner = dataset.dataset if isinstance(dataset, SeededDataset) else dataset
+        if shuffle:
+            refuse_wrapped(inner)
         self._order = Sampler(
             inner if shuffle and isinstance(inner, Blend) else size,
             seed,
@@ -293,17 +296,17 @@ class DistributedSampler(torch_data.DistributedSampler[int]):
 
     def _first_step(self, epoch: int) -> int:
         """Where an epoch's steps begin, counting those before a resume."""
-        start = epoch * self._order.size
+        start = self._order.epoch_start(epoch)
         if self.drop_last or self._whole_passes:
             return start
         return start + (self._resumed_at - start) % self._step
 
     def _steps_from(self, position: int) -> int:
-        left = (self.epoch + 1) * self._order.size - position
+        left = self._order.epoch_start(self.epoch + 1) - position
         return max(left // self._step if self.drop_last else -(-left // self._step), 0)
 
     def _move_to(self, position: int) -> None:
-        self._consumed, self.epoch = position, position // self._order.size
+        self._consumed, self.epoch = position, self._order.epoch_at(position)
         if not self._steps_from(position):
             self.epoch += 1
             self._consumed = self._first_step(self.epoch)
@@ -325,11 +328,11 @@ class DistributedSampler(torch_data.DistributedSampler[int]):
         steps = self._order.microbatches(self._consumed + self._steps_from(self._consumed) * self._step)
         if not _seeded_datasets:
             return (index for step in steps for index in step.indices)
-        size, is_direct = self._order.size, isinstance(self.dataset, SeededDataset)
+        epoch_at, is_direct = self._order.epoch_at, isinstance(self.dataset, SeededDataset)
         return (
             _placed_pick(index, position)
             if isinstance(index, Pick)
-            else _placed(index, position // size, position if is_direct else None)
+            else _placed(index, epoch_at(position), position if is_direct else None)
             for first, indices in steps
             for position, index in enumerate(indices, first)
         )
@@ -363,7 +366,7 @@ class DistributedSampler(torch_data.DistributedSampler[int]):
 
     def load_state_dict(self, state: Mapping[str, Any]) -> None:
         """Resume, on any number of ranks and any batch size. `MismatchError` if the order would differ."""
-        missing = self._order.state_dict().keys() - {"stages", *state}
+        missing = self._order.state_dict().keys() - {"stages", "epoch_origin", *state}
         if missing:
             raise InvalidError(
                 f"the state lacks {sorted(missing)}; give what this sampler's state_dict returned"

@@ -15,6 +15,7 @@ from torch.utils.data import DataLoader, DistributedSampler, IterableDataset
 
 from rankwise.comm import Comm
 from rankwise.data import MicroBatch
+from rankwise.data.blend import Blend, outline_digest, refuse_wrapped
 from rankwise.digests import named_digest
 from rankwise.errors import InvalidError
 from rankwise.key import Key
@@ -171,6 +172,9 @@ class Dealer:
             raise InvalidError("batches that arrive out of order differ by rank; leave in_order=True")
         # Such workers' generators go on from epoch to epoch, so a resume must read every epoch again.
         self._keeps_workers = self._is_stream and loader.persistent_workers
+        if trains and not self._is_stream:
+            refuse_wrapped(loader.dataset)
+        self._blend = f"{outline_digest(loader.dataset):x}" if isinstance(loader.dataset, Blend) else None
         self._more_generators = generators
         self._start: dict[str, Any] | None = None
         self._resumed: Mapping[str, Any] | None = None
@@ -220,7 +224,7 @@ class Dealer:
 
     def _begin(self, epoch: int, limit: int | None) -> _Source:
         # Rank 0 stands for the one process, whatever the others have drawn.
-        mine = {"global": generator_states(), "own": self._own_states()}
+        mine = {"global": generator_states(), "own": self._own_states(), "blend": self._blend}
         offer = json.dumps(mine).encode() if self._comm.rank == 0 else b""
         start = json.loads(self._comm.gather(offer, what="beginning an epoch")[0])
         self._restore(start)
@@ -368,4 +372,9 @@ class Dealer:
 
     def load_state_dict(self, state: Mapping[str, Any] | None) -> None:
         """Have the next `deal` go on in that epoch's order, or from where it left the sampler."""
+        if state and self._blend and state.get("blend") not in (None, self._blend):
+            self._care.refuse(
+                "the loader's Blend has other sources or weights than before, and under a trainer it would repeat "
+                "and skip samples; keep the blend as it was, or edit it in a loop of rankwise's Run or Order"
+            )
         self._resumed = state

@@ -8,7 +8,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from rankwise.comm import Comm
-from rankwise.data.blend import Blend, sources_of, stages_of
+from rankwise.data.blend import Blend, outline_digest, sources_of, stages_of
 from rankwise.data.stages import Stages, own_fingerprint
 from rankwise.digests import named_digest
 from rankwise.errors import MismatchError
@@ -68,14 +68,8 @@ class Fingerprints(NamedTuple):
 
 def _compare_blends(comm: Comm, blend: Blend, shuffle: bool) -> None:
     """Every rank must probe the same sources, and one exchange then covers all that have a fingerprint."""
-    facts = (
-        map(len, blend.datasets),
-        map(own_fingerprint, blend.datasets),
-        blend.weights,
-        *blend.stages.values(),
-    )
-    outline = ascii([shuffle, [*blend.stages], sorted(zip(blend.names, *facts, strict=True))])
-    digests = comm.allgather(np.array([named_digest(outline, 0)], np.uint64), "comparing blends")
+    outline = _with_order(outline_digest(blend), shuffle)
+    digests = comm.allgather(np.array([outline], np.uint64), "comparing blends")
     if (rank := _first_other(digests[:, 0])) is not None:
         raise MismatchError(
             f"rank {rank} has another blend than rank 0; give every rank the same names, weights, stages and "

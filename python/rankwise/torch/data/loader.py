@@ -11,6 +11,7 @@ from typing import Any
 import torch
 from torch.utils.data import DataLoader, Dataset, IterableDataset, get_worker_info
 
+from rankwise.data.indexed import has_index
 from rankwise.errors import InvalidError
 from rankwise.torch.data.parcel import Parcel, spare_files
 from rankwise.torch.data.reading import Reader
@@ -25,8 +26,7 @@ _OURS = ("batch_size", "sampler", "batch_sampler", "drop_last", "generator", "in
 def dataset_size(dataset: Any) -> int:
     if isinstance(dataset, DataLoader):
         raise InvalidError("this is a DataLoader, but rankwise makes its own; give it the loader's data set")
-    has_index = any(getattr(dataset, name, None) for name in ("__getitem__", "__getitems__"))
-    if isinstance(dataset, IterableDataset) or not (has_index and hasattr(dataset, "__len__")):
+    if isinstance(dataset, IterableDataset) or not (has_index(dataset) and hasattr(dataset, "__len__")):
         raise InvalidError(
             f"a {type(dataset).__qualname__} has no length or no index, so its order cannot follow from a "
             "position; give a data set with __len__ and __getitem__"

@@ -10,7 +10,7 @@ from typing import Any, NamedTuple
 
 from torch.utils.data import Subset
 
-from rankwise.data import MicroBatch, Pick
+from rankwise.data import Blend, MicroBatch, Pick
 from rankwise.torch.data.contents import (
     content_digest,
     differing,
@@ -93,6 +93,10 @@ class Reader:
         return _in_epoch(max(position - self.first_position, 0) // self._size if self.trains else None)
 
     def _sample(self, position: int, index: int | Pick) -> Any:
+        if self.trains and isinstance(self.dataset, Blend) and not isinstance(index, Pick):
+            index = self.dataset.pick(
+                index, position // self._size
+            )  # The index is a trainer's own sampler's.
         if isinstance(index, Pick):
             with _in_epoch(index.epoch):
                 return read_one(self.dataset.datasets[index.source], index.sample)
