@@ -30,16 +30,22 @@ static bool names_data(const char *path)
     return access(path, F_OK) == 0 || rw_tokens_probe(path);
 }
 
+/* The dot of a final .bin or .idx, or NULL. */
+static const char *suffix_of(const char *path)
+{
+    const char *dot = strrchr(path, '.');
+    return dot && dot > path && dot[-1] != '/' && (!strcmp(dot, ".bin") || !strcmp(dot, ".idx")) ? dot : NULL;
+}
+
 /* Until the list is whole, a name is a slash and the path, less what two spellings of it may differ in. */
 static rw_status add_path(owned_list *self, const char *path)
 {
     const char *bare = path;
     while (strncmp(bare, "./", 2) == 0)
         bare += 2;
-    const char *dot = strrchr(bare, '.');
-    bool has_suffix = dot && dot > bare && dot[-1] != '/' && (!strcmp(dot, ".bin") || !strcmp(dot, ".idx"));
+    const char *dot = suffix_of(bare);
     char name[PATH_MAX + 1];
-    snprintf(name, sizeof name, "/%.*s", has_suffix ? (int)(dot - bare) : PATH_MAX - 1, bare);
+    snprintf(name, sizeof name, "/%.*s", dot ? (int)(dot - bare) : PATH_MAX - 1, bare);
     RWI_TRY(rwi_words_add(&self->strings, path, strlen(path)));
     RWI_TRY(rwi_words_add(&self->strings, name, strlen(name)));
     RWI_TRY(rwi_reserve(&self->paths, &self->capacity, self->list.count + 1, sizeof *self->paths));
@@ -161,7 +167,8 @@ static rw_status add_file(owned_list *self, const char *path)
 
 static rw_status add_items(owned_list *self, const char *const *items, size_t count)
 {
-    if (count == 1 && names_data(items[0]))
+    /* Any text with such a suffix passes for a token file, but it may be a list that ends in one. */
+    if (count == 1 && (suffix_of(items[0]) ? access(items[0], F_OK) == 0 : names_data(items[0])))
         return add_path(self, items[0]);
     if (count == 1)
         return add_line(self, items[0], strchr(items[0], '\0'));

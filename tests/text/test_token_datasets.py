@@ -170,6 +170,7 @@ def test_a_list_gives_one_order_however_it_is_written(corpora, monkeypatch):
     assert (expected.count(0), expected.count(5)) == (56, 24)
     assert first_ids(data_path=[0.3, corpora / "my books.idx", 0.7, "./web.bin"]) == expected
     assert first_ids(data_path="0.7 web # Crawled\n0.3 'my books'") == expected
+    assert first_ids(data_path="0.3 'my books' 0.7 web.bin") == expected
     monkeypatch.setenv("CORPORA", str(corpora))
     for text in (
         '0.7 web 0.3 "my books"',
