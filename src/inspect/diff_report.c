@@ -53,15 +53,24 @@ static bool print_value(FILE *page, const json_t *value)
     return printed;
 }
 
+/* Nothing has been computed before the first step, so the usual words for arithmetic would mislead. */
+static const char *cause_words(const rwi_diff_findings *found)
+{
+    if (found->cause == RW_DIFF_ARITHMETIC && found->step == 0)
+        return "the runs began with different tensors; seed the generators before building the model";
+    return causes[found->cause].meaning;
+}
+
 static void print_parting(FILE *page, const rwi_diff_findings *found)
 {
     fprintf(page, "different: the runs part at step %" PRIu64 "\n", found->step);
-    fprintf(page, "  cause:   %s (%s)\n  differs: ", causes[found->cause].name, causes[found->cause].meaning);
+    fprintf(page, "  cause:   %s (%s)\n  differs: ", causes[found->cause].name, cause_words(found));
     for (size_t i = 0; i < json_array_size(found->fields); i++)
         fprintf(page, "%s%s", i ? ", " : "",
                 rwi_printable(field_words(json_string_value(json_array_get(found->fields, i)))).text);
     if (json_array_size(found->tensors) == 0) {
-        fputs("\n  tensor:  none is known to differ; a lower --trace-interval shows more\n", page);
+        fputs("\n  tensor:  none is known to differ; tensors are traced at saves and any --trace-interval\n",
+              page);
         return;
     }
     fprintf(page, "\n  tensor:  %s is the first known to differ, at step %" PRIu64,

@@ -289,6 +289,7 @@ TEST(different_initial_tensors_part_at_step_0)
     assert_string_equal(
         assert_parts("reference", "written", 0, RW_DIFF_ARITHMETIC, "before the first step")->tensor,
         "model/whole");
+    assert_parts("reference", "written", 0, RW_DIFF_ARITHMETIC, "seed the generators before building");
 }
 
 int main(void)
