@@ -223,6 +223,16 @@ class Tallying(Model):
         return super().training_step(batch, batch_idx)
 
 
+class Annealing(nn.Module):
+    def __init__(self):
+        super().__init__()
+        self.temperature = 1.0
+
+    def forward(self, inputs):
+        self.temperature *= 0.99
+        return inputs / self.temperature
+
+
 class Manual(Model):
     automatic_optimization = False
 
@@ -388,6 +398,7 @@ CASES = {
     "larger": Case(ours={"global_batch_size": 12}),
     "odd": Case(ours={"global_batch_size": 9}),
     "tallying": Case(Tallying),
+    "annealing": Case(net=lambda: network(Annealing())),
     "manual": Case(Manual, more=options(gradient_clip_val=None)),
     "lbfgs": Case(Searching),
     "twice": Case(Twice),

@@ -46,6 +46,7 @@ REFUSALS = {
 }
 REFUSALS_ON_SEVERAL = {
     "tallying": "training_step changes Tallying.tally",
+    "annealing": "each micro-batch changes Annealing.temperature",
     "split": "has a DistributedSampler",
     "drifting": 'replicas of "model/net.0.bias" differ',
 }

@@ -44,7 +44,8 @@ class RankwiseStrategy(_Base):
     - `on_before_zero_grad` precedes the step's first forward pass, and checkpoints follow `on_train_batch_end`.
 
     In an evaluation's step those lists lack the batches that other ranks are computing, so limit what you collect by
-    `batch_idx`, and not by a list's length. Plain attributes of submodules are not watched.
+    `batch_idx`, and not by a list's length. Of submodules' plain attributes, only those are watched that a training
+    step computes from their own last value, such as a count; on several ranks they are refused.
 
     On SIGTERM it finishes the step, saves a checkpoint that `ckpt_path="hpc"` finds, and raises
     `SystemExit(rankwise.EXIT_STOPPED)`. On Slurm's requeue signal it also requeues the job.

@@ -10,6 +10,7 @@ from typing import Any
 
 import rankwise.torch as rwt
 from rankwise.errors import InvalidError, MismatchError, UnsupportedError
+from rankwise.integrations.counters import Counters
 from rankwise.integrations.lightning import loaders, packages, refusals
 from rankwise.integrations.lightning.attributes import Attributes
 from rankwise.integrations.lightning.hooks import Hooks
@@ -72,6 +73,8 @@ class Steps(Relay):
         self._has_zeroing_hooks = bool(self._hooks.owners("on_before_zero_grad"))
         buffers = self._trainer.lightning_module.named_buffers()
         self._vector_names = [name for name, _ in buffers if name.endswith(_VECTORS)]
+        _, *parts = self._trainer.lightning_module.modules()
+        self._counters = Counters(parts if self._training.comm.size > 1 else [], self._training.passes.refuse)
         done = self._loop.batch_progress.current.ready
         with contextlib.closing(self._deal(combined, length, done)) as hands:
             for hand in hands:
@@ -138,8 +141,10 @@ class Steps(Relay):
 
     def _train(self, turn: Turn) -> Outcome:
         watch = Attributes(self._holders)
+        self._counters.mark()
         outcome = self._compute(turn, watch, functools.partial(self._forward_and_backward, turn))
         if self._training.comm.size > 1:
+            self._counters.check()
             for path in self._changes.others[:1]:
                 self._refuse_change(watch.name(path))
             outcome.created = {watch.name(path): pack(value) for path, value in self._changes.created.items()}
