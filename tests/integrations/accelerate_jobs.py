@@ -233,6 +233,20 @@ class Bare(Script):
         return loss
 
 
+class Unlinked(Bare):
+    """Accelerate would step its scheduler at every call. It also measures the weights in every iteration."""
+
+    options = (("step_scheduler_with_optimizer", False),)
+
+    def make_scheduler(self):
+        return self.accelerator.prepare(super().make_scheduler())
+
+    def iteration(self, batch):
+        loss = super().iteration(batch)
+        self.size = sum(each.detach().square().sum() for each in self.model.parameters())
+        return loss
+
+
 class Multiplied(Script):
     def make_scheduler(self):
         ranks = self.accelerator.num_processes
@@ -427,6 +441,13 @@ def leave_early(self, loader):
         self.iteration(batch)
 
 
+def evaluate_by_count(self, loader):
+    for number, batch in enumerate(loader, 1):
+        self.iteration(batch)
+        if number % 3 == 0:
+            self.evaluate()
+
+
 def leave_for_good(self):
     """In the middle of an epoch, and without end_training(), so it is a launch's last job."""
     self.prepare()
@@ -440,6 +461,22 @@ def own_rates(self, batch):
     self.optimizer.param_groups[0]["lr"] = 0.001 * self.passes
     backward(self, batch)
     self.optimizer.step()
+
+
+def averaged(self, batch):
+    Bare.iteration(self, batch)
+    self.average = vars(self).get("average") or torch.optim.swa_utils.AveragedModel(self.model)
+    self.average.update_parameters(self.model)
+
+
+class Counting(Net):
+    def __init__(self):
+        super().__init__(0.0, False)
+        self.calls = 0
+
+    def forward(self, x):
+        self.calls += 1
+        return super().forward(x) * self.calls
 
 
 def one_cycle(self):
@@ -507,6 +544,7 @@ class Pieces(Script):
 CASES = {
     "plain": case(evaluates_at=3),
     "bare": case(Bare, evaluates_at=3),
+    "unlinked": case(Unlinked, evaluates_at=3),
     "multiplied": case(Multiplied, evaluates_at=3),
     "both": case(TorchsClipping, evaluates_at=3, options=(("gradient_accumulation_steps", 5),)),
     "norm": case(TorchsClipping, norm=True),
@@ -573,7 +611,11 @@ CASES = {
     "gathered": doing(weigh_by_all),
     "left": case(epoch=leave_early),
     "counted": case(Bare, epoch=lambda self, loader: list(map(self.iteration, itertools.islice(loader, 3)))),
+    "measured": case(Bare, epoch=evaluate_by_count),
     "own_rates": doing(own_rates, make_scheduler=lambda _: None),
+    "own_warmup": doing(own_rates),
+    "averaged": doing(averaged),
+    "counting": case(make_model=lambda _: Counting()),
     "one_cycle": case(make_scheduler=one_cycle),
     "fraction": case(make_scheduler=linear(lambda ranks: (int(0.2 * (15 * ranks)), 15 * ranks))),
     "divided": case(make_scheduler=linear(lambda ranks: (0, 3 * math.ceil(24 / ranks) * ranks))),

@@ -16,7 +16,7 @@ JOBS = Path(__file__).with_name("accelerate_jobs.py")
 
 # Each script, and the one whose end under the stock class it must reach.
 SCRIPTS = {
-    **dict.fromkeys(["plain", "bare", "multiplied", "both", "main_alone", "fsdp"], "plain"),
+    **dict.fromkeys(["plain", "bare", "unlinked", "multiplied", "both", "main_alone", "fsdp"], "plain"),
     **{
         name: name
         for name in [
@@ -56,7 +56,11 @@ REFUSALS = {
     "gathered": "may enter the loss",
     "left": "leave the loop only where accelerator.sync_gradients is true",
     "counted": "on these ranks a step takes 3 of them",
+    "measured": "an evaluation was begun by a count of iterations",
     "own_rates": "the learning rate changes within a step",
+    "own_warmup": "the learning rate changes within a step",
+    "averaged": "averages or changes the weights in every iteration",
+    "counting": "each micro-batch changes Counting.calls",
     "one_cycle": "OneCycleLR's length was multiplied",
     "fraction": "LambdaLR's length was multiplied",
     "divided": "divided by accelerator.num_processes",

@@ -3,8 +3,9 @@
 **The loop.** Each batch of a prepared loader is a micro-batch, and a step's are dealt among the ranks. So a step takes
 one iteration or several, and the optimizer, the schedulers and clipping act only in its last, where `sync_gradients` is
 true, with or without `accumulate`. Whatever else a script does once a step, such as counting it or moving an average of
-the weights, belongs under `if accelerator.sync_gradients`. A rank that has no micro-batch in a step's last iteration
-gets a filler, which leaves no trace in gradients, buffers or anything that is gathered.
+the weights, belongs under `if accelerator.sync_gradients`. Arithmetic on the weights in another iteration is refused,
+but a counter of the script's own cannot be seen. A rank that has no micro-batch in a step's last iteration gets a
+filler, which leaves no trace in gradients, buffers or anything that is gathered.
 
 A loader trains once the script calls `accelerator.backward` for its first batch. Each of its batches then needs one
 such call, and each step an update. `len(loader)` counts `gradient_accumulation_steps` for each step on any layout, so

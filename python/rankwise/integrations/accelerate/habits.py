@@ -36,7 +36,8 @@ class Habits:
         self.knows_of_steps = False
         """Whether the script leaves it to the Accelerator to say where a step ends."""
         self._has_asked = self._has_updated = self._is_accumulating = False
-        self._rates: list[Any] | None = None
+        self._rates: dict[tuple[Any, ...], list[Any]] = {}
+        """This step's learning rates, by how far the prepared schedulers had come."""
         self._first_accumulation: int | None = None
 
     @property
@@ -51,11 +52,11 @@ class Habits:
         """The script has asked where a step ends, or how many there have been."""
         self.knows_of_steps = self._has_asked = True
 
-    def after_leaving(self, turns: int) -> None:
-        """The script has left an epoch early, between two steps of so many iterations."""
+    def check_count(self, deed: str, turns: int) -> None:
+        """For what a script does at a point of its choice in an epoch, whose steps have so many iterations."""
         if not self._has_asked and turns != self._first_accumulation:
             self._refuse(
-                f"the loop was left early by a count of iterations, but on these ranks a step takes {turns} of them; "
+                f"{deed} by a count of iterations, but on these ranks a step takes {turns} of them; "
                 "count steps where accelerator.sync_gradients is true, or use accelerator.completed_steps"
             )
 
@@ -68,7 +69,7 @@ class Habits:
             self._is_accumulating = was
 
     def begin_step(self) -> None:
-        self._has_updated, self._rates = False, None
+        self._has_updated, self._rates = False, {}
         self._first_accumulation = self._first_accumulation or self._accumulation
         if self._first_accumulation != self._accumulation:
             self._refuse(
@@ -81,14 +82,14 @@ class Habits:
                 "what is gathered before accelerator.backward() may enter the loss, and depends on the number of "
                 "ranks; gather after it, and make the loss from one batch alone"
             )
-        if not (self._accelerator._schedulers or walk.has_backward):
+        if not walk.has_backward:
             rates = [group.get("lr") for each in self._accelerator._optimizers for group in each.param_groups]
-            if self._rates not in (None, rates):
+            counts = tuple(getattr(each.scheduler, "last_epoch", 0) for each in self._accelerator._schedulers)
+            if self._rates.setdefault(counts, rates) != rates:
                 self._refuse(
                     "the learning rate changes within a step, so it follows iterations, which depend on the number of "
                     "ranks; compute it from accelerator.completed_steps"
                 )
-            self._rates = rates
 
     def before_update(self, parameters: Sequence[torch.Tensor], has_closure: bool) -> None:
         """Also where the optimizer will do nothing."""

@@ -18,6 +18,7 @@ import rankwise as rw
 import rankwise.torch as rwt
 from rankwise.errors import StateError
 from rankwise.integrations.accelerate import resuming
+from rankwise.integrations.accelerate.averaging import refuse_averaging
 from rankwise.integrations.accelerate.habits import ONE_BACKWARD, Habits
 from rankwise.integrations.accelerate.loader import DealtLoader, History
 from rankwise.integrations.accelerate.meeting import meet
@@ -25,6 +26,7 @@ from rankwise.integrations.accelerate.nesting import Nesting
 from rankwise.integrations.accelerate.optimizer import members_of
 from rankwise.integrations.accelerate.schedulers import Schedulers
 from rankwise.integrations.accelerate.walk import Place, Walk
+from rankwise.integrations.counters import Counters
 from rankwise.integrations.patching import replace
 from rankwise.integrations.training import Settings, Training
 
@@ -73,6 +75,7 @@ class Loop:
         self._is_summed = False
         self._attached: list[object] = []
         self._watched: tuple[list[int], list[nn.Module]] = [], []
+        self.counters = Counters([], self.refuse)
         self._shared: set[int] = set()
         self._holding = contextlib.ExitStack()
 
@@ -147,8 +150,12 @@ class Loop:
             return
         if self.is_in_pass:
             self.settle(call)
-        if self.place and self.training.count and not (self.place.is_last or self.resume):
-            self.habits.after_leaving(-(-self.training.count // self.training.comm.size))
+        if self.place and not (self.place.is_last or self.resume):
+            self._check_count("the loop was left early")
+
+    def _check_count(self, deed: str) -> None:
+        if self.training.count:
+            self.habits.check_count(deed, -(-self.training.count // self.training.comm.size))
 
     def _end_step(self) -> None:
         if self._is_summed:
@@ -159,6 +166,9 @@ class Loop:
     def _start_walk(self, loader: DealtLoader) -> Walk:
         epoch = self.place.epoch + 1 if self.place else 0
         self.check_leaving("the next loop")
+        if any(walk.trains for walk in self.walks):
+            # Its start draws from the generator that shuffles the next epoch.
+            self._check_count("an evaluation was begun")
         # While gradients travel, ranks cannot wait to see whether the others come.
         if self.is_in_pass:
             return Walk(self, loader, False, epoch, loader.skip)
@@ -213,8 +223,10 @@ class Loop:
 
     def begin_turn(self, walk: Walk) -> None:
         walk.hand.seed(walk.turn, self.training.device)
+        modules = self._modules_to_watch()
+        self.counters.mark()
         if walk.is_together and not self.is_in_pass:
-            for module in self._modules_to_watch():
+            for module in modules:
                 replace(walk.this_turn, module, "_call_impl", types.MethodType(_announcing, module))
 
     def _modules_to_watch(self) -> list[nn.Module]:
@@ -222,6 +234,8 @@ class Loop:
         if self._watched[0] != list(map(id, models)):
             parts = (part for model in models for part in model.modules() if _holds_state(part))
             self._watched = list(map(id, models)), list(dict.fromkeys([*models, *parts]))
+            if self.training.comm.size > 1:
+                self.counters = Counters((part for model in models for part in model.modules()), self.refuse)
         return self._watched[1]
 
     def note_forward(self, module: nn.Module) -> None:
@@ -274,8 +288,7 @@ class Loop:
             models = {f"model{number or ''}": model for number, model in enumerate(accelerator._models)}
             optimizers = [each.optimizer for each in accelerator._optimizers]
             is_stock_batch = training.count == self.accumulation * training.comm.size
-            schedulers = [each.scheduler for each in accelerator._schedulers]
-            self.schedulers.start(accelerator._optimizers, schedulers, is_stock_batch)
+            self.schedulers.start(accelerator._optimizers, accelerator._schedulers, is_stock_batch)
             training.start(
                 models, optimizers, accelerator.project_dir, mixed_precision=accelerator.mixed_precision
             )
@@ -304,6 +317,7 @@ class Loop:
                 "once, or, for updates that alternate as a GAN's, write the loop with rankwise.torch.Run"
             )
         self.habits.before_backward(walk, loss)
+        self.counters.check()
         if is_repeated:
             training.begin(walk.hand)
             self.is_in_pass = True
@@ -315,6 +329,8 @@ class Loop:
                 self.losses = [each or 0.0 for each, _ in training.finish()]
             self.is_in_pass, self._is_summed, self.place = False, True, walk.place()
             self.own_loss = float(loss.detach().double().sum())
+        else:
+            refuse_averaging(walk.this_turn, self.accelerator._optimizers, self.refuse)
 
     @contextlib.contextmanager
     def saving(self) -> Iterator[None]:

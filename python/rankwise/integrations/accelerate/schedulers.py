@@ -104,7 +104,8 @@ def _slots(holder: Any) -> Iterator[_Slot]:
 class Schedulers:
     def __init__(self, refuse: Callable[[str], None]) -> None:
         self._refuse = refuse
-        self._unprepared: list[LRScheduler] = []
+        self._unlinked: list[Any] = []
+        """Those that would step in every iteration."""
         self.resized: list[LRScheduler] = []
         self._has_quotients = False
 
@@ -131,7 +132,7 @@ class Schedulers:
 
     def start(self, optimizers: Sequence[Any], prepared: Sequence[Any], is_stock_batch: bool) -> None:
         """`is_stock_batch` if a step takes `gradient_accumulation_steps` batches for each rank."""
-        served = {id(each.optimizer) for each in prepared}
+        served = {id(each.scheduler.optimizer) for each in prepared}
         others = [
             each
             for each in optimizers
@@ -140,9 +141,10 @@ class Schedulers:
         wanted = {id(part) for each in others for part in (each, each.optimizer)}
         # An optimizer does not know its schedulers.
         alive = (each for each in (gc.get_objects() if wanted else ()) if issubclass(type(each), LRScheduler))
-        self._unprepared = [each for each in alive if id(getattr(each, "optimizer", None)) in wanted]
-        for scheduler in self._unprepared:
+        unprepared = [each for each in alive if id(getattr(each, "optimizer", None)) in wanted]
+        for scheduler in unprepared:
             self.resize(scheduler)
+        self._unlinked = [*unprepared, *(each for each in prepared if not each.step_with_optimizer)]
         if self._has_quotients and not is_stock_batch:
             self._refuse(
                 "a scheduler's length was divided by accelerator.num_processes, but the steps of an epoch no longer "
@@ -150,9 +152,9 @@ class Schedulers:
             )
 
     def hold(self, undo: contextlib.ExitStack, listener: Callable[[str], object]) -> None:
-        """Until `undo` unwinds, those that were not prepared tell `listener` instead of stepping."""
-        for scheduler in self._unprepared:
-            replace(undo, scheduler, "step", lambda *_, **__: listener("a scheduler that was not prepared"))
+        """Until `undo` unwinds, those that Accelerate does not hold back tell `listener` instead of stepping."""
+        for scheduler in self._unlinked:
+            replace(undo, scheduler, "step", lambda *_, **__: listener("a scheduler's step()"))
 
 
 def move(scheduler: Any, step: int) -> None:

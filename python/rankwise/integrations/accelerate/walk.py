@@ -164,6 +164,8 @@ class Walk:
                         with self.this_turn:
                             loop.begin_turn(self)
                             yield batch
+                        if self.trains and not self.is_last_turn:
+                            loop.counters.check()
                         loop.habits.after_turn(self, loop.resume is not None)
                     self.turn, self.is_first = self.turn + 1, False
                 if self.trains and loop.training.should_stop and not self.hand.is_last:
