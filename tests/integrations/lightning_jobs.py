@@ -304,6 +304,13 @@ def seeded():
     return shuffled(generator=torch.Generator().manual_seed(5))
 
 
+def sliced():
+    """Its sampler gives whole batches."""
+    points = Points(27)
+    batches = torch.utils.data.BatchSampler(torch.utils.data.RandomSampler(points), 2, False)
+    return DataLoader(points, None, sampler=batches)
+
+
 def held_out(**options):
     return DataLoader(Points(11, 1, options.pop("noise", 0)), 2, **options)
 
@@ -365,6 +372,7 @@ CASES = {
     "norm": Case(net=lambda: network(nn.BatchNorm1d(6))),
     "lora": Case(net=lora),
     "persistent": Case(train=lambda: shuffled(**PERSISTENT), validate=lambda: held_out(**PERSISTENT)),
+    "sliced": Case(train=sliced),
     "seeded": Case(train=seeded),
     "stream": Case(train=lambda: DataLoader(Stream(), 2), more=options(max_steps=5)),
     "several": Case(

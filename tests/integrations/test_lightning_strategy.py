@@ -23,6 +23,7 @@ ALSO_LIKE_STOCK = [
     "lora",
     "persistent",
     "seeded",
+    "sliced",
     "several",
     "limits",
     "reloaded",

@@ -12,7 +12,7 @@ import torch
 from accelerate import DistributedType, PartialState
 from accelerate.data_loader import BatchSamplerShard, IterableDatasetShard
 from accelerate.state import AcceleratorState
-from torch.utils.data import BatchSampler, DataLoader
+from torch.utils.data import DataLoader
 
 import rankwise as rw
 import rankwise.torch as rwt
@@ -49,12 +49,6 @@ def unsplit(loader: Any) -> DataLoader[Any]:
         if isinstance(part := getattr(whole, name, None), kind):
             vars(whole)[name] = getattr(part, inner)  # A loader refuses to have these set.
     return whole
-
-
-def batch_size_of(loader: DataLoader[Any]) -> int | None:
-    """The samples in a whole batch of a plain loader, if it tells."""
-    sampler = loader.sampler if isinstance(loader.sampler, BatchSampler) else loader.batch_sampler
-    return getattr(sampler, "batch_size", None)
 
 
 def join(cpu: bool, shards: bool) -> bool:

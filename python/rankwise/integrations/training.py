@@ -13,7 +13,7 @@ from typing import Any, Literal, NamedTuple, Self
 
 import torch
 from torch import nn
-from torch.utils.data import DataLoader
+from torch.utils.data import BatchSampler, DataLoader
 
 import rankwise as rw
 import rankwise.torch as rwt
@@ -51,6 +51,14 @@ def require(package: str, version: str, owner: object, names: str) -> None:
             f"{package} {version} has no {getattr(owner, '__name__', type(owner).__name__)}.{missing[0]}, which "
             f"rankwise {rw.__version__} needs; install the versions that rankwise[{package}] asks for"
         )
+
+
+def batch_size_of(loader: object) -> int | None:
+    """The samples in a whole batch of a plain loader, if it tells. One that does not batch may sample whole batches."""
+    sampler, batches = getattr(loader, "sampler", None), getattr(loader, "batch_sampler", None)
+    return getattr(
+        sampler if batches is None or isinstance(sampler, BatchSampler) else batches, "batch_size", None
+    )
 
 
 class _Share(NamedTuple):

@@ -11,6 +11,7 @@ from accelerate.data_loader import DataLoaderDispatcher
 from torch.utils.data import DataLoader
 
 from rankwise.errors import InvalidError
+from rankwise.integrations.training import batch_size_of
 
 if TYPE_CHECKING:
     from rankwise.integrations.accelerate.loop import Loop
@@ -47,9 +48,7 @@ class DealtLoader(DataLoader[Any]):
 
     @property
     def micro_batch_size(self) -> int | None:
-        plain = self.whole.base_dataloader
-        batches = plain.sampler if plain.batch_sampler is None else plain.batch_sampler
-        return getattr(batches, "batch_size", None)
+        return batch_size_of(self.whole.base_dataloader)
 
     @property
     def total_batch_size(self) -> int | None:

@@ -85,7 +85,7 @@ class Fit:
 
     def _stock_ranks(self, combined: Any) -> int:
         if self._place is not None:
-            size, micro = self._training.settings.global_batch_size, loaders.batch_size_of(combined)
+            size, micro = self._training.settings.global_batch_size, loaders.common_batch_size(combined)
             count = size and micro and size // micro
             length = loaders.measure(combined) or float("inf")
             self._ranks = self._place.stock_ranks(length, count, self._training.comm.size)

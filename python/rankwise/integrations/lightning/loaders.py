@@ -10,7 +10,7 @@ from torch.utils.data import DataLoader, IterableDataset
 
 import rankwise.torch as rwt
 from rankwise.integrations.lightning import packages
-from rankwise.integrations.training import Training
+from rankwise.integrations.training import Training, batch_size_of
 
 
 class _Stream(IterableDataset[Any]):
@@ -32,13 +32,9 @@ def _generators_of(loader: Any) -> list[torch.Generator]:
     return [each for each in found if isinstance(each, torch.Generator)]
 
 
-def batch_size_of(combined: Any) -> int | None:
+def common_batch_size(combined: Any) -> int | None:
     """If all of its loaders have the same."""
-    sizes = {
-        getattr(loader, "batch_size", None)
-        or getattr(getattr(loader, "batch_sampler", None), "batch_size", None)
-        for loader in combined.flattened
-    }
+    sizes = {getattr(loader, "batch_size", None) or batch_size_of(loader) for loader in combined.flattened}
     return sizes.pop() if len(sizes) == 1 else None
 
 

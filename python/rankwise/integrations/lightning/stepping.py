@@ -47,7 +47,7 @@ class Steps(Relay):
 
     def _count_for(self, combined: Any) -> int:
         count = self._accumulation * self.stock_ranks(combined)
-        return self._training.fix_batch(loaders.batch_size_of(combined), count)
+        return self._training.fix_batch(loaders.common_batch_size(combined), count)
 
     def check_count(self) -> None:
         """After a checkpoint is loaded, since the script may have asked for the number of steps before that."""

@@ -13,9 +13,9 @@ from transformers.trainer_pt_utils import find_batch_size
 from transformers.trainer_utils import has_length
 
 import rankwise.torch as rwt
-from rankwise.integrations.accelerate_state import alone, batch_size_of, unsplit
+from rankwise.integrations.accelerate_state import alone, unsplit
 from rankwise.integrations.patching import replace
-from rankwise.integrations.training import Training
+from rankwise.integrations.training import Training, batch_size_of
 from rankwise.integrations.transformers.notes import pass_on, taking_notes
 
 

@@ -20,9 +20,9 @@ from transformers.trainer_utils import has_length
 import rankwise as rw
 import rankwise.torch as rwt
 from rankwise.errors import InvalidError
-from rankwise.integrations.accelerate_state import alone, batch_size_of, unsplit
+from rankwise.integrations.accelerate_state import alone, unsplit
 from rankwise.integrations.patching import replace, wrap
-from rankwise.integrations.training import Training
+from rankwise.integrations.training import Training, batch_size_of
 from rankwise.integrations.transformers import resuming
 from rankwise.integrations.transformers.notes import pass_on, taking_notes
 
