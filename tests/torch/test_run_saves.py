@@ -194,3 +194,26 @@ if __name__ == "__main__":
     results = work(Path(sys.argv[1]))
     if os.environ["RANK"] == "0":
         Path(sys.argv[1], "found.json").write_text(json.dumps(results))
+
+
+def test_a_tag_cannot_name_weights_that_are_an_update_past_those_evaluated(tmp_path):
+    def tag_the_evaluated(run, model):
+        run.evaluate(DATA[:4], lambda x: {"y": model(x).mean()})
+        run.save(tag="best")
+
+    options = {"micro_batch_size": 2, "train_iters": 2, "run_dir": tmp_path, "device": "cpu", "bind": "none"}
+    with (
+        pytest.raises(rw.errors.StateError, match="one update past those evaluated"),
+        rwt.Run(**options) as run,
+    ):
+        model = build()
+        optimizer = torch.optim.SGD(model.parameters(), 0.1)
+        run.attach(model=model, optimizer=optimizer)
+        for step in run.steps(DATA):
+            if step.index == 1:
+                tag_the_evaluated(run, model)
+            for x in step:
+                model(x).sum().backward()
+            optimizer.step()
+            tag_the_evaluated(run, model)
+    assert Checkpoint(tmp_path, tag="best").step == 1

@@ -187,6 +187,9 @@ class Run(BaseRun):
         self._order: Order | None = None
         self._evaluator = Evaluator(self.comm, self.device, self._seeds, self._care)
         self._step_start: preemption.StepStart | None = None
+        self._evaluated_in: Step | None = None
+        self._tagged_in: Step | None = None
+        """The step in which a tag was asked for after an evaluation."""
         self.scratch = Scratch(self.device)
         self._first_step, self._is_sharded = 0, False
         self._has_read_progress = False
@@ -216,6 +219,12 @@ class Run(BaseRun):
         """
         if self._open_step is None or not self._open_step.is_filler:
             super().log(**scalars)
+
+    def save(self, tag: str | None = None) -> None:
+        """As `rankwise.Run.save`. An update between an evaluation's tag and the end of its step is refused."""
+        super().save(tag)
+        if tag is not None and self._evaluated_in is self._open_step:
+            self._tagged_in = self._open_step
 
     def _platform(self) -> dict[str, str]:
         return describe_platform(self.device)
@@ -449,6 +458,11 @@ class Run(BaseRun):
         if self._open_step is not None:
             if is_ours := self._checks.updates_our_parameters(optimizer):
                 self._parts.check_between_passes()
+                if self._tagged_in is self._open_step:
+                    self._promise.refuse(
+                        "run.save(tag=...) saves at the step's end, so the tag would name weights that are one update "
+                        "past those evaluated; evaluate and tag after optimizer.step()"
+                    )
                 self._trace_hyperparameters()
             self._checks.before_update(optimizer, is_ours)
 
@@ -517,6 +531,7 @@ class Run(BaseRun):
             if self._step_start and self._open_step:
                 lookout.before_turn(turn, turns)
 
+        self._evaluated_in = self._open_step
         models = [] if self._attached is None else list(self._attached.models.values())
         reading = Reading(dataset, width, loading, models, self._is_sharded, before_turn)
         with self._without_fillers(lambda: reading.batches):
