@@ -220,7 +220,14 @@ class Tallying(Model):
 
     def training_step(self, batch, batch_idx):
         self.tally += 1
+        self.latest_inputs = batch[0]
         return super().training_step(batch, batch_idx)
+
+
+class ReadingItsTally(Tallying):
+    def on_train_epoch_end(self):
+        super().on_train_epoch_end()
+        assert self.tally
 
 
 class Annealing(nn.Module):
@@ -405,7 +412,8 @@ CASES = {
     "longer": noisy(max_steps=6),
     "larger": Case(ours={"global_batch_size": 12}),
     "odd": Case(ours={"global_batch_size": 9}),
-    "tallying": Case(Tallying),
+    "unread": Case(Tallying),
+    "tallying": Case(ReadingItsTally),
     "annealing": Case(net=lambda: network(Annealing())),
     "manual": Case(Manual, more=options(gradient_clip_val=None)),
     "lbfgs": Case(Searching),

@@ -11,10 +11,16 @@ class Layer(nn.Module):
     def __init__(self):
         super().__init__()
         self.calls, self.length, self.mean, self.total = 0, 0, None, torch.zeros(())
-        self.table = torch.arange(4.0)
+        self.table, self.tally = torch.arange(4.0), 0
 
     def counts(self, x):
         self.calls += 1
+
+    def forward(self, x):
+        return x * self.calls + self.total
+
+    def only_tallies(self, x):
+        self.tally += len(x)
 
     def adds_in_place(self, x):
         self.total += x.sum()
@@ -54,6 +60,6 @@ def test_what_is_computed_from_its_last_value_is_refused(method, name):
     assert f"changes Layer.{name}," in refusals_of(method)[-1]
 
 
-@pytest.mark.parametrize("method", ["keeps_its_output", "caches", "converts"])
-def test_caches_are_left_alone(method):
+@pytest.mark.parametrize("method", ["keeps_its_output", "caches", "converts", "only_tallies"])
+def test_caches_and_what_nothing_reads_are_left_alone(method):
     assert refusals_of(method) == []

@@ -46,7 +46,7 @@ REFUSALS = {
     "size_finder": "run the Tuner with a trainer of its own",
 }
 REFUSALS_ON_SEVERAL = {
-    "tallying": "training_step changes Tallying.tally",
+    "tallying": "training_step changes ReadingItsTally.tally",
     "annealing": "each micro-batch changes Annealing.temperature",
     "split": "has a DistributedSampler",
     "drifting": 'replicas of "model/net.0.bias" differ',
@@ -123,7 +123,7 @@ def three(start, one, two):
         f"larger:{two.saved('ours-plateau', 'step1')}",
         f"larger:{one.saved('stock-plain', 'step2')}",
     ]
-    return start("fork", 3, ours(*LIKE_STOCK, "dropout", *resumes, *REFUSALS_ON_SEVERAL))
+    return start("fork", 3, ours(*LIKE_STOCK, "dropout", "unread", *resumes, *REFUSALS_ON_SEVERAL))
 
 
 @pytest.mark.parametrize("case", LIKE_STOCK)
@@ -219,6 +219,10 @@ def test_what_would_differ_by_rank_is_refused_on_every_rank(three, case):
 
 def test_one_rank_may_keep_a_tally(one):
     assert_same(one, "ours-tallying", one["stock-plain"])
+
+
+def test_several_may_keep_one_that_nothing_reads(one, three):
+    assert_same(three, "ours-unread", one["stock-plain"])
 
 
 def test_diff_reads_the_traces(one, three):

@@ -37,6 +37,7 @@ REFUSALS = {
     "fused_shards": "fused",
     "own_share": "rank 1's loader gives other batches than rank 0's",
     "stateful": "has a generator or other state of its own",
+    "annealed": "each micro-batch changes Annealed.temperature",
     "drifting": 'replicas of "model/model.embed_tokens.weight" differ on ranks 0 and 1',
 }
 # Each resume on three ranks, and the training whose end it must reach.

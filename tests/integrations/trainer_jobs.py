@@ -98,6 +98,14 @@ class Classifier(nn.Module):
         return {"loss": nn.functional.cross_entropy(logits.mT, labels.roll(-1, 1)), "logits": logits}
 
 
+class Annealed(Classifier):
+    temperature = 1.0
+
+    def forward(self, input_ids, attention_mask, labels):
+        self.temperature *= 0.99
+        return {"loss": super().forward(input_ids, attention_mask, labels)["loss"] / self.temperature}
+
+
 def llama(dropout=0.0):
     config = transformers.LlamaConfig(
         vocab_size=VOCABULARY,
@@ -371,6 +379,7 @@ CASES = {
     "automatic": Case(args={"auto_find_batch_size": True}),
     "own_share": Case(args={"max_steps": 3}, more=lambda: {"train_dataset": OwnShare()}),
     "stateful": Case(more=lambda: {"train_dataset": Stateful(texts(47))}),
+    "annealed": Case(Annealed),
     "drifting": Case(more=lambda: {"callbacks": [Drifting()]}),
 }
 

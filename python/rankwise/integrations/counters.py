@@ -1,7 +1,8 @@
 """Plain attributes that modules carry from one forward pass into the next, as in `self.calls += 1`.
 
 Each rank would count only its own micro-batches. Many modules also keep what they have last computed, which does no
-harm, so only those attributes are watched whose new value the module's code computes from the old.
+harm, so only those attributes are watched whose new value the module's code computes from the old, and
+which some module reads for another purpose.
 """
 
 from __future__ import annotations
@@ -9,6 +10,7 @@ from __future__ import annotations
 import dis
 import functools
 import inspect
+import itertools
 from collections.abc import Callable, Iterable, Iterator
 from types import CodeType
 from typing import Any
@@ -32,14 +34,36 @@ def _carried_by(code: CodeType) -> Iterator[str]:
             in_statement.clear()
 
 
+def _read_by(code: CodeType) -> Iterator[str]:
+    """The load in `self.calls += 1`, which follows a copy of `self`, does not count. Text may be for `getattr`."""
+    for before, instruction in itertools.pairwise(dis.get_instructions(code)):
+        if instruction.opname in ("LOAD_ATTR", "LOAD_METHOD") and before.opname != "COPY":
+            yield instruction.argval
+    for constant in code.co_consts:
+        yield from (
+            _read_by(constant) if isinstance(constant, CodeType) else [constant] * isinstance(constant, str)
+        )
+
+
+def _methods_of(kind: type) -> Iterator[CodeType]:
+    for base in kind.__mro__:
+        for name, member in vars(base).items() if not base.__module__.startswith("torch.") else ():
+            function = member.fget if isinstance(member, property) else member
+            if name != "__init__" and inspect.isfunction(function):
+                yield from filter(None, [getattr(inspect.unwrap(function), "__code__", None)])
+
+
+@functools.cache
+def read_in(kind: type) -> frozenset[str]:
+    """The attributes on which a class's methods can depend. Any other is a mere tally."""
+    return frozenset(name for code in _methods_of(kind) for name in _read_by(code))
+
+
 @functools.cache
 def _carried_in(kind: type) -> list[str]:
     if any(base.__module__.startswith("torchmetrics.") for base in kind.__mro__):
         return []  # A metric joins the ranks' counts by itself.
-    bases = (base for base in kind.__mro__ if not base.__module__.startswith("torch."))
-    members = (member for base in bases for name, member in vars(base).items() if name != "__init__")
-    codes = (getattr(inspect.unwrap(each), "__code__", None) for each in members if inspect.isfunction(each))
-    return sorted({name for code in codes if code for name in _carried_by(code)})
+    return sorted({name for code in _methods_of(kind) for name in _carried_by(code)})
 
 
 def _marks(value: Any) -> list[tuple[Any, int]]:
@@ -59,8 +83,14 @@ def _is_same(before: tuple[Any, int], after: tuple[Any, int]) -> bool:
 
 
 class Counters:
-    def __init__(self, modules: Iterable[nn.Module], refuse: Callable[[str], None]) -> None:
-        self._places = [(module, name) for module in modules for name in _carried_in(module.__class__)]
+    def __init__(
+        self, modules: Iterable[nn.Module], refuse: Callable[[str], None], readers: Iterable[type] = ()
+    ) -> None:
+        """`readers` are other classes whose code may use the modules' attributes."""
+        modules = list(modules)
+        places = [(module, name) for module in modules for name in _carried_in(module.__class__)]
+        kinds = {*(module.__class__ for module in modules), *readers}
+        self._places = [place for place in places if any(place[1] in read_in(kind) for kind in kinds)]
         self._refuse = refuse
         self.mark()
 

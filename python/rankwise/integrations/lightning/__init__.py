@@ -32,7 +32,8 @@ class RankwiseStrategy(_Base):
     `accumulate_grad_batches` and whatever counts batches are those of one process, every rank has all logged values,
     metrics and predictions, and `self.all_gather` and `sync_dist` see one process. Of what a step does to the module's
     attributes, the other ranks learn its calls of torchmetrics objects and what it appends to lists. After any other
-    change, an evaluation has each rank compute all batches, and a training on several ranks is refused.
+    change, an evaluation has each rank compute all batches, and a training on several ranks is refused if the module
+    or a callback reads that attribute. One that none reads, such as a count of calls, covers only its rank's share.
 
     All of a step's micro-batches are computed before the first one's `on_train_batch_end`. So in these ways all layouts
     equal each other, but not the stock trainer:

@@ -10,9 +10,9 @@ from typing import Any
 
 import rankwise.torch as rwt
 from rankwise.errors import InvalidError, MismatchError, UnsupportedError
-from rankwise.integrations.counters import Counters
+from rankwise.integrations.counters import Counters, read_in
 from rankwise.integrations.lightning import loaders, packages, refusals
-from rankwise.integrations.lightning.attributes import Attributes
+from rankwise.integrations.lightning.attributes import Attributes, Path
 from rankwise.integrations.lightning.hooks import Hooks
 from rankwise.integrations.lightning.parcels import pack
 from rankwise.integrations.lightning.relay import Outcome, Relay, Turn
@@ -74,7 +74,10 @@ class Steps(Relay):
         buffers = self._trainer.lightning_module.named_buffers()
         self._vector_names = [name for name, _ in buffers if name.endswith(_VECTORS)]
         _, *parts = self._trainer.lightning_module.modules()
-        self._counters = Counters(parts if self._training.comm.size > 1 else [], self._training.passes.refuse)
+        self._readers = [*map(type, (self._trainer.lightning_module, *self._trainer.callbacks))]
+        self._counters = Counters(
+            parts if self._training.comm.size > 1 else [], self._training.passes.refuse, self._readers
+        )
         done = self._loop.batch_progress.current.ready
         with contextlib.closing(self._deal(combined, length, done)) as hands:
             for hand in hands:
@@ -145,10 +148,16 @@ class Steps(Relay):
         outcome = self._compute(turn, watch, functools.partial(self._forward_and_backward, turn))
         if self._training.comm.size > 1:
             self._counters.check()
-            for path in self._changes.others[:1]:
+            for path in filter(self._is_read, self._changes.others):
                 self._refuse_change(watch.name(path))
-            outcome.created = {watch.name(path): pack(value) for path, value in self._changes.created.items()}
+            created = self._changes.created
+            outcome.created = {
+                watch.name(path): pack(created[path]) for path in filter(self._is_read, created)
+            }
         return outcome
+
+    def _is_read(self, path: Path) -> bool:
+        return any(path[1] in read_in(kind) for kind in self._readers)
 
     def _forward_and_backward(self, turn: Turn) -> dict[str, Any] | None:
         trainer = self._trainer

@@ -21,6 +21,7 @@ import rankwise as rw
 import rankwise.torch as rwt
 from rankwise.errors import InvalidError
 from rankwise.integrations.accelerate_state import alone, unsplit
+from rankwise.integrations.counters import Counters
 from rankwise.integrations.patching import replace, wrap
 from rankwise.integrations.training import Training, batch_size_of
 from rankwise.integrations.transformers import resuming
@@ -192,6 +193,8 @@ class Loop:
             name: getattr(trainer.args, name) for name in ("data_seed", "max_grad_norm", "mixed_precision")
         }
         training.start({"model": trainer.model}, [trainer.optimizer], directory, **options)
+        modules = trainer.model.modules() if training.comm.size > 1 else []
+        self._counters = Counters(modules, training.passes.refuse)
         return control
 
     def _announce_epoch(self, original: Method, *arguments: Any) -> Any:
@@ -244,7 +247,9 @@ class Loop:
     def _compute(self, step: Method, model: Any, inputs: Any, items: Any) -> tuple[torch.Tensor, Any]:
         trainer = self._trainer
         with contextlib.ExitStack() as undo, alone(), taking_notes(trainer) as notes:
+            self._counters.mark()
             loss = step(model, inputs, items)
+            self._counters.check()
             replace(undo, trainer.state, "num_input_tokens_seen", 0)
             self._count_tokens(inputs)
             return loss, (
