@@ -10,6 +10,11 @@ from harness import BUILD
 sys.path.insert(0, str(BUILD / "python"))
 
 
+def pytest_make_parametrize_id(val, argname):
+    """An archive's bytes hold the time, and workers that name a test differently refuse to run."""
+    return argname if isinstance(val, bytes) else None
+
+
 def pytest_collection_modifyitems(items):
     """Files with slow tests go first, then PyTorch's, so that no worker ends on a long file alone."""
     slow = {item.path for item in items if any(map(item.get_closest_marker, ["slow", "exhaustive"]))}
