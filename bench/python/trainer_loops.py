@@ -12,10 +12,10 @@ import lightning
 import torch
 import torch.distributed as dist
 import transformers
-from rankwise.integrations.accelerate import Accelerator
-from rankwise.integrations.lightning import RankwiseStrategy
 from trainings import MICRO, build_gpt2
 
+from rankwise.integrations.accelerate import Accelerator
+from rankwise.integrations.lightning import RankwiseStrategy
 from rankwise.integrations.transformers import Trainer
 
 RATE = 1e-3
