@@ -1,5 +1,6 @@
 import ctypes
 import platform
+import signal
 import sys
 
 import pytest
@@ -36,3 +37,14 @@ def no_process_group_is_left():
     distributed = sys.modules.get("torch.distributed")
     if distributed is not None and distributed.is_initialized():
         distributed.destroy_process_group()
+
+
+@pytest.fixture
+def usual_handlers():
+    """A shell's background job inherits SIGINT as ignored, and nohup's SIGHUP."""
+    before = {number: signal.getsignal(number) for number in (signal.SIGINT, signal.SIGHUP)}
+    signal.signal(signal.SIGINT, signal.default_int_handler)
+    signal.signal(signal.SIGHUP, signal.SIG_DFL)
+    yield
+    for number, handler in before.items():
+        signal.signal(number, handler)

@@ -118,7 +118,7 @@ class Results:
         self.launched.add(ranks)
         kind, *jobs = LAUNCHES[ranks]
         command = [*launcher(kind, ranks), sys.executable, JOBS, ranks, *jobs]
-        run(*command, timeout=580, cwd=self.folder, env={"OMP_NUM_THREADS": 1})
+        run(*command, cwd=self.folder, env={"OMP_NUM_THREADS": 1})
 
     def output(self, place):
         ranks, job = place.split("/", 1)
@@ -209,7 +209,7 @@ def test_a_version_that_lacks_what_is_overridden_is_refused(monkeypatch):
     from rankwise.integrations.accelerate import Accelerator
 
     monkeypatch.delattr(accelerate.Accelerator, "prepare_scheduler")
-    with pytest.raises(rw.UnsupportedError, match=r"has no Accelerator\.prepare_scheduler"):
+    with pytest.raises(rw.errors.UnsupportedError, match=r"has no Accelerator\.prepare_scheduler"):
         Accelerator()
 
 

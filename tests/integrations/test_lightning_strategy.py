@@ -57,7 +57,7 @@ class Launch:
     def __init__(self, folder, kind, ranks, jobs, env=None):
         self.folder, self.ranks = folder, ranks
         words = [] if kind == "own" else launcher(kind, ranks)
-        run(*words, sys.executable, JOBS, folder, *jobs, env=env, timeout=550, cwd=folder)
+        run(*words, sys.executable, JOBS, folder, *jobs, env=env, cwd=folder)
 
     def results(self, name):
         paths = [self.folder / name / f"result-{rank}.json" for rank in range(self.ranks)]

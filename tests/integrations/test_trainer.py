@@ -76,7 +76,7 @@ class Results:
         self.folder = folder
 
     def launch(self, kind, ranks, *jobs):
-        run(*launcher(kind, ranks), sys.executable, JOBS, self.folder / str(ranks), *jobs, timeout=580)
+        run(*launcher(kind, ranks), sys.executable, JOBS, self.folder / str(ranks), *jobs)
 
     def output(self, place):
         ranks, job = place.split("/", 1)

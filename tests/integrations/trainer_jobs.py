@@ -170,7 +170,8 @@ def with_overrides(base):
 def give_scaler(trainer):
     """As fp16 has on a GPU. It starts so high that the first steps overflow."""
     accelerator = trainer.accelerator
-    accelerator.scaler = torch.amp.GradScaler("cpu", init_scale=2.0**127, backoff_factor=2.0**-40)
+    accelerator.scaler = torch.amp.GradScaler("cpu", init_scale=2.0**40, backoff_factor=2.0**-14)
+    trainer.model.lm_head.weight.register_hook(lambda gradient: gradient.half().float())
     accelerator.unscale_gradients = lambda: accelerator.scaler.unscale_(trainer.optimizer.optimizer)
 
 

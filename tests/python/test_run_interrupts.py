@@ -14,16 +14,7 @@ import rankwise as rw
 from harness import BIN
 from rankwise import job
 
-
-@pytest.fixture(autouse=True)
-def usual_handlers():
-    """A shell's background job inherits SIGINT as ignored, and nohup's SIGHUP."""
-    before = {number: signal.getsignal(number) for number in (signal.SIGINT, signal.SIGHUP)}
-    signal.signal(signal.SIGINT, signal.default_int_handler)
-    signal.signal(signal.SIGHUP, signal.SIG_DFL)
-    yield
-    for number, handler in before.items():
-        signal.signal(number, handler)
+pytestmark = pytest.mark.usefixtures("usual_handlers")
 
 
 class Requeuer:

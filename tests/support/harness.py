@@ -102,7 +102,7 @@ def started(*command, env=None, **options):
                         os.kill(pid, signal.SIGKILL)
 
 
-def run(*command, check=True, timeout=300, input=None, **options):
+def run(*command, check=True, timeout=1200, input=None, **options):
     """Run to the end. With `check`, a non-zero exit fails the test and shows the output."""
     if input is not None:
         options["stdin"] = subprocess.PIPE

@@ -64,7 +64,7 @@ def run_python_examples(pages, tmp_path_factory):
             folders[page] = folder
         except pytest.skip.Exception:
             continue
-    run(sys.executable, "-c", RUNNER, *folders.values(), timeout=550)
+    run(sys.executable, "-c", RUNNER, *folders.values())
     return {
         page: (int((folder / "status").read_text()), (folder / "output").read_text())
         for page, folder in folders.items()

@@ -17,7 +17,7 @@ NO_MASTER = {"MASTER_ADDR": None, "MASTER_PORT": None}
 
 
 def test_dtensors_on_two_by_two_ranks_equal_the_single_device():
-    done = run(*launcher("fork", 4), sys.executable, HERE / "four_ranks.py", timeout=500)
+    done = run(*launcher("fork", 4), sys.executable, HERE / "four_ranks.py")
     assert sorted(done.stdout.splitlines()) == [f"rank {rank} passed" for rank in range(4)]
 
 

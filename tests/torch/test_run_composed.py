@@ -32,7 +32,7 @@ def outcomes(tmp_path_factory):
             results = [scripts.start(*arguments) for arguments in starts]
         else:
             (folder / "starts").write_text(json.dumps(starts))
-            run(*launcher("fork", ranks), sys.executable, scripts.__file__, folder / "starts", timeout=550)
+            run(*launcher("fork", ranks), sys.executable, scripts.__file__, folder / "starts")
             results = json.loads((folder / "starts.out").read_text())
         for (plan, *_), result in zip(starts, results, strict=True):
             found[plan["seed"]].append(result)

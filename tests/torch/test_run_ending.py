@@ -135,6 +135,7 @@ def assert_resumes_exactly(run_dir, whole):
     assert (found.same, found.steps_compared) == (True, 6)
 
 
+@pytest.mark.usefixtures("usual_handlers")
 def test_a_signal_breaks_off_an_evaluation_at_the_top_of_a_step_and_costs_nothing(tmp_path, whole, caplog):
     for index in 0, 3, 3:
         assert evaluating(tmp_path, index) == [rw.EXIT_STOPPED, index, 1, None]

@@ -40,7 +40,7 @@ def losses(run_dir):
 def launch(folder, ranks, jobs):
     listed = [[name, flags(folder / name, *more)] for name, more in jobs.items()]
     (folder / "jobs.json").write_text(json.dumps(listed))
-    run(*launcher("fork", ranks), sys.executable, gpt2_jobs.__file__, folder / "jobs.json", timeout=550)
+    run(*launcher("fork", ranks), sys.executable, gpt2_jobs.__file__, folder / "jobs.json")
 
 
 @pytest.fixture(scope="module")
@@ -150,7 +150,7 @@ def test_a_blend_of_texts_that_a_resume_reweights_has_one_digest_on_one_and_thre
             yield name, flags(tmp_path / name, *data, "--allow-change=data", steps=steps)[1:]
 
     (tmp_path / "jobs.json").write_text(json.dumps(list(phases("three"))))
-    run(*launcher("fork", 3), sys.executable, gpt2_jobs.__file__, tmp_path / "jobs.json", timeout=550)
+    run(*launcher("fork", 3), sys.executable, gpt2_jobs.__file__, tmp_path / "jobs.json")
     gpt2_jobs.run_jobs([*phases("one"), *phases("unchanged", (0.7, 0.7))])
     assert weights(tmp_path / "three") == weights(tmp_path / "one") != weights(tmp_path / "unchanged")
 

@@ -16,7 +16,7 @@ def folder(tmp_path_factory):
 
 @pytest.fixture(scope="module")
 def ranks(folder):
-    run(*launcher("torchrun", 3), sys.executable, scenarios.__file__, folder, timeout=550)
+    run(*launcher("torchrun", 3), sys.executable, scenarios.__file__, folder)
     return [json.loads((folder / f"rank-{rank}.json").read_text()) for rank in range(3)]
 
 

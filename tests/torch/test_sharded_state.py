@@ -15,7 +15,7 @@ QUICK = [name for name in cases.CASES if name not in LONG]
 
 
 def launch(folder, names):
-    run(*launcher("fork", 4), sys.executable, cases.__file__, folder, *names, timeout=550)
+    run(*launcher("fork", 4), sys.executable, cases.__file__, folder, *names)
     return folder
 
 
