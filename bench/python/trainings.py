@@ -101,7 +101,7 @@ def _status_mib(field: str) -> float:
 
 
 def _serve(loop: Loop, place: dict[str, str], requests: Connection) -> None:
-    os.environ.update(place, MASTER_ADDR="127.0.0.1", GLOO_SOCKET_IFNAME="lo")
+    os.environ.update(place, MASTER_ADDR="127.0.0.1", GLOO_SOCKET_IFNAME="lo", OMP_NUM_THREADS="1")
     torch.set_num_threads(1)
     torch.manual_seed(0)
     dist.init_process_group("gloo")

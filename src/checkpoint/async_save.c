@@ -1,5 +1,8 @@
 #include "checkpoint/async_save.h"
 
+#include "base/file.h"
+
+#include <fcntl.h>
 #include <stdio.h>
 
 rw_status rwi_async_save_copy(rw_store *store, const rw_checkpoint_info *info, rw_tensor *tensors,
@@ -35,20 +38,29 @@ void rwi_async_save_start_writing(rwi_async_save *self)
     rwi_background_start(&self->thread, write_file, &self->save);
 }
 
-static rw_status commit(void *save)
+static rw_status commit(void *context)
 {
-    return rwi_saving_commit(save);
+    rwi_async_save *self = context;
+    const char *companion = self->companion.text;
+    if (*companion) {
+        int fd;
+        uint64_t bytes;
+        RWI_TRY(rwi_open_regular(companion, O_WRONLY | O_APPEND, &fd, &bytes));
+        RWI_TRY(rwi_sync_and_close(fd, companion));
+    }
+    return rwi_saving_commit(&self->save);
 }
 
-rw_status rwi_async_save_start_commit(rwi_async_save *self, json_t *frozen)
+rw_status rwi_async_save_start_commit(rwi_async_save *self, json_t *frozen, const char *companion)
 {
     rw_status status = rwi_saving_gather(&self->save, rwi_background_result(&self->thread));
     if (status != RW_OK)
         return rwi_saving_end(&self->save, status);
     self->save.labels.frozen = frozen;
     self->is_committing = true;
+    snprintf(self->companion.text, sizeof self->companion.text, "%s", companion ? companion : "");
     if (self->save.store->rank == 0)
-        rwi_background_start(&self->thread, commit, &self->save);
+        rwi_background_start(&self->thread, commit, self);
     return RW_OK;
 }
 

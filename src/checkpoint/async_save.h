@@ -13,6 +13,7 @@ typedef struct rwi_async_save {
     rwi_saving save;
     rwi_background thread; /* It writes, and then on rank 0 commits. */
     bool is_committing;
+    rwi_path companion; /* Or empty. */
 } rwi_async_save;
 
 /* Plans the step, and copies `out->save.shares` of the tensors, whose `data` then points at the copies. They
@@ -23,8 +24,10 @@ RW_NODISCARD rw_status rwi_async_save_copy(rw_store *store, const rw_checkpoint_
 
 void rwi_async_save_start_writing(rwi_async_save *self);
 
-/* Waits for every rank's file. `frozen` must last until the save has ended. Collective. */
-RW_NODISCARD rw_status rwi_async_save_start_commit(rwi_async_save *self, json_t *frozen);
+/* Waits for every rank's file. `frozen` must last until the save has ended. The file `companion`, unless that
+ * is NULL, is made durable before the step is. Collective. */
+RW_NODISCARD rw_status rwi_async_save_start_commit(rwi_async_save *self, json_t *frozen,
+                                                   const char *companion);
 
 /* Waits for the commit. Collective. */
 RW_NODISCARD rw_status rwi_async_save_end(rwi_async_save *self);

@@ -9,6 +9,8 @@
 #include "base/log.h"
 #include "base/memory.h"
 #include "comm/digest_ranks.h"
+#include "metrics/trace.h"
+#include "run/files.h"
 
 #include <inttypes.h>
 #include <stdlib.h>
@@ -163,8 +165,11 @@ static rw_status next_phase(rw_run *run)
         return end(run, rwi_async_save_end(&save->async));
     RWI_TRY(rwi_run_check_async_save(run));
     /* A later line may yet get digests of its own. */
-    RWI_TRY(cancel_unless_ok(run, rwi_run_flush_trace_before(run, save->info.step + 1, true)));
-    rw_status status = rwi_async_save_start_commit(&save->async, save->frozen);
+    RWI_TRY(cancel_unless_ok(run, rwi_run_flush_trace_before(run, save->info.step + 1, false)));
+    /* The commit's thread syncs the trace, which can take as long as the disk is busy. */
+    rwi_run_path trace = rwi_run_file(run->directory, RWI_TRACE_FILE);
+    rw_status status = rwi_async_save_start_commit(&save->async, save->frozen,
+                                                   run->trace && run->has_stepped ? trace.text : NULL);
     return status == RW_OK ? RW_OK : end(run, status);
 }
 

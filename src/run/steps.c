@@ -7,6 +7,8 @@
 
 #include <inttypes.h>
 
+#define STATUS_DELAY_NS 20000000000
+
 static bool is_multiple(uint64_t step, uint64_t interval)
 {
     return interval > 0 && step % interval == 0;
@@ -218,7 +220,9 @@ static rw_status act_on_decision(rw_run *run, rw_status status, uint8_t due)
         rw_run_leave_loop(run);
     if (run->progress.finished || run->progress.stop == RW_STOP_FILE)
         rwi_run_remove_stop_file(run);
-    if (has_ended(run) || run->pace.step_end_ns >= run->pace.next_status_ns)
+    /* Replacing a file waits for the disk, which a save in flight keeps busy. */
+    int64_t status_ns = run->pace.next_status_ns + (run->in_flight ? STATUS_DELAY_NS : 0);
+    if (has_ended(run) || run->pace.step_end_ns >= status_ns)
         rwi_run_write_status(run, false);
     return RW_OK;
 }

@@ -23,6 +23,8 @@ SAMPLES = torch.randn(41, 5, generator=torch.Generator().manual_seed(3))
 OPTIONS = {"micro_batch_size": 3, "step_batch_size_schedule": "0:3 3:6 9:9 18:12 30:15", "train_iters": 5}
 EVALUATED = [1, 4, 9, 10, 14]
 
+pytestmark = pytest.mark.slow
+
 
 def collate(rows):
     """An object that no generic copy would protect."""

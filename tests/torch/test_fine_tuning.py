@@ -24,6 +24,8 @@ NUMBERED = [(number, pair[0]) for number, pair in enumerate(SAMPLES)]
 # Steps of 1, 2, 4 and 5 micro-batches.
 OPTIONS = {"micro_batch_size": 3, "step_batch_size_schedule": "0:3 3:6 9:12 21:15", "train_iters": 4}
 
+pytestmark = pytest.mark.slow
+
 
 def build(is_sharded=False):
     model = nn.Sequential(

@@ -15,6 +15,8 @@ from rankwise.torch import distributed  # noqa: E402
 HERE = Path(__file__).parent
 NO_MASTER = {"MASTER_ADDR": None, "MASTER_PORT": None}
 
+pytestmark = pytest.mark.slow
+
 
 def test_dtensors_on_two_by_two_ranks_equal_the_single_device():
     done = run(*launcher("fork", 4), sys.executable, HERE / "four_ranks.py")

@@ -16,6 +16,8 @@ PLANS = [
     scripts.choose(seed) for seed in range(*map(int, os.environ.get("RANKWISE_SCRIPTS", "0:40").split(":")))
 ]
 
+pytestmark = pytest.mark.slow
+
 
 @pytest.fixture(scope="module")
 def outcomes(tmp_path_factory):

@@ -22,6 +22,8 @@ import gpt2_jobs  # noqa: E402
 
 STEPS = 30
 
+pytestmark = pytest.mark.slow
+
 
 def flags(run_dir, *more, steps=STEPS, data=ROOT / "LICENSE"):
     shape = ["--hidden-size=32", "--num-layers=2", "--seq-length=16", "--global-batch-size=20", "--lr=0.01"]
@@ -167,7 +169,6 @@ def test_gpt2_reads_a_text_as_tokenize_does(tmp_path):
         samples("one".encode("utf-16") * 99)
 
 
-@pytest.mark.slow
 def test_the_image_example_gives_the_same_weights_and_accuracy_with_workers_under_hydra(tmp_path):
     def train(kind, ranks, *more):
         script = ROOT / "examples" / "pytorch" / "images.py"

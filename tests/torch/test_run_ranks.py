@@ -8,6 +8,8 @@ from harness import BIN, launcher, run
 torch = pytest.importorskip("torch")
 scenarios = pytest.importorskip("run_scenarios")
 
+pytestmark = pytest.mark.slow
+
 
 @pytest.fixture(scope="module")
 def folder(tmp_path_factory):

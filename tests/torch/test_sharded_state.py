@@ -13,6 +13,8 @@ cases = pytest.importorskip("sharded_state")
 LONG = ["optimizers_that_are_served_give_a_plain_models_bits", "another_cut_and_mixed_precision_resume"]
 QUICK = [name for name in cases.CASES if name not in LONG]
 
+pytestmark = pytest.mark.slow
+
 
 def launch(folder, names):
     run(*launcher("fork", 4), sys.executable, cases.__file__, folder, *names)

@@ -11,6 +11,8 @@ from harness import launcher, run
 pytest.importorskip("torch")
 CASES = Path(__file__).with_name("sum_cases.py")
 
+pytestmark = pytest.mark.slow
+
 
 @pytest.mark.parametrize(
     ("ranks", "names"),

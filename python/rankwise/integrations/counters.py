@@ -87,9 +87,9 @@ class Counters:
         self, modules: Iterable[nn.Module], refuse: Callable[[str], None], readers: Iterable[type] = ()
     ) -> None:
         """`readers` are other classes whose code may use the modules' attributes."""
-        modules = list(modules)
-        places = [(module, name) for module in modules for name in _carried_in(module.__class__)]
-        kinds = {*(module.__class__ for module in modules), *readers}
+        parts: list[Any] = list(modules)
+        places = [(module, name) for module in parts for name in _carried_in(module.__class__)]
+        kinds = {*(module.__class__ for module in parts), *readers}
         self._places = [place for place in places if any(place[1] in read_in(kind) for kind in kinds)]
         self._refuse = refuse
         self.mark()

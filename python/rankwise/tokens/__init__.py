@@ -26,10 +26,11 @@ from typing import TYPE_CHECKING, Any, Literal, NamedTuple, Self, SupportsIndex
 
 import numpy as np
 
-import rankwise
+import rankwise.options
 from rankwise._core import corpus as _c_corpus
 from rankwise._core import token_dataset as _c_dataset
 from rankwise._core import tokens as _c
+from rankwise.data.blend import Blend
 from rankwise.errors import InvalidError, MismatchError, StateError
 from rankwise.text import Tokenizer, _as_ids, _encode_flags, _Path
 from rankwise.tokens.conversion import Conversion, Options
@@ -396,7 +397,7 @@ def _part_of(whole: TokenDataset, shares: _Shares, part: int) -> TokenDataset:
 
 
 def open_data(
-    options: rankwise.Options | None = None,
+    options: rankwise.options.Options | None = None,
     /,
     *,
     boundaries: bool = False,
@@ -413,7 +414,7 @@ def open_data(
     `open_text` makes a data set of a path that is not a token file. Without it, such a path is refused.
     """
     if options is None:
-        options = rankwise.Options(rankwise.Option("seq-length", int)).declare_data()
+        options = rankwise.options.Options(rankwise.options.Option("seq-length", int)).declare_data()
     options = options.copy().update(**values)
     paths, has_weights, shares = _c_dataset.read_list(options)
     if options.seq_length is None:
@@ -437,4 +438,4 @@ def open_data(
             sources[name] = source, weight if has_weights else len(source)
     is_plain = len(paths) == 1 and not has_weights
     held_out = (_part_of(dataset_of(files), shares, part) if shares[part] else None for part in (1, 2))
-    return Splits(source if is_plain or not sources else rankwise.Blend(sources), *held_out)
+    return Splits(source if is_plain or not sources else Blend(sources), *held_out)

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import dataclasses
 from collections.abc import Iterator
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import accelerate
 from accelerate.data_loader import DataLoaderDispatcher
@@ -13,8 +13,8 @@ from torch.utils.data import DataLoader
 from rankwise.errors import InvalidError
 from rankwise.integrations.training import batch_size_of
 
-if TYPE_CHECKING:
-    from rankwise.integrations.accelerate.loop import Loop
+Loop = Any
+"""That of loop.py, which imports this module."""
 
 
 @dataclasses.dataclass
@@ -44,7 +44,8 @@ class DealtLoader(DataLoader[Any]):
 
     @property
     def history(self) -> History:
-        return self._loop.histories[self.number]
+        history: History = self._loop.histories[self.number]
+        return history
 
     @property
     def micro_batch_size(self) -> int | None:
@@ -78,7 +79,7 @@ class DealtLoader(DataLoader[Any]):
         return max(-(-length * loop.accumulation // count) - self.skip, 0)
 
     def __iter__(self) -> Iterator[Any]:  # type: ignore[override]
-        return iter(self.whole) if self._loop.is_closed else self._loop.walk_through(self)
+        return iter(self.whole if self._loop.is_closed else self._loop.walk_through(self))
 
 
 def skip_first_batches(dataloader: Any, num_batches: int = 0) -> Any:

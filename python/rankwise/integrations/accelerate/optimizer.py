@@ -3,12 +3,12 @@
 from __future__ import annotations
 
 import weakref
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 from accelerate.optimizer import AcceleratedOptimizer
 
-if TYPE_CHECKING:
-    from rankwise.integrations.accelerate.loop import Loop
+Loop = Any
+"""That of loop.py, which imports this module."""
 
 # Kept outside the optimizers, which scripts copy and pickle.
 _loops: weakref.WeakKeyDictionary[Any, weakref.ref[Loop]] = weakref.WeakKeyDictionary()

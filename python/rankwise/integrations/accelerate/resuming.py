@@ -5,7 +5,7 @@ from __future__ import annotations
 import dataclasses
 import json
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 from accelerate.utils import RNG_STATE_NAME
 
@@ -14,8 +14,8 @@ from rankwise.integrations.accelerate import schedulers
 from rankwise.integrations.accelerate.loader import DealtLoader, History
 from rankwise.integrations.accelerate.walk import Place, Walk
 
-if TYPE_CHECKING:
-    from rankwise.integrations.accelerate.loop import Loop
+Loop = Any
+"""That of loop.py, which imports this module."""
 
 _FILE = "rankwise.json"
 

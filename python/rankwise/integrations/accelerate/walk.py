@@ -5,7 +5,7 @@ from __future__ import annotations
 import contextlib
 import dataclasses
 from collections.abc import Iterator
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import torch
 import torch.distributed as dist
@@ -13,10 +13,10 @@ from accelerate.utils import send_to_device
 from torch.utils._pytree import tree_leaves
 
 import rankwise.torch as rwt
+from rankwise.integrations.accelerate.loader import DealtLoader
 
-if TYPE_CHECKING:
-    from rankwise.integrations.accelerate.loader import DealtLoader
-    from rankwise.integrations.accelerate.loop import Loop
+Loop = Any
+"""That of loop.py, which imports this module."""
 
 
 @dataclasses.dataclass
