@@ -11,6 +11,7 @@ import signal
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from typing import Any, Literal, NamedTuple, Self
 
+import numpy as np
 import torch
 from torch import nn
 from torch.utils.data import BatchSampler, DataLoader
@@ -22,6 +23,7 @@ from rankwise.errors import InvalidError, MismatchError, UnsupportedError
 from rankwise.integrations.tracing import Trace
 
 _FORMAT = 1
+_ROW_BYTES = 4096
 _STEPS_BETWEEN_DIGESTS = 100
 
 
@@ -124,7 +126,13 @@ class Training:
         """Every rank's value, in rank order."""
         if self.comm.size == 1:
             return [value]
-        return list(map(pickle.loads, self.comm.gather(pickle.dumps(value), what=what)))
+        # Rows of one size need no exchange of their lengths, and most values fit. Unpickling ignores the padding.
+        data = pickle.dumps(value)
+        row = (data if len(data) <= _ROW_BYTES else b"").ljust(_ROW_BYTES, b"\0")
+        rows = self.comm.allgather(np.frombuffer(row, np.uint8), what)
+        return list(
+            map(pickle.loads, map(bytes, rows) if rows[:, 0].all() else self.comm.gather(data, what=what))
+        )
 
     def from_first(self, value: Any) -> Any:
         """Rank 0's value."""
