@@ -79,7 +79,8 @@ class DealtLoader(DataLoader[Any]):
         return max(-(-length * loop.accumulation // count) - self.skip, 0)
 
     def __iter__(self) -> Iterator[Any]:  # type: ignore[override]
-        return iter(self.whole if self._loop.is_closed else self._loop.walk_through(self))
+        batches: Iterator[Any] = iter(self.whole) if self._loop.is_closed else self._loop.walk_through(self)
+        return batches
 
 
 def skip_first_batches(dataloader: Any, num_batches: int = 0) -> Any:
