@@ -174,7 +174,7 @@ class Script:
         if self.steps == 7 and not self.signal_at:
             self.accelerator.save_state(f"{self.folder}/step_7")
         if self.steps + 1 == self.signal_at and self.accelerator.is_last_process:
-            os.kill(os.getpid(), signal.SIGTERM)
+            os.kill(os.getpid(), signal.SIGUSR1 if self.signal_at == 5 else signal.SIGTERM)
 
     def epoch(self, loader):
         for batch in loader:
@@ -405,6 +405,36 @@ class Unskipping(Dropping):
         return self.accelerator.completed_epochs, self.loader
 
 
+class SavingFirst(Unskipping):
+    """Each save is followed by an evaluation, which a resume does not repeat."""
+
+    def after_step(self, loss):
+        super().after_step(loss)
+        if self.steps in (5, 7):
+            self.accelerator.save_state(f"{self.folder}/early_{self.steps}")
+        if self.steps == 7:
+            self.evaluate()
+
+
+class SavingAtTheTop(Unskipping):
+    """Its loader has shuffled the second epoch by then, and it evaluates after saving, as a resume does again."""
+
+    def iteration(self, batch):
+        if self.steps in (5, 7) and vars(self).get("saved_at") != self.steps:
+            self.saved_at = self.steps
+            self.accelerator.save_state(f"{self.folder}/top_{self.steps}")
+            self.evaluate()
+        return super().iteration(batch)
+
+
+class Repeating(SavingFirst):
+    """A resume goes through the empty rest of the epoch, and so repeats the evaluation at its end."""
+
+    def resume(self):
+        super().resume()
+        return 0, self.accelerator.skip_first_batches(self.loader, len(self.loader))
+
+
 class ByHand(Script):
     def epoch(self, loader):
         for number, batch in enumerate(loader, 1):
@@ -569,6 +599,9 @@ CASES = {
     "dropout": Dropping,
     "dropout_workers": case(Dropping, loading=(("num_workers", 2),)),
     "unskipping": Unskipping,
+    "saving_first": SavingFirst,
+    "saving_at_the_top": SavingAtTheTop,
+    "repeating": Repeating,
     "unsized": case(Dropping, ours=(), length=lambda _: 5),
     "tree": case(Dropping, ours=(("global_batch_size", 10), ("sum_order", "tree"))),
     "signal": case(Dropping, signal_at=7),

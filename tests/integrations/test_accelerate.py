@@ -37,7 +37,7 @@ SCRIPTS = {
     },
 }
 ON_THREE = ["plain", "norm", "own_sums"]
-RANDOM = ["dropout", "tree", "fsdp_dropout"]
+RANDOM = ["dropout", "tree", "fsdp_dropout", "saving_first", "saving_at_the_top"]
 REFUSALS = {
     "odd": "global_batch_size is 9, which is no multiple of the 2 samples",
     "fsdp1": "FSDP1 reduces gradients in its own order",
@@ -73,6 +73,11 @@ RESUMES = {
     "ours:dropout_workers:2/ours-dropout/step_5": "1/ours:dropout",
     "ours:unskipping:2/ours-signal/step_7": "1/ours:dropout",
     "ours:unskipping:2/ours-late_signal/step_5": "1/ours:dropout",
+    "ours:saving_first:2/ours-saving_first/early_5": "1/ours:saving_first",
+    "ours:saving_first:2/ours-saving_first/early_7": "1/ours:saving_first",
+    "ours:repeating:2/ours-saving_first/early_5": "1/ours:saving_first",
+    "ours:saving_at_the_top:2/ours-saving_at_the_top/top_5": "1/ours:saving_at_the_top",
+    "ours:saving_at_the_top:2/ours-saving_at_the_top/top_7": "1/ours:saving_at_the_top",
     "ours:unsized:2/ours-dropout/step_7": "1/ours:dropout",
     "ours:fsdp_dropout:2/ours-fsdp_dropout/step_7": "1/ours:fsdp_dropout",
     "ours:stream:2/ours-stream/step_7": "1/stock:stream",

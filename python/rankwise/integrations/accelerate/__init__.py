@@ -21,8 +21,9 @@ gathered by its last iteration gets no filler there, and can add up its sums aft
 starts alone gives it every batch, provided that the others next call this class, and not torch.distributed.
 
 **Checkpoints** hold the place in the epoch, and the loader goes on from there after `load_state`, whatever number
-`skip_first_batches` is given. Loaders draw from the global generator when they start, so a resume must not leave out an
-evaluation that followed the save.
+`skip_first_batches` is given. Loaders draw from the global generator when they start, so an evaluation that follows a
+save changes the next shuffle. The checkpoint's rankwise.json is therefore rewritten until the next step begins, and a
+resume need not repeat that evaluation. One that was moved or copied before then lacks those draws.
 """
 
 from __future__ import annotations
@@ -70,8 +71,8 @@ class Accelerator(accelerate.Accelerator):  # type: ignore[misc]
     Without it, a step has what the stock class would take at the first start, and checkpoints keep that. The trace goes
     to `project_dir`. The other keywords are as for `rankwise.torch.Run`, and hold from `prepare` to `end_training`.
 
-    On SIGTERM it finishes the step, calls `save_state`, and raises `SystemExit(rankwise.EXIT_STOPPED)`. Unless
-    checkpoints are named automatically, the folder is `step_N`, beside the latest checkpoint or in `project_dir`.
+    On SIGTERM or SIGUSR1 it finishes the step, calls `save_state`, and raises `SystemExit(rankwise.EXIT_STOPPED)`.
+    Unless checkpoints are named automatically, the folder is `step_N`, beside the latest one or in `project_dir`.
     """
 
     _loop: Loop | None = None
@@ -299,7 +300,7 @@ class Accelerator(accelerate.Accelerator):  # type: ignore[misc]
         if (loop := self._open) is None:
             return super().save_state(output_dir, safe_serialization, **named)
         # Our file comes first, so that a checkpoint that was cut short is never taken for one of the stock class's.
-        hook = self.register_save_state_pre_hook(lambda _, __, folder: resuming.write(loop, Path(folder)))
+        hook = self.register_save_state_pre_hook(lambda _, __, folder: loop.write_state(Path(folder)))
         with hook, loop.saving():
             return super().save_state(output_dir, safe_serialization, **named)
 

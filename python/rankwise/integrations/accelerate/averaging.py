@@ -12,7 +12,7 @@ from torch.nn.modules.module import register_module_forward_pre_hook
 from torch.overrides import TorchFunctionMode
 from torch.utils._pytree import tree_leaves
 
-from rankwise.integrations.accelerate.optimizer import members_of
+from rankwise.integrations.accelerate.standing import members_of
 from rankwise.torch.dtensors import local_of
 
 _ARITHMETIC = frozenset(

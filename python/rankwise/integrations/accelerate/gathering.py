@@ -4,16 +4,14 @@ from __future__ import annotations
 
 import functools
 from collections.abc import Callable, Mapping, Sequence
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import torch
 from accelerate.utils import honor_type, recursively_apply, send_to_device
 from torch.utils._pytree import tree_leaves
 
 from rankwise.errors import InvalidError
-
-if TYPE_CHECKING:
-    from rankwise.integrations.accelerate.loop import Loop
+from rankwise.integrations.accelerate.loop import Loop
 
 
 def _for_sending(tensor: torch.Tensor) -> torch.Tensor:

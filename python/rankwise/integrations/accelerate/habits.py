@@ -10,7 +10,7 @@ import torch
 
 from rankwise.errors import StateError
 from rankwise.integrations.accelerate.nesting import Nesting
-from rankwise.integrations.accelerate.optimizer import members_of
+from rankwise.integrations.accelerate.standing import members_of
 from rankwise.integrations.accelerate.walk import Walk
 
 ONE_BACKWARD = (

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import dataclasses
 from collections.abc import Iterator
 from typing import Any
 
@@ -11,31 +10,20 @@ from accelerate.data_loader import DataLoaderDispatcher
 from torch.utils.data import DataLoader
 
 from rankwise.errors import InvalidError
-from rankwise.integrations.training import batch_size_of
-
-Loop = Any
-"""That of loop.py, which imports this module."""
+from rankwise.integrations.accelerate.loop import Loop
+from rankwise.integrations.accelerate.standing import History, Source
 
 
-@dataclasses.dataclass
-class History:
-    """What has become of a loader, which its copies from `skip_first_batches` share. Checkpoints hold it."""
-
-    iteration: int = 0
-    """The passes that have reached the end, which is what Accelerate gives to `set_epoch`."""
-    has_started: bool = False
-    has_evaluated: bool = False
-    start: dict[str, Any] | None = None
-    """How the latest epoch began that trained on it."""
-
-
-class DealtLoader(DataLoader[Any]):
+class DealtLoader(Source, DataLoader[Any]):
     """Gives this rank its share of what `whole`, which Accelerate has prepared for one process, would give."""
 
     def __init__(self, whole: Any, loop: Loop, number: int | None = None, skip: int = 0) -> None:
-        # The base class is there for scripts that look for it. Its attributes are those of `whole`.
-        self.whole, self._loop, self.skip = whole, loop, skip
-        self.number = loop.add_loader() if number is None else number
+        # DataLoader is a base for scripts that look for it. Its attributes are those of `whole`.
+        if number is None:
+            number = len(loop.histories)
+            loop.histories.append(History())
+        Source.__init__(self, whole, loop.histories, number, skip)
+        self._loop = loop
         places = type(whole) is DataLoaderDispatcher or whole.device is not None
         self.device = loop.training.device if places else None
 
@@ -43,25 +31,9 @@ class DealtLoader(DataLoader[Any]):
         return getattr(object.__getattribute__(self, "whole"), name)
 
     @property
-    def history(self) -> History:
-        history: History = self._loop.histories[self.number]
-        return history
-
-    @property
-    def micro_batch_size(self) -> int | None:
-        return batch_size_of(self.whole.base_dataloader)
-
-    @property
     def total_batch_size(self) -> int | None:
         size = self.micro_batch_size
         return size and size * self._loop.training.comm.size
-
-    @property
-    def whole_length(self) -> int | None:
-        try:
-            return len(self.whole.base_dataloader)
-        except TypeError:
-            return None
 
     def set_epoch(self, epoch: int) -> None:
         self.history.iteration = epoch

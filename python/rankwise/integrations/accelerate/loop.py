@@ -7,7 +7,7 @@ import contextlib
 import os
 import sys
 import types
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
 
@@ -20,12 +20,10 @@ from rankwise.errors import StateError
 from rankwise.integrations.accelerate import resuming
 from rankwise.integrations.accelerate.averaging import refuse_averaging
 from rankwise.integrations.accelerate.habits import ONE_BACKWARD, Habits
-from rankwise.integrations.accelerate.loader import DealtLoader, History
 from rankwise.integrations.accelerate.meeting import meet
 from rankwise.integrations.accelerate.nesting import Nesting
-from rankwise.integrations.accelerate.optimizer import members_of
-from rankwise.integrations.accelerate.schedulers import Schedulers
-from rankwise.integrations.accelerate.walk import Place, Walk
+from rankwise.integrations.accelerate.standing import Source, Standing, members_of
+from rankwise.integrations.accelerate.walk import Walk
 from rankwise.integrations.counters import Counters
 from rankwise.integrations.patching import replace
 from rankwise.integrations.training import Settings, Training
@@ -39,7 +37,7 @@ def _close_at_exit() -> None:
         loop.wind_up(getattr(sys, "last_value", None))
 
 
-class Loop:
+class Loop(Standing):
     """A step's pass begins with its first forward or backward pass, and is summed after its last backward pass.
 
     Nothing tells when the script has made the last of its updates, so the step ends only where the ranks next meet.
@@ -48,31 +46,17 @@ class Loop:
     def __init__(self, accelerator: Any, settings: Settings) -> None:
         for earlier in list(_open):
             earlier.wind_up(StateError("another Accelerator has taken over") if earlier.is_in_pass else None)
-        self.accelerator, self.pid, self.is_closed = accelerator, os.getpid(), False
-        self.training: Training = Training(settings, accelerator.device)
-        self.single: rw.Comm = rw.Comm.single()
+        super().__init__(accelerator, Training(settings, accelerator.device))
+        self.pid, self.is_closed = os.getpid(), False
         _open.append(self)
         # It must come before the handlers of the process group and the communicator, which were registered just now.
         atexit.unregister(_close_at_exit)
         atexit.register(_close_at_exit)
-        self.refuse: Callable[[str], None] = self.training.passes.refuse
-        self.schedulers = Schedulers(self.refuse)
-        self.histories: list[History] = []
-        self.walks: Nesting = Nesting(accelerator.gradient_state, accelerator.device)
+        self.walks = Nesting(accelerator.gradient_state, accelerator.device, self.generators)
         self.habits = Habits(accelerator, self.walks, self.refuse)
-        self.place: Place | None = None
-        self.resume: resuming.Resume | None = None
-        self.to_replay: set[int] = set()
-        """The loaders that have not trained since a checkpoint restored their history."""
-        self.stock_ranks = self.training.comm.size
-        self.counts_told: set[int] = set()
-        """The sizes of a step by which lengths of loaders were computed."""
-        self.folder: Path | None = None
-        """The latest checkpoint."""
+        self._saves = resuming.Saves(self)
         self.losses: list[float] = []
         self.own_loss: float | None = None
-        self.is_in_pass: bool = False
-        self._is_summed = False
         self._attached: list[object] = []
         self._watched: tuple[list[int], list[nn.Module]] = [], []
         self.counters = Counters([], self.refuse)
@@ -84,19 +68,6 @@ class Loop:
         return self.walks.current
 
     @property
-    def accumulation(self) -> int:
-        """The script's own setting."""
-        return int(self.accelerator.gradient_accumulation_steps)
-
-    @property
-    def completed_steps(self) -> int:
-        return self.training.step + self._is_summed
-
-    @property
-    def is_sharded(self) -> bool:
-        return bool(self.accelerator.is_fsdp2) or self.training.passes.is_sharded
-
-    @property
     def is_together(self) -> bool:
         """Whether other ranks have other batches of the loop that this one is in."""
         is_alone = self.is_closed or (self.walk is not None and not self.walk.is_together)
@@ -105,20 +76,6 @@ class Loop:
     @property
     def has_filler(self) -> bool:
         return self.walk is not None and self.walk.has_filler
-
-    def _stock_count(self) -> int:
-        return self.accumulation * (1 if self.accelerator.split_batches else self.stock_ranks)
-
-    def count_for(self, loader: DealtLoader) -> int:
-        """The micro-batches of a step, should that loader train."""
-        size, micro = self.training.settings.global_batch_size, loader.micro_batch_size
-        if size and micro and size % micro == 0:
-            return size // micro
-        return self.training.count or self._stock_count()
-
-    def add_loader(self) -> int:
-        self.histories.append(History())
-        return len(self.histories) - 1
 
     def share_weights(self, model: nn.Module) -> None:
         self.meet("prepare()")
@@ -163,7 +120,7 @@ class Loop:
             with rwt.preserved(self.training.device):
                 self.training.end_step()
 
-    def _start_walk(self, loader: DealtLoader) -> Walk:
+    def _start_walk(self, loader: Source) -> Walk:
         epoch = self.place.epoch + 1 if self.place else 0
         self.check_leaving("the next loop")
         if any(walk.trains for walk in self.walks):
@@ -194,14 +151,18 @@ class Loop:
             loose = [each for each in members_of(new) if id(each) not in inside]
             self.training.passes.share_weights(nn.ParameterList(loose))
 
-    def walk_through(self, loader: DealtLoader) -> Iterator[Any]:
+    def walk_through(self, loader: Source) -> Iterator[Any]:
         walk = self._start_walk(loader)
+        self._note_progress()
         self.walks.enter(walk)
         try:
-            with contextlib.closing(iter(walk)) as batches:  # type: ignore[type-var]
+            with contextlib.closing(walk.batches()) as batches:
                 for batch in batches:
-                    yield batch
-                    self.walks.enter(walk)
+                    with walk.this_turn:
+                        self._begin_turn(walk)
+                        yield batch
+                        self.walks.enter(walk)
+                    self._end_turn(walk)
             if walk.trains:
                 self.settle("the end of an epoch")
                 self.training.compare_weights()
@@ -221,13 +182,35 @@ class Loop:
         if not is_last:
             self.schedulers.hold(self._holding, self.habits.may_act)
 
-    def begin_turn(self, walk: Walk) -> None:
+    def _begin_turn(self, walk: Walk) -> None:
+        if (is_last := walk.ends_step()) is not None:
+            self.set_sync(is_last)
         walk.hand.seed(walk.turn, self.training.device)
         modules = self._modules_to_watch()
         self.counters.mark()
         if walk.is_together and not self.is_in_pass:
             for module in modules:
                 replace(walk.this_turn, module, "_call_impl", types.MethodType(_announcing, module))
+
+    def _end_turn(self, walk: Walk) -> None:
+        if walk.trains and not walk.is_last_turn:
+            self.counters.check()
+        self.habits.after_turn(walk, self.resume is not None)
+        self._note_progress(walk)
+        if walk.trains and walk.is_last_turn and self.training.should_stop and not walk.hand.is_last:
+            self.stop()
+
+    def _is_in_step(self, ended: Walk | None = None) -> bool:
+        """Whether the next step has taken a batch. The script has `ended` an iteration of that walk."""
+        return self.is_in_pass or any(walk.awaits_step for walk in self.walks if walk is not ended)
+
+    def _note_progress(self, ended: Walk | None = None) -> None:
+        """Before a loader is asked for a batch."""
+        if not self._is_in_step(ended):
+            self._saves.follow()
+
+    def write_state(self, folder: Path) -> None:
+        self._saves.write(folder, self._is_in_step())
 
     def _modules_to_watch(self) -> list[nn.Module]:
         models = self.accelerator._models
@@ -298,6 +281,7 @@ class Loop:
             )
         if not walk.trains:
             walk.train(count)
+            self.set_sync(walk.is_last_turn)
         self.resume = None
 
     @contextlib.contextmanager

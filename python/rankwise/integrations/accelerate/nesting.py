@@ -1,24 +1,23 @@
-"""The loops over loaders that a script is inside, and its own global generators, which are set aside meanwhile."""
+"""The loops over loaders that a script is inside."""
 
 from __future__ import annotations
 
-import contextlib
 from collections.abc import Iterator
 from typing import Any
 
 import torch
 
 import rankwise.torch as rwt
+from rankwise.integrations.accelerate.standing import OwnGenerators
 from rankwise.integrations.accelerate.walk import Walk
 
 
 class Nesting:
     """Each iteration is seeded by its place. Only loaders draw from the script's own generators, as on one process."""
 
-    def __init__(self, gradient_state: Any, device: torch.device) -> None:
-        self._gradient_state, self._device = gradient_state, device
+    def __init__(self, gradient_state: Any, device: torch.device, own: OwnGenerators) -> None:
+        self._gradient_state, self._device, self._own = gradient_state, device, own
         self._walks: list[Walk] = []
-        self._outside: dict[str, Any] | None = None
 
     def __iter__(self) -> Iterator[Walk]:
         return iter(self._walks)
@@ -30,29 +29,11 @@ class Nesting:
     def current(self) -> Walk | None:
         return self._walks[-1] if self._walks else None
 
-    def generators(self) -> dict[str, Any]:
-        """The script's own."""
-        return self._outside or rwt.generator_states(self._device)
-
-    def set_generators(self, states: dict[str, Any]) -> None:
-        if self._outside:
-            self._outside = states
-        else:
-            rwt.set_generator_states(states, self._device)
-
-    @contextlib.contextmanager
-    def unseeded(self, keeps: bool = True) -> Iterator[None]:
-        """Puts the script's own generators in place, and `keeps` what is drawn from them."""
-        rwt.set_generator_states(self.generators(), self._device)
-        yield
-        if keeps:
-            self._outside = rwt.generator_states(self._device)
-
     def enter(self, walk: Walk) -> None:
         """Whenever it is asked for a batch, since a script may keep an iterator while it uses others."""
         if walk not in self._walks:
             states = rwt.generator_states(self._device)
-            walk.enclosing, self._outside = states if self._walks else None, self._outside or states
+            walk.enclosing, self._own.aside = states if self._walks else None, self._own.aside or states
             self._walks.append(walk)
             self._gradient_state._add_dataloader(walk)
         for inner in self._walks[self._walks.index(walk) + 1 :]:
@@ -76,7 +57,7 @@ class Nesting:
         was_current = walk is self.current
         self._set_aside(walk, False)
         if was_current:
-            states = walk.enclosing if self._walks and walk.enclosing else self.generators()
+            states = walk.enclosing if self._walks and walk.enclosing else self._own.get()
             rwt.set_generator_states(states, self._device)
         if not self._walks:
-            self._outside = None
+            self._own.aside = None

@@ -7,8 +7,8 @@ from typing import Any
 
 from accelerate.optimizer import AcceleratedOptimizer
 
-Loop = Any
-"""That of loop.py, which imports this module."""
+from rankwise.integrations.accelerate.loop import Loop
+from rankwise.integrations.accelerate.standing import members_of
 
 # Kept outside the optimizers, which scripts copy and pickle.
 _loops: weakref.WeakKeyDictionary[Any, weakref.ref[Loop]] = weakref.WeakKeyDictionary()
@@ -34,7 +34,3 @@ class _Watched(AcceleratedOptimizer):  # type: ignore[misc]
 def watch(optimizer: Any, loop: Loop) -> Any:
     optimizer.__class__, _loops[optimizer] = _Watched, weakref.ref(loop)
     return optimizer
-
-
-def members_of(optimizers: list[Any]) -> list[Any]:
-    return [each for optimizer in optimizers for group in optimizer.param_groups for each in group["params"]]

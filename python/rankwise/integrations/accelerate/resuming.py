@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import dataclasses
 import json
+import os
 from pathlib import Path
 from typing import Any
 
@@ -11,45 +12,69 @@ from accelerate.utils import RNG_STATE_NAME
 
 from rankwise.errors import InvalidError, MismatchError
 from rankwise.integrations.accelerate import schedulers
-from rankwise.integrations.accelerate.loader import DealtLoader, History
-from rankwise.integrations.accelerate.walk import Place, Walk
-
-Loop = Any
-"""That of loop.py, which imports this module."""
+from rankwise.integrations.accelerate.standing import History, Moment, Place, Resume, Source, Standing
+from rankwise.integrations.accelerate.walk import Walk
 
 _FILE = "rankwise.json"
 
 
-@dataclasses.dataclass
-class Resume:
-    """From `load_state` until the next step."""
+class Saves:
+    """Writes our file, and keeps it up to date until the next step takes its first batch.
 
-    generators: dict[str, Any]
-    is_stock: bool
-    stock_steps: int | None = None
-    history: History = dataclasses.field(default_factory=History)
-    """Of the loader that was training."""
+    An evaluation after a save draws from the generators that shuffle the next epoch, and a resume may not repeat it.
+    """
+
+    def __init__(self, standing: Standing) -> None:
+        self._standing, self._before_step = standing, standing.moment()
+        self._written: dict[Path, dict[str, Any]] = {}
+        """Each file of the latest step, with what it holds."""
+
+    def write(self, folder: Path, is_in_step: bool) -> None:
+        """Once the next step `is_in_step`, what is saved is how that began."""
+        standing, accelerator = self._standing, self._standing.accelerator
+        standing.folder = folder
+        on_each_node = accelerator.project_configuration.save_on_each_node
+        if not (accelerator.is_local_main_process if on_each_node else accelerator.is_main_process):
+            return
+        moment = dataclasses.asdict(self._before_step if is_in_step else standing.moment())
+        ahead = {"step": standing.completed_steps, "generators": moment["generators"], "dealer": None}
+        state = {
+            "training": standing.training.state_dict() | ahead,
+            "loaders": moment["loaders"],
+            "place": standing.place and dataclasses.asdict(standing.place),
+            "next_step": moment,
+        }
+        self._publish(folder.absolute() / _FILE, state)
+
+    def _publish(self, path: Path, state: dict[str, Any]) -> None:
+        draft = path.with_name(f"{_FILE}.{self._standing.accelerator.process_index}")
+        with draft.open("w") as file:
+            file.write(json.dumps(state))
+            file.flush()
+            os.fsync(file.fileno())  # A power cut must not empty the file of a checkpoint that was whole.
+        draft.replace(path)
+        self._written[path] = state
+
+    def follow(self) -> None:
+        """Between steps, whenever the next one might take its first batch."""
+        self._before_step, written, self._written = self._standing.moment(), self._written, {}
+        for path, state in written.items():
+            if state["training"]["step"] != self._standing.completed_steps:
+                continue
+            if state["next_step"] == (moment := dataclasses.asdict(self._before_step)):
+                self._written[path] = state
+            # The script may have moved the checkpoint, or put another in its place.
+            elif path.exists() and path.read_text() == json.dumps(state):
+                self._publish(path, state | {"next_step": moment})
 
 
-def write(loop: Loop, folder: Path) -> None:
-    loop.folder, accelerator = folder, loop.accelerator
-    on_each_node = accelerator.project_configuration.save_on_each_node
-    if not (accelerator.is_local_main_process if on_each_node else accelerator.is_main_process):
-        return
-    ahead = {"step": loop.completed_steps, "generators": loop.walks.generators(), "dealer": None}
-    state = {
-        "training": loop.training.state_dict() | ahead,
-        "loaders": list(map(dataclasses.asdict, loop.histories)),
-        "place": loop.place and dataclasses.asdict(loop.place),
-    }
-    draft = folder / f"{_FILE}.{accelerator.process_index}"
-    draft.write_text(json.dumps(state))
-    draft.replace(folder / _FILE)
+def _moment(generators: dict[str, Any], loaders: list[dict[str, Any]]) -> Moment:
+    return Moment(generators, [History(**each) for each in loaders])
 
 
-def read(loop: Loop, folder: Path) -> None:
+def read(standing: Standing, folder: Path) -> None:
     """After Accelerate has loaded its own files. Collective."""
-    training, loop.folder = loop.training, folder
+    training, standing.folder = standing.training, folder
     with training.comm.together(f"reading {_FILE}"):
         text = (folder / _FILE).read_text() if training.comm.rank == 0 and (folder / _FILE).exists() else None
         try:
@@ -59,29 +84,26 @@ def read(loop: Loop, folder: Path) -> None:
                 f"{folder / _FILE} is damaged ({error}); resume from another checkpoint"
             ) from None
     if state := training.from_first(state):
-        _read_ours(loop, state)
+        _read_ours(standing, state)
     else:
-        _read_stock(loop, folder)
-    counts = {loop.count_for(loader) for loader in loop.accelerator._dataloaders}
-    if training.settings.global_batch_size is None and loop.counts_told - counts:
-        loop.refuse(
+        _read_stock(standing, folder)
+    counts = {standing.count_for(loader) for loader in standing.accelerator._dataloaders}
+    if training.settings.global_batch_size is None and standing.counts_told - counts:
+        standing.refuse(
             f"the checkpoint has steps of {min(counts)} batches, but len(loader) was taken before that was known, so "
             "what was computed from it is off; give global_batch_size, or take it after load_state()"
         )
 
 
-def _read_ours(loop: Loop, state: dict[str, Any]) -> None:
-    training = loop.training
+def _read_ours(standing: Standing, state: dict[str, Any]) -> None:
+    training = standing.training
     training.load_state_dict(state["training"])
     training.count = state["training"]["count"]
-    loop.resume = Resume(state["training"]["generators"], False)
-    loop.walks.set_generators(loop.resume.generators)
-    histories = [History(**each) for each in state["loaders"]][: len(loop.histories)]
-    loop.histories[: len(histories)] = histories
-    loop.to_replay = {number for number, history in enumerate(histories) if history.start}
-    place = loop.place = state["place"] and Place(**state["place"])
-    if place:
-        loop.resume.history = History(**state["loaders"][place.loader])
+    at_save = _moment(state["training"]["generators"], state["loaders"])
+    standing.resume = Resume(at_save, _moment(**state["next_step"]))
+    standing.return_to(at_save)
+    standing.to_replay = {number for number, history in enumerate(standing.histories) if history.start}
+    standing.place = state["place"] and Place(**state["place"])
     size, theirs = training.settings.global_batch_size, state["training"]["global_batch_size"]
     if size and theirs and size != theirs:
         raise MismatchError(
@@ -90,60 +112,60 @@ def _read_ours(loop: Loop, state: dict[str, Any]) -> None:
         )
 
 
-def _read_stock(loop: Loop, folder: Path) -> None:
-    training, accelerator = loop.training, loop.accelerator
+def _read_stock(standing: Standing, folder: Path) -> None:
+    training, accelerator = standing.training, standing.accelerator
     training.share_generators()
-    loop.stock_ranks = training.from_first(max(len(list(folder.glob(f"{RNG_STATE_NAME}_*.pkl"))), 1))
+    standing.stock_ranks = training.from_first(max(len(list(folder.glob(f"{RNG_STATE_NAME}_*.pkl"))), 1))
     states = (state for optimizer in accelerator._optimizers for state in optimizer.state.values())
     counts = [int(state["step"]) for state in states if "step" in state]
-    counts = counts or [each.scheduler.last_epoch // loop.stock_ranks for each in accelerator._schedulers]
-    training.step, training.count, loop.place = max(counts, default=0), None, None
+    counts = counts or [each.scheduler.last_epoch // standing.stock_ranks for each in accelerator._schedulers]
+    training.step, training.count, standing.place = max(counts, default=0), None, None
     # A scaler leaves steps out.
-    loop.resume = Resume(
-        loop.walks.generators(), True, training.step if counts and not accelerator.scaler else None
-    )
-    for scheduler in loop.schedulers.resized:
-        schedulers.move(scheduler, scheduler.last_epoch // loop.stock_ranks)
+    standing.resume = Resume(stock_steps=training.step if counts and not accelerator.scaler else None)
+    for scheduler in standing.schedulers.resized:
+        schedulers.move(scheduler, scheduler.last_epoch // standing.stock_ranks)
 
 
-def entry(loop: Loop, loader: DealtLoader, epoch: int) -> tuple[int, int]:
+def entry(standing: Standing, loader: Source, epoch: int) -> tuple[int, int]:
     """The epoch in which a loader starts, and the micro-batches that it leaves out. `epoch` is the next new one."""
-    resume, place, count = loop.resume, loop.place, loop.count_for(loader)
-    asked = loader.skip * count // loop.accumulation
-    if resume and resume.is_stock:
-        return _stock_entry(loop, loader, resume, asked)
-    if not (resume and place and _is_meant(loop, place, loader)):
+    resume, place, count = standing.resume, standing.place, standing.count_for(loader)
+    asked = loader.skip * count // standing.accumulation
+    if resume and not resume.at_save:
+        return _stock_entry(standing, loader, resume, asked)
+    if not (resume and place and _is_meant(standing, place, loader)):
         return epoch, asked
-    # What the script has drawn since load_state, the first start did not draw here.
-    loop.walks.set_generators(resume.generators)
-    history = loop.histories[loader.number] = dataclasses.replace(resume.history)
-    assert history.start is not None
-    loop.to_replay.add(loader.number)
     if place.is_last:
-        whole = -(-place.microbatches * loop.accumulation // count)
+        whole = -(-place.microbatches * standing.accumulation // count)
         goes_on = loader.skip >= min(whole, place.iterations)
     else:
         goes_on = bool(loader.skip) or not place.is_left
+    # A script that goes through the empty rest of an epoch repeats what followed the save. Any other is past that.
+    moment = resume.at_save if goes_on and place.is_last else resume.at_next_step
+    assert moment is not None
+    standing.return_to(moment)
+    history = standing.histories[loader.number] = dataclasses.replace(moment.loaders[place.loader])
+    assert history.start is not None
+    standing.to_replay.add(loader.number)
     history.iteration = history.start["iteration"] + (place.is_last and not goes_on)
     return (place.epoch, place.microbatches) if goes_on else (epoch, 0)
 
 
-def _is_meant(loop: Loop, place: Place, loader: DealtLoader) -> bool:
+def _is_meant(standing: Standing, place: Place, loader: Source) -> bool:
     """A script that prepares a loader for each epoch gives it another number after a resume."""
-    is_like = place.loader >= len(loop.histories) and loader.whole_length == place.length
+    is_like = place.loader >= len(standing.histories) and loader.whole_length == place.length
     return bool(loader.skip) or loader.number == place.loader or is_like
 
 
-def _stock_entry(loop: Loop, loader: DealtLoader, resume: Resume, asked: int) -> tuple[int, int]:
+def _stock_entry(standing: Standing, loader: Source, resume: Resume, asked: int) -> tuple[int, int]:
     """The stock class does not record its global batch, but its steps must have led to where the script goes on."""
-    count, length = loop.count_for(loader), loader.whole_length
+    count, length = standing.count_for(loader), loader.whole_length
     if resume.stock_steps is None or not length:
         return 0, asked
     epoch, steps = divmod(resume.stock_steps, -(-length // count))
     loader.history.iteration = loader.history.iteration or epoch
     if not loader.skip:
         return epoch, 0
-    for skip in asked, loader.skip * loop.stock_ranks:
+    for skip in asked, loader.skip * standing.stock_ranks:
         if steps == 0 and skip >= length:
             loader.history.iteration = max(epoch - 1, 0)
             return loader.history.iteration, length
@@ -155,17 +177,17 @@ def _stock_entry(loop: Loop, loader: DealtLoader, resume: Resume, asked: int) ->
     )
 
 
-def begin_training(loop: Loop, walk: Walk) -> None:
+def begin_training(standing: Standing, walk: Walk) -> None:
     """At a loader's first step."""
-    resume, place, loader = loop.resume, loop.place, walk.loader
-    loop.to_replay.discard(loader.number)
-    if walk.skip % loop.count_for(loader):
-        loop.refuse(
+    resume, place, loader = standing.resume, standing.place, walk.loader
+    standing.to_replay.discard(loader.number)
+    if walk.skip % standing.count_for(loader):
+        standing.refuse(
             f"skipping {loader.skip} batches ends in the middle of a step; skip a multiple of "
             "gradient_accumulation_steps"
         )
     if resume and place and not (place.is_last or place.is_left or walk.skip):
-        loop.refuse(
+        standing.refuse(
             f"the checkpoint is in the middle of prepared loader {place.loader}, but loader {loader.number} trains; "
             "prepare the loaders in the same order, or give the right one to accelerator.skip_first_batches()"
         )

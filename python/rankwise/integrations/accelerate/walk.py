@@ -3,8 +3,7 @@
 from __future__ import annotations
 
 import contextlib
-import dataclasses
-from collections.abc import Iterator
+from collections.abc import Generator
 from typing import Any
 
 import torch
@@ -13,25 +12,7 @@ from accelerate.utils import send_to_device
 from torch.utils._pytree import tree_leaves
 
 import rankwise.torch as rwt
-from rankwise.integrations.accelerate.loader import DealtLoader
-
-Loop = Any
-"""That of loop.py, which imports this module."""
-
-
-@dataclasses.dataclass
-class Place:
-    """Where the latest step ended."""
-
-    loader: int
-    length: int | None
-    epoch: int
-    """Counted over all loaders that have trained."""
-    microbatches: int
-    iterations: int
-    is_last: bool
-    is_left: bool = False
-    """Whether the script's loop over that epoch has ended."""
+from rankwise.integrations.accelerate.standing import Place, Source, Standing
 
 
 def _collectives() -> int:
@@ -43,10 +24,10 @@ def _collectives() -> int:
 class Walk:
     """Until it trains, it deals a batch to each rank at a time. The first is the same in steps of any size."""
 
-    def __init__(self, loop: Loop, loader: DealtLoader, is_together: bool, epoch: int, skip: int) -> None:
-        self._loop, self.loader, self.is_together = loop, loader, is_together
+    def __init__(self, standing: Standing, loader: Source, is_together: bool, epoch: int, skip: int) -> None:
+        self._standing, self.loader, self.is_together = standing, loader, is_together
         self.epoch, self.skip = epoch, skip
-        self._comm = loop.training.comm if is_together else loop.single
+        self._comm = standing.training.comm if is_together else standing.single
         self._iteration = loader.history.iteration
         self.trains = self.is_first = self.has_computed = self.has_backward = False
         self.turn = self.iterations = self._unheeded = 0
@@ -66,28 +47,28 @@ class Walk:
         )
 
     def _deal(self) -> None:
-        loop, history, whole = self._loop, self.loader.history, self.loader.whole
+        standing, history, whole = self._standing, self.loader.history, self.loader.whole
         self.dealer = rwt.Dealer(
             whole.base_dataloader,
-            loop.training.seed,
+            standing.training.seed,
             self._comm,
             set_epoch=self._set_epoch,
             is_first=not history.has_started,
-            stop_signals=loop.training.stop_signals,
-            refuse=loop.refuse,
+            stop_signals=standing.training.stop_signals,
+            refuse=standing.refuse,
         )
-        if self.loader.number in loop.to_replay:
+        if self.loader.number in standing.to_replay:
             self.dealer.load_state_dict(history.start)
         # How often a script gets here in the middle of a step depends on the layout, so that leaves no trace.
-        history.has_started |= not loop.is_in_pass
+        history.has_started |= not standing.is_in_pass
         will_train = self.is_together and history.start is not None and torch.is_grad_enabled()
-        self._count = loop.count_for(self.loader) if will_train else self._comm.size
+        self._count = standing.count_for(self.loader) if will_train else self._comm.size
         self._hands = self.dealer.deal(self.epoch, self._count, self.skip)
 
     def train(self, count: int) -> None:
         """In the first iteration."""
         if count != self._count:
-            with self._loop.walks.unseeded():
+            with self._standing.generators.in_place():
                 self.hand, self._count = self._hands.send(count), count
         self.trains = True
         self.loader.history.start = {**(self.dealer.state_dict() or {}), "iteration": self._iteration}
@@ -112,23 +93,34 @@ class Walk:
             self.gathered += filter(torch.is_tensor, tree_leaves(value))
 
     def _tell_of_turn(self) -> None:
-        loop, loader, hand = self._loop, self.loader, self.hand
+        loader, hand = self.loader, self.hand
         self.end_of_dataloader = hand.is_last and self.is_last_turn
         has_last = hand.number(self.turn) == hand.batch.num_microbatches - 1
         self.remainder = 0
         if has_last and loader.micro_batch_size and not loader.whole._drop_last:
             with contextlib.suppress(TypeError):
                 self.remainder = len(loader.whole.dataset) % loader.micro_batch_size
+
+    def ends_step(self) -> bool | None:
+        """Whether this iteration is its step's last, or None in an evaluation."""
+        standing, loader = self._standing, self.loader
         if self.trains:
-            loop.set_sync(self.is_last_turn)
-        elif self.is_first and self.is_together and (loader.history.start or not loop.completed_steps):
+            return self.is_last_turn
+        if self.is_first and self.is_together and (loader.history.start or not standing.completed_steps):
             # A script may act before its backward pass shows that it trains.
-            count = min(loop.count_for(loader), (loader.whole_length or 2**63) - self.skip)
-            loop.set_sync(count <= self._comm.size)
+            return (
+                min(standing.count_for(loader), (loader.whole_length or 2**63) - self.skip) <= self._comm.size
+            )
+        return None
+
+    @property
+    def awaits_step(self) -> bool:
+        """Whether it has given a batch that a step may yet take."""
+        return not self.has_backward if self.trains else self.is_first and not self.has_computed
 
     def _needs_filler(self, collectives: int) -> bool:
         """An evaluation that adds up its own sums would count it."""
-        if self.trains or self.is_first or self._loop.is_sharded or not self.end_of_dataloader:
+        if self.trains or self.is_first or self._standing.is_sharded or not self.end_of_dataloader:
             return True
         return self._has_gathered or collectives != _collectives()
 
@@ -136,18 +128,18 @@ class Walk:
         """Another loader has trained during this one's iteration."""
         self._unheeded = 0 if self.has_computed else self._unheeded + 1
         if self._unheeded > 1:
-            self._loop.refuse(
+            self._standing.refuse(
                 "a step can take its batches from one prepared loader only; pair the data sets instead, as "
                 "torch.utils.data.StackDataset does"
             )
 
-    def __iter__(self) -> Iterator[Any]:
-        loop, loader = self._loop, self.loader
+    def batches(self) -> Generator[Any]:
+        standing, loader = self._standing, self.loader
         self._deal()
         collectives, self.is_first = _collectives(), True
         with contextlib.closing(self._hands):
             while True:
-                with loop.walks.unseeded(keeps=not loop.is_in_pass):
+                with standing.generators.in_place(keeps=not standing.is_in_pass):
                     hand = next(self._hands, None)
                 if hand is None:
                     break
@@ -161,13 +153,6 @@ class Walk:
                         self.iterations += 1
                         self.has_computed = self.has_backward = False
                         self.gathered.clear()
-                        with self.this_turn:
-                            loop.begin_turn(self)
-                            yield batch
-                        if self.trains and not self.is_last_turn:
-                            loop.counters.check()
-                        loop.habits.after_turn(self, loop.resume is not None)
+                        yield batch
                     self.turn, self.is_first = self.turn + 1, False
-                if self.trains and loop.training.should_stop and not self.hand.is_last:
-                    loop.stop()
-        loader.history.iteration += not loop.is_in_pass
+        loader.history.iteration += not standing.is_in_pass
