@@ -90,7 +90,11 @@ class Training:
     ) -> None:
         """Without a `seed`, rank 0's `torch.initial_seed()` serves. `more_signals` ask for a stop too."""
         self.settings, self.device = settings, device
-        self.stop_signals = [signal.SIGTERM, *more_signals] if catches_signal else []
+        # SIGUSR1 is the only signal that some launchers pass on in time, but a script may have a use for it.
+        spare = [signal.SIGUSR1] if signal.getsignal(signal.SIGUSR1) is signal.SIG_DFL else []
+        self.stop_signals = (
+            list(dict.fromkeys([signal.SIGTERM, *spare, *more_signals])) if catches_signal else []
+        )
         with contextlib.ExitStack() as undo:
             self.comm = undo.enter_context(rwt.process_group_comm())
             self._handler = (

@@ -48,7 +48,7 @@ class RankwiseStrategy(_Base):
     `batch_idx`, and not by a list's length. Of submodules' plain attributes, only those are watched that a training
     step computes from their own last value, such as a count; on several ranks they are refused.
 
-    On SIGTERM it finishes the step, saves a checkpoint that `ckpt_path="hpc"` finds, and raises
+    On SIGTERM or SIGUSR1 it finishes the step, saves a checkpoint that `ckpt_path="hpc"` finds, and raises
     `SystemExit(rankwise.EXIT_STOPPED)`. On Slurm's requeue signal it also requeues the job.
     """
 

@@ -62,8 +62,8 @@ class TrainerMixin(_Base):
 
     `torch_compile` compiles for each shape. If batches have many, set `ACCELERATE_DYNAMO_USE_DYNAMIC=true`.
 
-    On SIGTERM it finishes the step, saves a checkpoint, and raises `SystemExit(rankwise.EXIT_STOPPED)`. The other
-    keywords are as for `rankwise.torch.Run`.
+    On SIGTERM or SIGUSR1 it finishes the step, saves a checkpoint, and raises `SystemExit(rankwise.EXIT_STOPPED)`.
+    The other keywords are as for `rankwise.torch.Run`.
     """
 
     _rankwise_training: Training | None = None
