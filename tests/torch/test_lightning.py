@@ -3,6 +3,7 @@
 import pytest
 
 from rankwise.data import sample_indices
+from rankwise.errors import InvalidError
 
 torch = pytest.importorskip("torch")
 lightning = pytest.importorskip("pytorch_lightning")
@@ -12,11 +13,11 @@ pytestmark = pytest.mark.filterwarnings("ignore")
 
 
 class Recorder(lightning.LightningModule):
-    def __init__(self):
+    def __init__(self, drop_last=True):
         super().__init__()
         self.weight = torch.nn.Parameter(torch.ones(1))
         self.seen = []
-        sampler = DistributedSampler(range(10), batch_size=4, drop_last=True)
+        sampler = DistributedSampler(range(10), batch_size=4, drop_last=drop_last)
         self.loader = sampler.track(torch.utils.data.DataLoader(range(10), 4, sampler=sampler))
 
     def train_dataloader(self):
@@ -30,20 +31,29 @@ class Recorder(lightning.LightningModule):
         return torch.optim.SGD(self.parameters())
 
 
-def test_a_resume_from_any_step_sees_the_rest(tmp_path):
-    def fit(checkpoint=None, callbacks=()):
-        model = Recorder()
-        lightning.Trainer(
-            accelerator="cpu",
-            max_epochs=4,
-            callbacks=list(callbacks),
-            enable_checkpointing=bool(callbacks),
-            enable_progress_bar=False,
-            enable_model_summary=False,
-            logger=False,
-        ).fit(model, ckpt_path=checkpoint)
-        return model.seen
+def fit(checkpoint=None, callbacks=(), drop_last=True, **limits):
+    model = Recorder(drop_last)
+    lightning.Trainer(
+        accelerator="cpu",
+        callbacks=list(callbacks),
+        enable_checkpointing=bool(callbacks),
+        enable_progress_bar=False,
+        enable_model_summary=False,
+        logger=False,
+        **{"max_epochs": 4} | limits,
+    ).fit(model, ckpt_path=checkpoint)
+    return model.seen
 
+
+def test_a_fit_that_could_reach_a_shorter_epoch_is_refused():
+    for limits in {}, {"max_steps": 3}, {"limit_train_batches": 3}:
+        with pytest.raises(InvalidError, match="give the sampler drop_last=True"):
+            fit(drop_last=False, **limits)
+    for limits, steps in ({"max_epochs": 1}, 3), ({"max_steps": 2}, 2), ({"limit_train_batches": 2}, 8):
+        assert len(fit(drop_last=False, **limits)) == 4 * steps
+
+
+def test_a_resume_from_any_step_sees_the_rest(tmp_path):
     order = sample_indices(0, 10, 0, 40).reshape(4, 10)[:, :8].ravel().tolist()
     saver = lightning.callbacks.ModelCheckpoint(tmp_path, "{step}", every_n_train_steps=1, save_top_k=-1)
     epoch_saver = lightning.callbacks.ModelCheckpoint(tmp_path, "{epoch}", save_top_k=-1)

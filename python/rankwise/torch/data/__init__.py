@@ -26,8 +26,8 @@ saved keeps its order, in which unshuffled epochs run on too. Iterating counts n
 that prefetches after the loader, or that saves in the middle of an accumulation.
 
 **In Lightning,** return the tracked loader from `train_dataloader`, and checkpoints save and restore it. Give
-the sampler `drop_last=True`, unless the global batch divides N: Lightning assumes that epochs are equally
-long, and otherwise a resume can skip batches.
+the sampler `drop_last=True`, unless the global batch divides N. Lightning assumes that epochs are equally
+long, so a fit that could reach a shorter one is refused.
 
 **In Hugging Face's Trainer,** return it from `get_train_dataloader`, and a resume finds its place from the step.
 Accelerate's `prepare` would split a rank's share again, which the sampler refuses.
@@ -63,8 +63,8 @@ from rankwise.data.blend import refuse_wrapped
 from rankwise.errors import InvalidError, StateError
 from rankwise.key import Key
 from rankwise.schedule import Schedule
-from rankwise.torch.data.accelerated import epoch_of_loader, refuse_second_split
 from rankwise.torch.data.order import Order
+from rankwise.torch.data.readers import epoch_of_loader, refuse_second_split, refuse_unequal_epochs
 from rankwise.torch.data.reading import epoch_being_read, read_one
 from rankwise.torch.distributed import get_rank, get_world_size, is_initialized
 from rankwise.torch.generators import preserved, seed_all
@@ -323,6 +323,8 @@ class DistributedSampler(torch_data.DistributedSampler[int]):
 
     def __iter__(self) -> Iterator[Any]:
         refuse_second_split(self.num_replicas)
+        if not (self.drop_last or self._whole_passes) and self._order.size % self._step:
+            refuse_unequal_epochs(self._order.size // self._step)
         self._has_been_read = True
         self._order.seek(self._consumed)
         steps = self._order.microbatches(self._consumed + self._steps_from(self._consumed) * self._step)
