@@ -30,13 +30,16 @@ def build(base_seed=0):
     return nn.Sequential(base, nn.Tanh(), nn.Linear(700, 5), nn.Linear(5, 1))
 
 
+def shard(model):
+    mesh = init_device_mesh("cpu", (rwt.get_world_size(),))
+    for module in model[0], model[2], model:
+        fully_shard(module, mesh=mesh)
+    return model
+
+
 def train(run_dir, sharded=False, base_seed=0, during=lambda run, step, model: None, **options):
     with rwt.Run(**SIZES, run_dir=run_dir, **options) as run:
-        model = build(base_seed)
-        if sharded:
-            mesh = init_device_mesh("cpu", (run.world_size,))
-            for module in model[0], model[2], model:
-                fully_shard(module, mesh=mesh)
+        model = shard(build(base_seed)) if sharded else build(base_seed)
         optimizer = torch.optim.AdamW([value for value in model.parameters() if value.requires_grad])
         run.attach(model=model, optimizer=optimizer)
         for step in run.steps(DATA):
@@ -77,6 +80,9 @@ def work(folder):
                 train, folder / f"small-{kind}", not sharded, base_seed=1, **small
             )
             found[f"small-{kind}"] = train(folder / f"small-{kind}", not sharded, **small)
+        found["loads"] = [
+            refusal(rwt.load_weights, shard(build(seed)), folder / "small-whole") for seed in (0, 1)
+        ]
     return found
 
 
@@ -115,6 +121,12 @@ def test_frozen_weights_are_checked_on_another_layout_and_not_written(reference,
     best, full = Checkpoint(ranks[0] / f"small-{kind}", tag="best"), Checkpoint(reference[0], 2)
     assert best.frozen == full.frozen == {name: rw.digests.digest(full.read(name)) for name in BASE}
     assert contents(best) == contents(full, full.tensors.keys() - BASE)
+
+
+def test_load_weights_checks_the_frozen_weights_of_a_sharded_model(ranks):
+    with_the_same, with_others = ranks[1]["loads"]
+    assert with_the_same is None
+    assert 'only a digest of the frozen "0.weight"' in with_others
 
 
 def test_load_weights_takes_a_tag_and_checks_what_was_not_written(reference, ranks):

@@ -10,7 +10,7 @@ from torch import nn
 
 from rankwise.checkpoint import Checkpoint, SavedTensor
 from rankwise.errors import InvalidError, MismatchError, NotFoundError
-from rankwise.torch.dtensors import Cut
+from rankwise.torch.dtensors import Cut, add_up
 from rankwise.torch.layout import is_dtensor
 from rankwise.torch.names import named_as
 from rankwise.torch.tensors import digests
@@ -27,11 +27,11 @@ def load_weights(
     name: str = "model",
     strict: bool = True,
 ) -> Any:
-    """Load into `model` what another run attached as `name`, at `step`, at `tag`, or else its newest. Not collective.
+    """Load into `model` what another run attached as `name`, at `step`, at `tag`, or else its newest.
 
     Call it before `Run.attach`, so that a resume has the last word. A sharded model reads only this rank's shards.
-    Frozen weights that the step holds only as digests stay as they are, and are checked unless they are sharded.
-    `strict` and the result are as for `load_state_dict`.
+    Frozen weights that the step holds only as digests stay as they are, and are checked. The call is collective
+    only if some of those are sharded. `strict` and the result are as for `load_state_dict`.
     """
     checkpoint = Checkpoint(path, step, tag=tag)
     prefix = f"{name}/"
@@ -62,10 +62,9 @@ def _check_frozen(
 ) -> dict[str, Any]:
     """Gives the model's own tensors for those that the step did not write."""
     kept = {key: present[key] for key in recorded if key in present}
-    whole = {key: value for key, value in kept.items() if not is_dtensor(value) and not value.is_meta}
-    found = digests(whole)
+    found = digests({key: value for key, value in kept.items() if not value.is_meta})
     for key, value in kept.items():
-        if value.is_meta or found.get(key, recorded[key]) != recorded[key]:
+        if value.is_meta or (add_up(found[key], value) if is_dtensor(value) else found[key]) != recorded[key]:
             raise MismatchError(
                 f'{checkpoint.path} holds only a digest of the frozen "{key}", and the model has other values there; '
                 "first load the weights that the run began with"
