@@ -116,7 +116,6 @@ from rankwise.torch.attached.state import TorchAttached
 from rankwise.torch.data.loader import dataset_size
 from rankwise.torch.data.order import Care, Order, Record
 from rankwise.torch.data.stream import EndedError, is_stream
-from rankwise.torch.data.workers import shielding_other_loaders
 from rankwise.torch.gradients import GradientSum
 from rankwise.torch.gradients.idle import copies_among
 from rankwise.torch.gradients.metrics import Metrics, Tally
@@ -127,7 +126,7 @@ from rankwise.torch.run.evaluation import Evaluator, Reading
 from rankwise.torch.run.kernels import describe_platform
 from rankwise.torch.run.progress import ProgressBar
 from rankwise.torch.run.ranks import join
-from rankwise.torch.run.settings import Determinism, keep_freed_memory, make_deterministic, pin_blas_threads
+from rankwise.torch.run.settings import Determinism, hold_settings, keep_freed_memory
 from rankwise.torch.run.uncut import Uncut
 from rankwise.torch.run.unfilled import refusing_sharded_calls
 from rankwise.torch.scratch import Scratch
@@ -170,10 +169,7 @@ class Run(BaseRun):
                 )
         signals = stop_signals(chosen)
         with contextlib.ExitStack() as undo:
-            make_deterministic(undo, deterministic)
-            undo.callback(torch.set_num_threads, torch.get_num_threads())
-            pin_blas_threads(undo)
-            undo.enter_context(shielding_other_loaders(signals))
+            hold_settings(undo, deterministic, signals)
             self.device, comm = join(device, chosen.timeout, undo)
             if self.device.type == "cpu":
                 keep_freed_memory(undo)

@@ -303,16 +303,26 @@ class Checks:
         """For a run that saves nothing: as the loop left them, since rank 0 may export them afterwards. Collective."""
         if self._comm.size == 1:
             return
-        mine = self._digests_at_leaving or self._digest_parameters()
+        self.join_digests(
+            self._digests_at_leaving or self._digest_parameters(),
+            " where the loop was left; every rank must make the same updates, and leave at the same point",
+            "leaving the loop without run.stop()",
+        )
+
+    def join_digests(
+        self, mine: Mapping[str, int], advice: str, what: str = "comparing the weights"
+    ) -> dict[str, int]:
+        """From this rank's terms, the digests of the whole weights. It refuses unequal replicas. Collective."""
         weights = self._attached.weights(self._attached.walk())
         rows = [list(mine.values()), [first_holder(weights[name]) for name in mine]]
-        gathered = self._comm.allgather(np.array(rows, np.uint64), "leaving the loop without run.stop()")
-        digests, firsts = gathered[:, 0], gathered[:, 1].astype(np.intp)
-        for rank, column in np.argwhere(digests != np.take_along_axis(digests, firsts, 0))[:1]:
+        gathered = self._comm.allgather(np.array(rows, np.uint64), what)
+        terms, firsts = gathered[:, 0], gathered[:, 1].astype(np.intp)
+        for rank, column in np.argwhere(terms != np.take_along_axis(terms, firsts, 0))[:1]:
             self._promise.refuse(
-                f'replicas of "{list(mine)[column]}" differ on ranks {firsts[rank, column]} and {rank} where the loop '
-                "was left; every rank must make the same updates, and leave at the same point"
+                f'replicas of "{list(mine)[column]}" differ on ranks {firsts[rank, column]} and {rank}{advice}'
             )
+        is_first = firsts == np.arange(self._comm.size)[:, None]
+        return dict(zip(mine, (terms * is_first).sum(axis=0).tolist(), strict=True))
 
     def judge_left_step(self, index: int, allows_changes: bool) -> tuple[bool, str | None]:
         """Whether the step that was left has begun its work, and why it cannot be saved, if it cannot."""

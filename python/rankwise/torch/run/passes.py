@@ -20,15 +20,13 @@ from rankwise.sums import SumOrder, is_serial
 from rankwise.torch import fsdp
 from rankwise.torch.attached.optimizers import members_of
 from rankwise.torch.attached.state import TorchAttached
-from rankwise.torch.data.workers import shielding_other_loaders
-from rankwise.torch.dtensors import first_holder
 from rankwise.torch.gradients import GradientSum
 from rankwise.torch.layout import is_dtensor
 from rankwise.torch.promise import Promise
 from rankwise.torch.run import compiled
 from rankwise.torch.run.checks import Checks
 from rankwise.torch.run.kernels import describe_platform
-from rankwise.torch.run.settings import Determinism, keep_freed_memory, make_deterministic, pin_blas_threads
+from rankwise.torch.run.settings import Determinism, hold_settings, keep_freed_memory
 from rankwise.torch.run.uncut import Uncut
 from rankwise.torch.tensors import digests, raw_bytes
 
@@ -60,11 +58,8 @@ class Passes:
         self.refuse = self._promise.refuse
         """Raises an error with this text or, under `deterministic="warn"`, warns of it once."""
         with contextlib.ExitStack() as undo:
-            make_deterministic(undo, deterministic)
-            undo.callback(torch.set_num_threads, torch.get_num_threads())
+            hold_settings(undo, deterministic, stop_signals)
             torch.set_num_threads(threads)
-            pin_blas_threads(undo)
-            undo.enter_context(shielding_other_loaders(stop_signals))
             if self._device.type == "cpu":
                 keep_freed_memory(undo)
             self._uncut = Uncut(self._promise, undo)
@@ -172,16 +167,9 @@ class Passes:
         assert self._attached is not None
         self._checks.buffers.settle()
         weights = self._attached.weights(self._attached.walk())
-        rows = [list(digests(weights).values()), list(map(first_holder, weights.values()))]
-        gathered = self._comm.allgather(np.array(rows, np.uint64), "comparing the weights")
-        terms, firsts = gathered[:, 0], gathered[:, 1].astype(np.intp)
-        for rank, column in np.argwhere(terms != np.take_along_axis(terms, firsts, 0))[:1]:
-            self.refuse(
-                f'replicas of "{list(weights)[column]}" differ on ranks {firsts[rank, column]} and {rank}; every rank '
-                "must make the same changes to the weights"
-            )
-        is_first = firsts == np.arange(self._comm.size)[:, None]
-        return dict(zip(weights, (terms * is_first).sum(axis=0).tolist(), strict=True))
+        return self._checks.join_digests(
+            digests(weights), "; every rank must make the same changes to the weights"
+        )
 
     @contextlib.contextmanager
     def evaluating(self) -> Iterator[Callable[[Any], contextlib.AbstractContextManager[None]]]:

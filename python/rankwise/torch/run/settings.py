@@ -6,11 +6,13 @@ import contextlib
 import ctypes
 import importlib
 import os
+from collections.abc import Sequence
 from typing import Any, Literal
 
 import torch
 
 from rankwise.errors import InvalidError
+from rankwise.torch.data.workers import shielding_other_loaders
 
 Determinism = bool | Literal["warn"]
 
@@ -23,13 +25,13 @@ def _set(undo: contextlib.ExitStack, owner: object, name: str, value: Any) -> No
     setattr(owner, name, value)
 
 
-def pin_blas_threads(undo: contextlib.ExitStack) -> None:
+def _pin_blas_threads(undo: contextlib.ExitStack) -> None:
     """NumPy's products round by their threads too, and torchrun limits those only for several ranks."""
     with contextlib.suppress(ImportError):
         undo.enter_context(importlib.import_module("threadpoolctl").threadpool_limits(1, user_api="blas"))
 
 
-def make_deterministic(undo: contextlib.ExitStack, choice: Determinism) -> None:
+def _make_deterministic(undo: contextlib.ExitStack, choice: Determinism) -> None:
     """Apply `choice`, and leave in `undo` what puts the settings back."""
     if choice not in (True, False, "warn"):
         raise InvalidError(f'deterministic is {choice!r}; give True, False or "warn"')
@@ -46,6 +48,14 @@ def make_deterministic(undo: contextlib.ExitStack, choice: Determinism) -> None:
     # That mode would also fill every new tensor, which only serves programs that read before they write.
     _set(undo, torch.utils.deterministic, "fill_uninitialized_memory", False)
     _set(undo, torch.backends.cudnn, "benchmark", False)
+
+
+def hold_settings(undo: contextlib.ExitStack, choice: Determinism, stop_signals: Sequence[int]) -> None:
+    """Those that come before a device is chosen. `undo` also puts back the number of threads."""
+    _make_deterministic(undo, choice)
+    undo.callback(torch.set_num_threads, torch.get_num_threads())
+    _pin_blas_threads(undo)
+    undo.enter_context(shielding_other_loaders(stop_signals))
 
 
 def keep_freed_memory(undo: contextlib.ExitStack) -> None:
