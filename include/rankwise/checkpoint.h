@@ -161,7 +161,7 @@ typedef struct rw_export_options {
 #define RW_EXPORT_OPTIONS_INIT RW_INIT(rw_export_options)
 
 /** Writes whole tensors to one safetensors file, through a buffer of fixed size. `path` is replaced whole or
- *  not at all. `options` may be NULL. */
+ *  not at all. One file is refused beside an index of shards of the same name. `options` may be NULL. */
 RW_API RW_NODISCARD rw_status rw_checkpoint_export(rw_checkpoint *checkpoint, const char *path,
                                                    const rw_export_options *options);
 

@@ -178,6 +178,21 @@ static rw_status write_shards(exporter *job, uint64_t limit_bytes)
     return status;
 }
 
+/* Some readers prefer an index to the one file. Its shards may be another model's only copy, so they stay. */
+static rw_status check_no_index(const char *path)
+{
+    rwi_path index;
+    RWI_TRY(rwi_path_absolute(path, &index));
+    index = rwi_path_join("", "%s" INDEX_SUFFIX, index.text + 1);
+    if (access(index.text, F_OK) != 0)
+        return RW_OK;
+    return rwi_fail(
+        RW_ERR_INVALID,
+        "readers might load the shards that %s names instead of this export; remove them and that "
+        "index, or export to another folder",
+        index.text);
+}
+
 /* The rename must replace a link's target and not the link, and never a device or a step's own file. */
 static rw_status resolve_destination(const char *path, rwi_path *out)
 {
@@ -207,8 +222,7 @@ rw_status rw_checkpoint_export(rw_checkpoint *checkpoint, const char *path, cons
     exporter job = {.checkpoint = checkpoint};
     RWI_TRY(resolve_destination(path, &job.destination));
     /* Shards belong beside the name that was given, wherever a link of that name leads. */
-    if (opts.max_shard_bytes)
-        RWI_TRY(rwi_path_absolute(path, &job.destination));
+    RWI_TRY(opts.max_shard_bytes ? rwi_path_absolute(path, &job.destination) : check_no_index(path));
 
     const char *whole = job.destination.text;
     rw_status status = rwi_export_list_make(checkpoint, &opts, &job.list);

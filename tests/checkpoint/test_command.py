@@ -339,6 +339,14 @@ def test_the_commands_take_a_tag(tuned, tmp_path):
         assert {name: array.tolist() for name, array in exported.items()} == {"head": [2, 2, 2]}
 
 
+def test_one_file_is_not_exported_beside_the_index_of_other_weights(tuned, tmp_path):
+    out = tmp_path / "model.safetensors"
+    checkpoint("export", tuned, out, "--trainable", "--tag", "best", "--max-shard-size", "1KB")
+    before = sorted(tmp_path.iterdir())
+    assert "model.safetensors.index.json names" in refusal("export", tuned, out, "--trainable")
+    assert sorted(tmp_path.iterdir()) == before
+
+
 def test_mistakes_with_tags_and_exports_are_named(tuned, pristine, tmp_path):
     out = tmp_path / "out.safetensors"
     assert 'has no tag "worst"' in refusal("list", tuned, "--tag", "worst")
