@@ -91,7 +91,7 @@ static void forget_programs_memory(const rw_run *run, rwi_run_save *save)
 static rw_status copy_and_start(rw_run *run, rwi_run_save *save)
 {
     /* The step's own line of the trace waits for its digests, and there must be room for more meanwhile. */
-    RWI_TRY(rwi_run_flush_trace_before(run, save->info.step, false));
+    RWI_TRY(rwi_run_flush_trace_before(run, save->info.step));
     save->undigested = rwi_calloc(save->written_count, sizeof *save->undigested);
     RWI_TRY(rw_comm_agree(run->comm, WHAT, save->undigested ? keep_listing(save) : RW_ERR_NOMEM));
     RWI_TRY(rwi_async_save_copy(run->store, &save->info, save->written, save->written_count, save->staging,
@@ -165,7 +165,7 @@ static rw_status next_phase(rw_run *run)
         return end(run, rwi_async_save_end(&save->async));
     RWI_TRY(rwi_run_check_async_save(run));
     /* A later line may yet get digests of its own. */
-    RWI_TRY(cancel_unless_ok(run, rwi_run_flush_trace_before(run, save->info.step + 1, false)));
+    RWI_TRY(cancel_unless_ok(run, rwi_run_flush_trace_before(run, save->info.step + 1)));
     /* The commit's thread syncs the trace, which can take as long as the disk is busy. */
     rwi_run_path trace = rwi_run_file(run->directory, RWI_TRACE_FILE);
     rw_status status = rwi_async_save_start_commit(&save->async, save->frozen,

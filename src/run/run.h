@@ -230,7 +230,7 @@ RW_NODISCARD rw_status rwi_run_end_traced_step(rw_run *run, bool skipped, uint8_
 void rwi_run_forget_traced_step(rw_run *run);
 RW_NODISCARD rw_status rwi_run_flush_trace(rw_run *run, bool durably);
 void rwi_run_keep_trace(rw_run *run); /* Writes what is pending without the other ranks, if it can. */
-RW_NODISCARD rw_status rwi_run_flush_trace_before(rw_run *run, uint64_t step, bool durably);
+RW_NODISCARD rw_status rwi_run_flush_trace_before(rw_run *run, uint64_t step);
 RW_NODISCARD rw_status rwi_run_trace_state(rw_run *run);
 RW_NODISCARD rw_status rwi_run_trace_tensors(rw_run *run, const rw_state_listing *listing,
                                              const uint64_t *shards, uint64_t step);

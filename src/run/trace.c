@@ -225,7 +225,7 @@ void rwi_run_forget_traced_step(rw_run *run)
         run->trace->current.sums = (rwi_trace_sums){0};
 }
 
-rw_status rwi_run_flush_trace_before(rw_run *run, uint64_t step, bool durably)
+static rw_status flush_before(rw_run *run, uint64_t step, bool durably)
 {
     rwi_run_trace *trace = run->trace;
     if (!trace || !run->has_stepped)
@@ -255,7 +255,12 @@ rw_status rwi_run_flush_trace_before(rw_run *run, uint64_t step, bool durably)
 
 rw_status rwi_run_flush_trace(rw_run *run, bool durably)
 {
-    return rwi_run_flush_trace_before(run, UINT64_MAX, durably);
+    return flush_before(run, UINT64_MAX, durably);
+}
+
+rw_status rwi_run_flush_trace_before(rw_run *run, uint64_t step)
+{
+    return flush_before(run, step, false);
 }
 
 static rw_status keep_pending(rw_run *run)

@@ -110,7 +110,7 @@ static rw_status report_drift(rw_run *run, rwi_trace_line *line, uint64_t step)
     bool is_first = rw_comm_rank(run->comm) == 0;
     RWI_TRY(rw_comm_agree(run->comm, WHAT,
                           line && is_first ? rwi_trace_note(line, "drift", rwi_json_message(drift)) : RW_OK));
-    RWI_TRY(rwi_run_flush_trace_before(run, step + 1, false));
+    RWI_TRY(rwi_run_flush_trace_before(run, step + 1));
     if (!run->settings.allow_drift)
         return rw_comm_agree(run->comm, WHAT,
                              rwi_fail(RW_ERR_MISMATCH,
