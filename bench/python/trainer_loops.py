@@ -39,8 +39,9 @@ class Job(NamedTuple):
     def accumulation(self) -> int:
         return self.microbatches // dist.get_world_size()
 
-    def warm_up(self, optimizer: torch.optim.Optimizer) -> Any:
-        return transformers.get_linear_schedule_with_warmup(optimizer, 2, self.steps)
+    def warm_up(self, optimizer: torch.optim.Optimizer, calls: int = 1) -> Any:
+        """For a scheduler that gets so many `calls` in a step."""
+        return transformers.get_linear_schedule_with_warmup(optimizer, 2 * calls, self.steps * calls)
 
     def under_trainer(self, pause: Callable[[], None]) -> torch.nn.Module:
         class Pausing(transformers.TrainerCallback):
@@ -75,7 +76,7 @@ class Job(NamedTuple):
         optimizer = torch.optim.AdamW(plain.parameters(), RATE)
         loader = torch.utils.data.DataLoader(samples, MICRO, shuffle=True)
         model, optimizer, loader, scheduler = accelerator.prepare(
-            plain, optimizer, loader, self.warm_up(optimizer)
+            plain, optimizer, loader, self.warm_up(optimizer, accelerator.num_processes)
         )
         done = 0
         for inputs in loader:
