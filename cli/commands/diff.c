@@ -36,13 +36,13 @@ static int run(int argc, char **argv)
 
 const cli_command cli_diff = {
     .summary = "find where two runs part, and why",
-    .help =
-        "usage: rankwise diff [--json] RUN_DIR RUN_DIR\n"
-        "\n"
-        "Compares the steps that both runs have traced, whatever their layouts. It names the first step\n"
-        "that differs, whether data, options or arithmetic did it, and the first tensor known to differ.\n"
-        "It exits 0 if they are the same, 1 if they differ, and 2 if it cannot tell.\n"
-        "\n"
-        "  --json  print one JSON object\n",
+    .help = "usage: rankwise diff [--json] RUN_DIR RUN_DIR\n"
+            "\n"
+            "Compares the steps that both runs have traced, whatever their layouts. It names the first step\n"
+            "that differs, the first tensor known to differ, and the cause: data, options, hyperparameters,\n"
+            "platform or arithmetic.\n"
+            "It exits 0 if they are the same, 1 if they differ, and 2 if it cannot tell.\n"
+            "\n"
+            "  --json  print one JSON object\n",
     .run = run,
 };
