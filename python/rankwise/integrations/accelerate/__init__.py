@@ -21,9 +21,9 @@ gathered by its last iteration gets no filler there, and can add up its sums aft
 starts alone gives it every batch, provided that the others next call this class, and not torch.distributed.
 
 **Checkpoints** hold the place in the epoch, and the loader goes on from there after `load_state`, whatever number
-`skip_first_batches` is given. Loaders draw from the global generator when they start, so an evaluation that follows a
-save changes the next shuffle. The checkpoint's rankwise.json is therefore rewritten until the next step begins, and a
-resume need not repeat that evaluation. One that was moved or copied before then lacks those draws.
+`skip_first_batches` is given. Every loader draws from the global generator when it starts, so an evaluation changes the
+next shuffle. The checkpoint's rankwise.json is therefore rewritten when the next step begins, and a resume may repeat
+the evaluations around the save or leave them out. docs/limits.md says what holds if no step followed.
 """
 
 from __future__ import annotations
@@ -300,7 +300,7 @@ class Accelerator(accelerate.Accelerator):  # type: ignore[misc]
         if (loop := self._open) is None:
             return super().save_state(output_dir, safe_serialization, **named)
         # Our file comes first, so that a checkpoint that was cut short is never taken for one of the stock class's.
-        hook = self.register_save_state_pre_hook(lambda _, __, folder: loop.write_state(Path(folder)))
+        hook = self.register_save_state_pre_hook(lambda _, __, folder: loop.saves.write(Path(folder)))
         with hook, loop.saving():
             return super().save_state(output_dir, safe_serialization, **named)
 
@@ -308,6 +308,7 @@ class Accelerator(accelerate.Accelerator):  # type: ignore[misc]
         """Of any number of ranks, also what the stock class has saved. Collective."""
         loop, folders = self._opened(), list[Path]()
         loop.settle("load_state()")
+        loop.saves.withdraw()
         with self.register_load_state_pre_hook(lambda _, folder: folders.append(Path(os.fspath(folder)))):
             super().load_state(input_dir, load_kwargs, **named)
         resuming.read(loop, folders[0])

@@ -22,6 +22,7 @@ from rankwise.integrations.accelerate.averaging import refuse_averaging
 from rankwise.integrations.accelerate.habits import ONE_BACKWARD, Habits
 from rankwise.integrations.accelerate.meeting import meet
 from rankwise.integrations.accelerate.nesting import Nesting
+from rankwise.integrations.accelerate.saves import Saves
 from rankwise.integrations.accelerate.standing import Source, Standing, members_of
 from rankwise.integrations.accelerate.walk import Walk
 from rankwise.integrations.counters import Counters
@@ -54,7 +55,7 @@ class Loop(Standing):
         atexit.register(_close_at_exit)
         self.walks = Nesting(accelerator.gradient_state, accelerator.device, self.generators)
         self.habits = Habits(accelerator, self.walks, self.refuse)
-        self._saves = resuming.Saves(self)
+        self.saves = Saves(self, self.walks)
         self.losses: list[float] = []
         self.own_loss: float | None = None
         self._attached: list[object] = []
@@ -153,7 +154,6 @@ class Loop(Standing):
 
     def walk_through(self, loader: Source) -> Iterator[Any]:
         walk = self._start_walk(loader)
-        self._note_progress()
         self.walks.enter(walk)
         try:
             with contextlib.closing(walk.batches()) as batches:
@@ -168,7 +168,7 @@ class Loop(Standing):
                 self.training.compare_weights()
             elif self.resume and self.place and walk.epoch == self.place.epoch and not walk.iterations:
                 # The script has gone through what was left of that epoch, which is nothing.
-                self.resume = None
+                resuming.note_empty_rest(self)
         finally:
             if walk.trains and self.place:
                 self.place.is_left = True
@@ -196,21 +196,10 @@ class Loop(Standing):
         if walk.trains and not walk.is_last_turn:
             self.counters.check()
         self.habits.after_turn(walk, self.resume is not None)
-        self._note_progress(walk)
+        if walk.is_first and not walk.trains:
+            self.saves.note_evaluation(walk)
         if walk.trains and walk.is_last_turn and self.training.should_stop and not walk.hand.is_last:
             self.stop()
-
-    def _is_in_step(self, ended: Walk | None = None) -> bool:
-        """Whether the next step has taken a batch. The script has `ended` an iteration of that walk."""
-        return self.is_in_pass or any(walk.awaits_step for walk in self.walks if walk is not ended)
-
-    def _note_progress(self, ended: Walk | None = None) -> None:
-        """Before a loader is asked for a batch."""
-        if not self._is_in_step(ended):
-            self._saves.follow()
-
-    def write_state(self, folder: Path) -> None:
-        self._saves.write(folder, self._is_in_step())
 
     def _modules_to_watch(self) -> list[nn.Module]:
         models = self.accelerator._models
@@ -254,7 +243,10 @@ class Loop(Standing):
         with rwt.preserved(self.training.device):
             self.settle("the start of a step")
             self.walks.set_others_aside(walk)
+            is_its_first = not (walk.trains or walk.skip)
             self._attach(walk)
+            resuming.begin_step(self, walk)
+            self.saves.note_step(walk, is_its_first)
             self.training.begin(walk.hand)
         self.is_in_pass, self.own_loss = True, None
         self.habits.begin_step()
@@ -369,6 +361,8 @@ class Loop(Standing):
         self.single.close()
         with rwt.preserved(self.training.device):
             self.training.__exit__(error and type(error), error, None)
+        if error is None and not self.training.should_stop:
+            self.saves.withdraw()
 
 
 def _holds_state(module: nn.Module) -> bool:

@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import dataclasses
 import json
-import os
 from pathlib import Path
 from typing import Any
 
@@ -12,76 +11,33 @@ from accelerate.utils import RNG_STATE_NAME
 
 from rankwise.errors import InvalidError, MismatchError
 from rankwise.integrations.accelerate import schedulers
-from rankwise.integrations.accelerate.standing import History, Moment, Place, Resume, Source, Standing
+from rankwise.integrations.accelerate.saves import FILE
+from rankwise.integrations.accelerate.standing import (
+    History,
+    Moment,
+    NextStep,
+    Place,
+    Resume,
+    Source,
+    Standing,
+)
 from rankwise.integrations.accelerate.walk import Walk
 
-_FILE = "rankwise.json"
 
-
-class Saves:
-    """Writes our file, and keeps it up to date until the next step takes its first batch.
-
-    An evaluation after a save draws from the generators that shuffle the next epoch, and a resume may not repeat it.
-    """
-
-    def __init__(self, standing: Standing) -> None:
-        self._standing, self._before_step = standing, standing.moment()
-        self._written: dict[Path, dict[str, Any]] = {}
-        """Each file of the latest step, with what it holds."""
-
-    def write(self, folder: Path, is_in_step: bool) -> None:
-        """Once the next step `is_in_step`, what is saved is how that began."""
-        standing, accelerator = self._standing, self._standing.accelerator
-        standing.folder = folder
-        on_each_node = accelerator.project_configuration.save_on_each_node
-        if not (accelerator.is_local_main_process if on_each_node else accelerator.is_main_process):
-            return
-        moment = dataclasses.asdict(self._before_step if is_in_step else standing.moment())
-        ahead = {"step": standing.completed_steps, "generators": moment["generators"], "dealer": None}
-        state = {
-            "training": standing.training.state_dict() | ahead,
-            "loaders": moment["loaders"],
-            "place": standing.place and dataclasses.asdict(standing.place),
-            "next_step": moment,
-        }
-        self._publish(folder.absolute() / _FILE, state)
-
-    def _publish(self, path: Path, state: dict[str, Any]) -> None:
-        draft = path.with_name(f"{_FILE}.{self._standing.accelerator.process_index}")
-        with draft.open("w") as file:
-            file.write(json.dumps(state))
-            file.flush()
-            os.fsync(file.fileno())  # A power cut must not empty the file of a checkpoint that was whole.
-        draft.replace(path)
-        self._written[path] = state
-
-    def follow(self) -> None:
-        """Between steps, whenever the next one might take its first batch."""
-        self._before_step, written, self._written = self._standing.moment(), self._written, {}
-        for path, state in written.items():
-            if state["training"]["step"] != self._standing.completed_steps:
-                continue
-            if state["next_step"] == (moment := dataclasses.asdict(self._before_step)):
-                self._written[path] = state
-            # The script may have moved the checkpoint, or put another in its place.
-            elif path.exists() and path.read_text() == json.dumps(state):
-                self._publish(path, state | {"next_step": moment})
-
-
-def _moment(generators: dict[str, Any], loaders: list[dict[str, Any]]) -> Moment:
-    return Moment(generators, [History(**each) for each in loaders])
+def _moment(stored: dict[str, Any] | None) -> Moment | None:
+    return Moment(stored["generators"], [History(**each) for each in stored["loaders"]]) if stored else None
 
 
 def read(standing: Standing, folder: Path) -> None:
     """After Accelerate has loaded its own files. Collective."""
-    training, standing.folder = standing.training, folder
-    with training.comm.together(f"reading {_FILE}"):
-        text = (folder / _FILE).read_text() if training.comm.rank == 0 and (folder / _FILE).exists() else None
+    training, standing.folder, standing.next_step = standing.training, folder, None
+    with training.comm.together(f"reading {FILE}"):
+        text = (folder / FILE).read_text() if training.comm.rank == 0 and (folder / FILE).exists() else None
         try:
             state = text and json.loads(text)
         except ValueError as error:
             raise InvalidError(
-                f"{folder / _FILE} is damaged ({error}); resume from another checkpoint"
+                f"{folder / FILE} is damaged ({error}); resume from another checkpoint"
             ) from None
     if state := training.from_first(state):
         _read_ours(standing, state)
@@ -99,8 +55,11 @@ def _read_ours(standing: Standing, state: dict[str, Any]) -> None:
     training = standing.training
     training.load_state_dict(state["training"])
     training.count = state["training"]["count"]
-    at_save = _moment(state["training"]["generators"], state["loaders"])
-    standing.resume = Resume(at_save, _moment(**state["next_step"]))
+    at_save = Moment(state["training"]["generators"], [History(**each) for each in state["loaders"]])
+    standing.resume, standing.restored_loaders = Resume(at_save), len(standing.histories)
+    if following := state.get("next_step"):
+        moments = {name: _moment(following[name]) for name in ("before_loader", "with_batch")}
+        standing.next_step = NextStep(**following | moments)
     standing.return_to(at_save)
     standing.to_replay = {number for number, history in enumerate(standing.histories) if history.start}
     standing.place = state["place"] and Place(**state["place"])
@@ -128,22 +87,29 @@ def _read_stock(standing: Standing, folder: Path) -> None:
 
 def entry(standing: Standing, loader: Source, epoch: int) -> tuple[int, int]:
     """The epoch in which a loader starts, and the micro-batches that it leaves out. `epoch` is the next new one."""
+    epoch, skip = _place_of(standing, loader, epoch)
+    following = standing.next_step
+    if following and following.before_loader and not skip and loader.whole_length == following.length:
+        # Only a certain moment is past the end of the epoch that was saved.
+        standing.return_to(following.before_loader, None if following.is_certain else loader)
+    return epoch, skip
+
+
+def _place_of(standing: Standing, loader: Source, epoch: int) -> tuple[int, int]:
     resume, place, count = standing.resume, standing.place, standing.count_for(loader)
     asked = loader.skip * count // standing.accumulation
     if resume and not resume.at_save:
         return _stock_entry(standing, loader, resume, asked)
-    if not (resume and place and _is_meant(standing, place, loader)):
+    if not (resume and resume.at_save and place and _is_meant(standing, place, loader)):
         return epoch, asked
     if place.is_last:
         whole = -(-place.microbatches * standing.accumulation // count)
         goes_on = loader.skip >= min(whole, place.iterations)
     else:
         goes_on = bool(loader.skip) or not place.is_left
-    # A script that goes through the empty rest of an epoch repeats what followed the save. Any other is past that.
-    moment = resume.at_save if goes_on and place.is_last else resume.at_next_step
-    assert moment is not None
-    standing.return_to(moment)
-    history = standing.histories[loader.number] = dataclasses.replace(moment.loaders[place.loader])
+    # What the script has drawn since load_state, the first start did not draw here.
+    standing.generators.set(resume.at_save.generators)
+    history = standing.histories[loader.number] = dataclasses.replace(resume.at_save.loaders[place.loader])
     assert history.start is not None
     standing.to_replay.add(loader.number)
     history.iteration = history.start["iteration"] + (place.is_last and not goes_on)
@@ -175,6 +141,19 @@ def _stock_entry(standing: Standing, loader: Source, resume: Resume, asked: int)
         f"after the checkpoint's {resume.stock_steps} steps, steps of {count} batches would be {steps * count} batches "
         f"into an epoch, but the script skips {loader.skip}; resume with the global_batch_size that it had"
     )
+
+
+def note_empty_rest(standing: Standing) -> None:
+    """The script now repeats what followed the epoch, which is better than an expectation."""
+    standing.resume = None
+    if standing.next_step and not standing.next_step.is_certain:
+        standing.next_step = None
+
+
+def begin_step(standing: Standing, walk: Walk) -> None:
+    following, standing.next_step = standing.next_step, None
+    if following and following.with_batch:
+        standing.return_to(following.with_batch, walk.loader)
 
 
 def begin_training(standing: Standing, walk: Walk) -> None:

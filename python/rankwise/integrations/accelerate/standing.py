@@ -52,11 +52,23 @@ class Moment:
 
 
 @dataclasses.dataclass
+class NextStep:
+    """How the step after a checkpoint began, or is expected to."""
+
+    length: int | None
+    """Of its loader."""
+    before_loader: Moment | None
+    """Unless that loader was under way already."""
+    with_batch: Moment | None
+    is_certain: bool
+
+
+@dataclasses.dataclass
 class Resume:
-    """From `load_state` until the next step. A checkpoint of the stock class has no moments."""
+    """From `load_state` until the next step."""
 
     at_save: Moment | None = None
-    at_next_step: Moment | None = None
+    """None for a checkpoint of the stock class."""
     stock_steps: int | None = None
 
 
@@ -118,6 +130,10 @@ class Standing:
         self.histories: list[History] = []
         self.place: Place | None = None
         self.resume: Resume | None = None
+        self.next_step: NextStep | None = None
+        """The checkpoint's, until that step is taken."""
+        self.restored_loaders = 0
+        """How many were prepared before `load_state`. Later ones have other numbers than they had."""
         self.to_replay: set[int] = set()
         """The loaders that have not trained since a checkpoint restored their history."""
         self.stock_ranks = training.comm.size
@@ -154,10 +170,11 @@ class Standing:
     def moment(self) -> Moment:
         return Moment(self.generators.get(), list(map(dataclasses.replace, self.histories)))
 
-    def return_to(self, moment: Moment) -> None:
+    def return_to(self, moment: Moment, spared: Source | None = None) -> None:
         self.generators.set(moment.generators)
-        known = moment.loaders[: len(self.histories)]
-        self.histories[: len(known)] = map(dataclasses.replace, known)
+        for number, history in enumerate(moment.loaders[: self.restored_loaders]):
+            if spared is None or number != spared.number:
+                self.histories[number] = dataclasses.replace(history)
 
 
 def members_of(optimizers: list[Any]) -> list[Any]:

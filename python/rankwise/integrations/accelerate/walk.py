@@ -28,6 +28,7 @@ class Walk:
         self._standing, self.loader, self.is_together = standing, loader, is_together
         self.epoch, self.skip = epoch, skip
         self._comm = standing.training.comm if is_together else standing.single
+        self.before = standing.moment()
         self._iteration = loader.history.iteration
         self.trains = self.is_first = self.has_computed = self.has_backward = False
         self.turn = self.iterations = self._unheeded = 0
@@ -112,11 +113,6 @@ class Walk:
                 min(standing.count_for(loader), (loader.whole_length or 2**63) - self.skip) <= self._comm.size
             )
         return None
-
-    @property
-    def awaits_step(self) -> bool:
-        """Whether it has given a batch that a step may yet take."""
-        return not self.has_backward if self.trains else self.is_first and not self.has_computed
 
     def _needs_filler(self, collectives: int) -> bool:
         """An evaluation that adds up its own sums would count it."""
