@@ -23,7 +23,8 @@ RW_API const char *rw_signal_name(int number);
  *  earlier effect. Thread-safe. */
 RW_API RW_NODISCARD rw_status rw_signals_create(const int *numbers, size_t count, rw_signals **out);
 
-/** Restores the earlier handler of each signal that no other handle still catches. */
+/** Restores the earlier handler of each signal that no other handle still catches, unless the program has
+ *  installed another since. */
 RW_API void rw_signals_destroy(rw_signals *signals);
 
 /** One of the signals that this process has received since the handle was made, or 0. */

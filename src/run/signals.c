@@ -118,13 +118,20 @@ rw_status rw_signals_create(const int *numbers, size_t count, rw_signals **out)
     return status;
 }
 
+/* A handler that the program has installed since ours must stay. */
+static bool is_still_ours(int number)
+{
+    struct sigaction present;
+    return sigaction(number, NULL, &present) == 0 && present.sa_sigaction == note_delivery;
+}
+
 void rw_signals_destroy(rw_signals *signals)
 {
     if (!signals)
         return;
     pthread_mutex_lock(&lock);
     for (int number = 1; number < NSIG; number++) {
-        if (signals->catches[number] && --caught[number].handles == 0)
+        if (signals->catches[number] && --caught[number].handles == 0 && is_still_ours(number))
             sigaction(number, &caught[number].previous, NULL);
     }
     pthread_mutex_unlock(&lock);

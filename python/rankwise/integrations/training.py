@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import contextlib
+import ctypes
 import dataclasses
 import json
 import numbers
@@ -63,6 +64,11 @@ def batch_size_of(loader: object) -> int | None:
     )
 
 
+def _has_no_handler(number: int) -> bool:
+    """`signal.getsignal` does not know of handlers that are written in C, such as faulthandler's."""
+    return ctypes.PYFUNCTYPE(ctypes.c_void_p, ctypes.c_int)(("PyOS_getsig", ctypes.pythonapi))(number) is None
+
+
 class _Share(NamedTuple):
     """What a rank tells the others of a pass."""
 
@@ -91,7 +97,7 @@ class Training:
         """Without a `seed`, rank 0's `torch.initial_seed()` serves. `more_signals` ask for a stop too."""
         self.settings, self.device = settings, device
         # SIGUSR1 is the only signal that some launchers pass on in time, but a script may have a use for it.
-        spare = [signal.SIGUSR1] if signal.getsignal(signal.SIGUSR1) is signal.SIG_DFL else []
+        spare = [signal.SIGUSR1] if _has_no_handler(signal.SIGUSR1) else []
         self.stop_signals = (
             list(dict.fromkeys([signal.SIGTERM, *spare, *more_signals])) if catches_signal else []
         )
