@@ -13,12 +13,12 @@ pytestmark = pytest.mark.filterwarnings("ignore")
 
 
 class Recorder(lightning.LightningModule):
-    def __init__(self, drop_last=True):
+    def __init__(self, drop_last, size):
         super().__init__()
         self.weight = torch.nn.Parameter(torch.ones(1))
         self.seen = []
-        sampler = DistributedSampler(range(10), batch_size=4, drop_last=drop_last)
-        self.loader = sampler.track(torch.utils.data.DataLoader(range(10), 4, sampler=sampler))
+        sampler = DistributedSampler(range(size), batch_size=4, drop_last=drop_last)
+        self.loader = sampler.track(torch.utils.data.DataLoader(range(size), 4, sampler=sampler))
 
     def train_dataloader(self):
         return self.loader
@@ -31,8 +31,8 @@ class Recorder(lightning.LightningModule):
         return torch.optim.SGD(self.parameters())
 
 
-def fit(checkpoint=None, callbacks=(), drop_last=True, **limits):
-    model = Recorder(drop_last)
+def fit(checkpoint=None, callbacks=(), drop_last=True, size=10, **limits):
+    model = Recorder(drop_last, size)
     lightning.Trainer(
         accelerator="cpu",
         callbacks=list(callbacks),
@@ -45,12 +45,19 @@ def fit(checkpoint=None, callbacks=(), drop_last=True, **limits):
     return model.seen
 
 
-def test_a_fit_that_could_reach_a_shorter_epoch_is_refused():
-    for limits in {}, {"max_steps": 3}, {"limit_train_batches": 3}:
+def test_only_a_fit_that_would_reach_a_shorter_epoch_is_refused():
+    """Its epochs have 3, 3, 3 and 2 steps."""
+    for limits in {}, {"max_steps": 10}, {"limit_train_batches": 3}, {"max_epochs": -1}:
         with pytest.raises(InvalidError, match="give the sampler drop_last=True"):
-            fit(drop_last=False, **limits)
-    for limits, steps in ({"max_epochs": 1}, 3), ({"max_steps": 2}, 2), ({"limit_train_batches": 2}, 8):
-        assert len(fit(drop_last=False, **limits)) == 4 * steps
+            fit(drop_last=False, size=11, **limits)
+    served = (
+        ("max_epochs", 3, 9),
+        ("max_steps", 9, 9),
+        ("limit_train_batches", 2, 8),
+        ("limit_train_batches", 0.5, 4),
+    )
+    for name, limit, steps in served:
+        assert len(fit(drop_last=False, size=11, **{name: limit})) == 4 * steps
 
 
 def test_a_resume_from_any_step_sees_the_rest(tmp_path):

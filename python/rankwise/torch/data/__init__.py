@@ -27,7 +27,7 @@ that prefetches after the loader, or that saves in the middle of an accumulation
 
 **In Lightning,** return the tracked loader from `train_dataloader`, and checkpoints save and restore it. Give
 the sampler `drop_last=True`, unless the global batch divides N. Lightning assumes that epochs are equally
-long, so a fit that could reach a shorter one is refused.
+long, so a fit that would reach one of another length is refused.
 
 **In Hugging Face's Trainer,** return it from `get_train_dataloader`, and a resume finds its place from the step.
 Accelerate's `prepare` would split a rank's share again, which the sampler refuses.
@@ -47,6 +47,7 @@ batch that spans two epochs takes the first one's keys.
 from __future__ import annotations
 
 import functools
+import itertools
 import operator
 import sys
 import weakref
@@ -324,7 +325,10 @@ class DistributedSampler(torch_data.DistributedSampler[int]):
     def __iter__(self) -> Iterator[Any]:
         refuse_second_split(self.num_replicas)
         if not (self.drop_last or self._whole_passes) and self._order.size % self._step:
-            refuse_unequal_epochs(self._order.size // self._step)
+            # The lengths repeat after as many epochs as a step has samples.
+            starts = map(self._first_step, range(self.epoch, self.epoch + self._step + 1))
+            lengths = ((end - start) // self._step for start, end in itertools.pairwise(starts))
+            refuse_unequal_epochs(lengths, self._steps_from(self._consumed))
         self._has_been_read = True
         self._order.seek(self._consumed)
         steps = self._order.microbatches(self._consumed + self._steps_from(self._consumed) * self._step)

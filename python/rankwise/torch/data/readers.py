@@ -2,8 +2,10 @@
 
 from __future__ import annotations
 
+import itertools
+import math
 import sys
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from types import FrameType
 from typing import Any
 
@@ -43,14 +45,26 @@ def refuse_second_split(num_replicas: int) -> None:
             )
 
 
-def refuse_unequal_epochs(fewest_batches: int) -> None:
-    """Lightning measures a loader once. It would cut a longer epoch short, and not validate after a shorter one."""
+def refuse_unequal_epochs(lengths: Iterable[int], batches_left: int) -> None:
+    """Lightning measures a loader once. It would cut a longer epoch short, and not validate after a shorter one.
+
+    `lengths` are those of this epoch and the next ones, in batches.
+    """
     loop = next(_callers(_LIGHTNING, "advance"), None)
-    if loop is None or not (trainer := loop.trainer).training or trainer.max_epochs == 1:
+    if loop is None or not (trainer := loop.trainer).training:
         return
-    limit, batches = trainer.limit_train_batches, trainer.max_steps * trainer.accumulate_grad_batches
-    if not (0 < batches <= fewest_batches or (isinstance(limit, int) and limit <= fewest_batches)):
-        raise InvalidError(
-            "this sampler's epochs differ by a step, so Lightning would skip validations, and batches after a "
-            "resume; give the sampler drop_last=True"
-        )
+    is_whole = isinstance(trainer.limit_train_batches, float) and trainer.limit_train_batches == 1
+    limit = math.inf if is_whole else trainer.num_training_batches
+    epochs = trainer.max_epochs - trainer.current_epoch if trainer.max_epochs > 0 else None
+    steps = trainer.max_steps - trainer.global_step if trainer.max_steps > 0 else math.inf
+    first, later = min(next(ahead := iter(lengths)), limit), itertools.islice(ahead, epochs and epochs - 1)
+    steps -= math.ceil(min(batches_left, limit) / trainer.accumulate_grad_batches)
+    for length in later:
+        if steps <= 0:
+            return
+        if min(length, limit) != first:
+            raise InvalidError(
+                "this sampler's epochs differ by a step, so Lightning would skip validations, and batches after a "
+                "resume; give the sampler drop_last=True"
+            )
+        steps -= math.ceil(first / trainer.accumulate_grad_batches)
