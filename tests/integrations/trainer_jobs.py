@@ -200,6 +200,9 @@ class Drawing(transformers.TrainerCallback):
         if state.is_world_process_zero:
             torch.rand(3)
 
+    def on_save(self, args, state, control, **_):
+        torch.rand(3)
+
 
 class Drifting(transformers.TrainerCallback):
     def on_step_end(self, args, state, control, model, **_):

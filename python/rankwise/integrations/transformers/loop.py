@@ -106,6 +106,7 @@ class Loop:
             on_epoch_begin=self._announce_epoch,
             on_step_end=self._end_step,
             on_epoch_end=self._end_epoch,
+            on_save=self._after_save,
         )
         wrap(undo, trainer.accelerator, prepare_model=_prepare_without_ddp, no_sync=_never_sync)
         wrap(
@@ -294,6 +295,11 @@ class Loop:
         self._place.has_ended = True
         self._training.compare_weights()
         return original(*arguments)
+
+    def _after_save(self, original: Method, *arguments: Any) -> Any:
+        """A resume repeats none of its draws, such as a prediction's, and some samplers would shuffle by them."""
+        with rwt.preserved(self._training.device):
+            return original(*arguments)
 
     def _between_steps(
         self, original: Method, loss: torch.Tensor, norm: Any, model: Any, *more: Any, **named: Any
