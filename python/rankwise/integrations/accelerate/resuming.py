@@ -90,7 +90,7 @@ def entry(standing: Standing, loader: Source, epoch: int) -> tuple[int, int]:
     epoch, skip = _place_of(standing, loader, epoch)
     following = standing.next_step
     if following and following.before_loader and not skip and loader.whole_length == following.length:
-        # Only a certain moment is past the end of the epoch that was saved.
+        # An expected moment may date from before this loader ended its epoch, so its history is spared.
         standing.return_to(following.before_loader, None if following.is_certain else loader)
     return epoch, skip
 
